@@ -1,0 +1,89 @@
+"""Bucket operations, and the rules that a bucket imposes on calls to it."""
+
+import re
+from typing import Any
+
+from gcsblockfs.testing._messages import ApiError, Reply, json_reply, optional_count
+from gcsblockfs.testing._resources import timestamp
+from gcsblockfs.testing._routes import Call
+from gcsblockfs.testing._store import Bucket, Store
+
+_BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
+# A resumable upload is billed to the project that started it.
+_UNBILLED_OPERATIONS = ("upload_chunk", "cancel_upload", "create_bucket")
+
+
+def check_billing(store: Store, call: Call) -> None:
+    if call.request.query.get("userProject") or call.operation in _UNBILLED_OPERATIONS:
+        return
+    for name in (call.bucket, call.destination[0]):
+        bucket = store.buckets.get(name)
+        if bucket and bucket.requester_pays:
+            raise ApiError(
+                400, "Bucket is a requester pays bucket but no user project provided.", "required"
+            )
+
+
+def get_bucket(store: Store, call: Call) -> Reply:
+    return json_reply(_resource(store.bucket(call.bucket)))
+
+
+def list_buckets(store: Store, call: Call, page_size: int) -> Reply:
+    query = call.request.query
+    limit = min(optional_count(query, "maxResults") or page_size, page_size)
+    prefix, first_name = query.get("prefix", ""), query.get("pageToken", "")
+    with store.lock:
+        buckets = [
+            store.buckets[name]
+            for name in sorted(store.buckets)
+            if name.startswith(prefix) and name >= first_name
+        ]
+    page: dict[str, Any] = {"kind": "storage#buckets"}
+    if buckets:
+        page["items"] = [_resource(bucket) for bucket in buckets[:limit]]
+    if len(buckets) > limit:
+        page["nextPageToken"] = buckets[limit].name
+    return json_reply(page)
+
+
+def create_bucket(store: Store, call: Call) -> Reply:
+    if not _BUCKET_NAME.fullmatch(call.bucket):
+        raise ApiError(400, f"Invalid bucket name: {call.bucket!r}")
+    bucket = Bucket(
+        call.bucket,
+        versioning=_is_switched_on(call.resource.get("versioning"), "enabled"),
+        requester_pays=_is_switched_on(call.resource.get("billing"), "requesterPays"),
+    )
+    with store.lock:
+        if store.buckets.setdefault(bucket.name, bucket) is not bucket:
+            raise ApiError(409, "The named bucket already exists and you own it.")
+    return json_reply(_resource(bucket))
+
+
+def delete_bucket(store: Store, call: Call) -> Reply:
+    with store.lock:
+        if store.bucket(call.bucket).names:
+            raise ApiError(409, "The bucket you tried to delete is not empty.")
+        del store.buckets[call.bucket]
+    return Reply(204)
+
+
+def _is_switched_on(section: object, key: str) -> bool:
+    return isinstance(section, dict) and bool(section.get(key))
+
+
+def _resource(bucket: Bucket) -> dict[str, Any]:
+    return {
+        "kind": "storage#bucket",
+        "id": bucket.name,
+        "name": bucket.name,
+        "projectNumber": "0",
+        "metageneration": "1",
+        "location": "US",
+        "locationType": "multi-region",
+        "storageClass": "STANDARD",
+        "timeCreated": timestamp(bucket.created),
+        "updated": timestamp(bucket.created),
+        "versioning": {"enabled": bucket.versioning},
+        "billing": {"requesterPays": bucket.requester_pays},
+    }

@@ -1,0 +1,269 @@
+"""The public face of the local server."""
+
+import copy
+import ssl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from gcsblockfs.testing._access import ALL_PERMISSIONS
+from gcsblockfs.testing._listener import Listener
+from gcsblockfs.testing._log import LoggedRequest
+from gcsblockfs.testing._messages import ApiError
+from gcsblockfs.testing._network import Network
+from gcsblockfs.testing._service import Service
+
+
+class LocalGCS:
+    """An in-memory server for the GCS JSON API on 127.0.0.1, running inside a `with` block.
+
+    Paths are "bucket/name". Every method is safe to call from any thread. Those that set up or
+    inspect objects bypass the network, so they are not logged, shaped, faulted or refused.
+
+    Args:
+        latency: Seconds added to each request.
+        stream_rate: Bytes per second for each body, in either direction; None for no limit.
+        port: The port to listen on; 0 picks a free one.
+        ssl_context: A server-side context, to serve HTTPS.
+        page_size: The most entries in one page of a listing.
+    """
+
+    def __init__(
+        self,
+        *,
+        latency: float = 0.0,
+        stream_rate: float | None = None,
+        port: int = 0,
+        ssl_context: ssl.SSLContext | None = None,
+        page_size: int = 1000,
+    ) -> None:
+        scheme = "https" if ssl_context else "http"
+        self._service = Service(Network(latency, stream_rate), page_size, scheme)
+        self._store = self._service.store
+        self._port = port
+        self._ssl_context = ssl_context
+        self._listener: Listener | None = None
+        self._url: str | None = None
+        self.page_size = page_size  # the setter checks it
+
+    def __enter__(self) -> Self:
+        if self._listener:
+            raise RuntimeError("this LocalGCS is already running")
+        self._service.network.closing.clear()
+        self._listener = Listener(self._port, self._ssl_context, self._service.serve)
+        self._url = self._listener.url
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        listener, self._listener = self._listener, None
+        if listener:
+            # Clients are cut off first, so that a released stall cannot finish its reply.
+            listener.disconnect_all()
+            self._service.network.closing.set()
+            self._service.faults.clear()
+            listener.join()
+
+    # Where to connect
+
+    @property
+    def url(self) -> str:
+        """The endpoint, such as "http://127.0.0.1:49152"."""
+        if self._url is None:
+            raise RuntimeError("LocalGCS has no URL until its `with` block is entered")
+        return self._url
+
+    @property
+    def storage_options(self) -> dict[str, Any]:
+        """Arguments that point an fsspec filesystem at this server."""
+        return {"endpoint_url": self.url, "token": "anon"}
+
+    @property
+    def token_uri(self) -> str:
+        """The OAuth endpoint, which issues tokens with all permissions."""
+        return f"{self.url}/token"
+
+    # Settings
+
+    @property
+    def latency(self) -> float:
+        """Seconds added to each request."""
+        return self._service.network.latency
+
+    @latency.setter
+    def latency(self, seconds: float) -> None:
+        self._service.network.latency = seconds
+
+    @property
+    def stream_rate(self) -> float | None:
+        """Bytes per second for each body, or None for no limit."""
+        return self._service.network.stream_rate
+
+    @stream_rate.setter
+    def stream_rate(self, bytes_per_second: float | None) -> None:
+        self._service.network.stream_rate = bytes_per_second
+
+    @property
+    def page_size(self) -> int:
+        """The most entries in one page of a listing."""
+        return self._service.page_size
+
+    @page_size.setter
+    def page_size(self, entries: int) -> None:
+        if entries < 1:
+            raise ValueError(f"page_size must be at least 1, not {entries}")
+        self._service.page_size = entries
+
+    @property
+    def token_lifetime(self) -> float:
+        """The `expires_in` of issued tokens, in seconds. Only `revoke` ends a token."""
+        return self._service.access.token_lifetime
+
+    @token_lifetime.setter
+    def token_lifetime(self, seconds: float) -> None:
+        self._service.access.token_lifetime = seconds
+
+    # Buckets and objects
+
+    def create_bucket(
+        self, name: str, *, versioning: bool = False, requester_pays: bool = False
+    ) -> None:
+        """Create a bucket, or give an existing one these settings."""
+        with _as_builtin_errors(name), self._store.lock:
+            bucket = self._store.ensure_bucket(name)
+            bucket.versioning, bucket.requester_pays = versioning, requester_pays
+
+    def put(self, path: str, data: bytes | bytearray | memoryview, **resource_fields: Any) -> int:
+        """Store an object, creating its bucket if need be, and return its generation.
+
+        Fields have their JSON API names, such as `contentEncoding` and `metadata`.
+        """
+        with _as_builtin_errors(path):
+            return self._store.put(*_split(path), bytes(data), copy.deepcopy(resource_fields))
+
+    def get(self, path: str) -> bytes:
+        """Return the live object's bytes as stored, or raise `KeyError`."""
+        with _as_builtin_errors(path):
+            return self._store.find(*_split(path)).content.data
+
+    def delete(self, path: str) -> None:
+        """Delete the live object, or raise `KeyError`."""
+        with _as_builtin_errors(path):
+            self._store.delete(*_split(path), {})
+
+    def grow(self, path: str, data: bytes | bytearray | memoryview) -> None:
+        """Append to an object within its generation, as writers to zonal buckets do."""
+        with _as_builtin_errors(path):
+            self._store.grow(*_split(path), bytes(data))
+
+    def names(self, bucket: str) -> list[str]:
+        """Return the sorted names of a bucket's live objects, or raise `KeyError`."""
+        with _as_builtin_errors(bucket), self._store.lock:
+            return sorted(self._store.bucket(bucket).live)
+
+    # Traffic
+
+    @property
+    def requests(self) -> list[LoggedRequest]:
+        """The latest 100,000 requests, oldest first. Each is logged before it is answered."""
+        return self._service.log.entries()
+
+    @property
+    def request_count(self) -> int:
+        """Requests received; a batch counts once."""
+        return self._service.log.request_count
+
+    @property
+    def bytes_sent(self) -> int:
+        """Bytes of object data sent, counted just before each slice goes out."""
+        return self._service.log.bytes_sent
+
+    @property
+    def bytes_received(self) -> int:
+        """Bytes of object data received, whether or not they were kept."""
+        return self._service.log.bytes_received
+
+    @property
+    def faults_injected(self) -> int:
+        """How many times a fault has fired."""
+        return self._service.log.faults_injected
+
+    @property
+    def open_connections(self) -> int:
+        """Connections that the server has not yet seen closed."""
+        listener = self._listener
+        return listener.open_connections if listener else 0
+
+    @property
+    def open_uploads(self) -> int:
+        """Resumable uploads that are neither finished nor cancelled."""
+        return self._service.uploads.open_count
+
+    def reset_counters(self) -> None:
+        """Empty `requests`, and zero the counts of requests, bytes and faults."""
+        self._service.log.reset()
+
+    # Permissions
+
+    def grant(self, token: str | None, permissions: Iterable[str] = ALL_PERMISSIONS) -> None:
+        """Set the permissions of a bearer token, or with None those of anonymous callers.
+
+        The server is open to all until the first grant.
+        """
+        self._service.access.grant(token, permissions)
+
+    def revoke(self, token: str | None) -> None:
+        """Forget a token, so that requests with it get 401 once permissions are in force."""
+        self._service.access.revoke(token)
+
+    # Faults
+
+    def inject(
+        self,
+        kind: str,
+        *,
+        operation: str | None = None,
+        name: str | None = None,
+        times: int | None = 1,
+        skip: int = 0,
+        probability: float = 1.0,
+        **params: Any,
+    ) -> None:
+        """Make coming requests misbehave. Of the faults that match one, the oldest fires.
+
+        Args:
+            kind: What goes wrong; docs/testing.md lists the kinds and their `params`.
+            operation: Match only this operation.
+            name: Match only this object name, without the bucket.
+            times: How often to fire; None for no end.
+            skip: How many matching requests to let pass first.
+            probability: The chance of firing on a match, drawn from a seeded source.
+
+        Raises:
+            ValueError: The kind, the operation or a parameter is unknown or does not fit.
+        """
+        self._service.faults.add(
+            kind,
+            operation=operation,
+            name=name,
+            times=times,
+            skip=skip,
+            probability=probability,
+            **params,
+        )
+
+    def clear_faults(self) -> None:
+        """Drop all faults, and let stalled, delayed and dripping replies finish."""
+        self._service.faults.clear()
+
+
+def _split(path: str) -> tuple[str, str]:
+    bucket, _, name = path.partition("/")
+    return bucket, name
+
+
+@contextmanager
+def _as_builtin_errors(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise (KeyError(key) if error.status == 404 else ValueError(str(error))) from None

@@ -1,0 +1,131 @@
+"""Works out which operation a request asks for, and on which object."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from gcsblockfs.testing._messages import NO_BYTES, ApiError, Request, parse_json_object
+from gcsblockfs.testing._multipart import split_parts
+
+_OBJECT_OPERATIONS = {"GET": "stat", "PATCH": "patch", "DELETE": "delete"}
+_WITH_JSON_BODY = {"start_upload", "compose", "rewrite", "patch", "create_bucket"}
+
+
+@dataclass(slots=True)
+class Call:
+    request: Request
+    operation: str = "unknown"
+    bucket: str = ""
+    name: str = ""
+    destination: tuple[str, str] = ("", "")  # bucket and name, for a rewrite or a move
+    is_copy_to: bool = False  # the form of rewrite that takes one request
+    resource: dict[str, Any] = field(default_factory=dict)  # the JSON part of the body
+    data: memoryview = NO_BYTES  # the object data in the body
+    # Kept and not raised, so that a malformed request is logged like any other.
+    error: ApiError | None = None
+
+
+def route(request: Request) -> Call:
+    call = Call(request)
+    try:
+        _identify(call)
+        _read_body(call)
+    except ApiError as error:
+        call.error = error
+    return call
+
+
+def _identify(call: Call) -> None:
+    method = call.request.method
+    try:
+        segments = [unquote(part, errors="strict") for part in call.request.path[1:].split("/")]
+    except UnicodeDecodeError:
+        raise ApiError(400, "The path is not valid UTF-8.") from None
+    match segments:
+        case ["download", "storage", "v1", "b", *rest] | ["storage", "v1", "b", *rest]:
+            _identify_under_buckets(call, rest)
+        case ["upload", "storage", "v1", "b", bucket, "o"]:
+            call.bucket, call.name = bucket, call.request.query.get("name", "")
+            _identify_upload(call)
+        case ["batch", "storage", "v1"] if method == "POST":
+            call.operation = "batch"
+        case ["token"] if method == "POST":
+            call.operation = "token"
+    if call.operation == "unknown":
+        raise ApiError(404, f"No such route: {method} {call.request.path}")
+
+
+def _identify_under_buckets(call: Call, segments: list[str]) -> None:
+    method = call.request.method
+    call.bucket = segments[0] if segments else ""
+    match method, segments:
+        case "GET", [_, "o", name] if name and call.request.query.get("alt") == "media":
+            call.operation, call.name = "read", name
+        case _, [_, "o", name] if name and method in _OBJECT_OPERATIONS:
+            call.operation, call.name = _OBJECT_OPERATIONS[method], name
+        case "GET", [_, "o"] | [_, "o", ""]:
+            call.operation = "list"
+        case "POST", [_, "o", name, "compose"]:
+            call.operation, call.name = "compose", name
+        case "POST", [_, "o", name, "rewriteTo" | "copyTo" as verb, "b", to_bucket, "o", to_name]:
+            call.operation, call.name, call.destination = "rewrite", name, (to_bucket, to_name)
+            call.is_copy_to = verb == "copyTo"
+        case "POST", [bucket, "o", name, "moveTo", "o", to_name]:
+            call.operation, call.name, call.destination = "move", name, (bucket, to_name)
+        case "GET", [] | [""]:
+            call.operation = "list_buckets"
+        case "POST", [] | [""]:
+            call.operation = "create_bucket"
+        case "GET", [_] | [_, ""]:
+            call.operation = "get_bucket"
+        case "DELETE", [_] | [_, ""]:
+            call.operation = "delete_bucket"
+
+
+def _identify_upload(call: Call) -> None:
+    method, query = call.request.method, call.request.query
+    if "upload_id" in query:
+        if method == "DELETE":
+            call.operation = "cancel_upload"
+        elif method in ("PUT", "POST"):
+            call.operation = "upload_chunk"
+    elif method == "POST":
+        call.operation = "start_upload" if query.get("uploadType") == "resumable" else "upload"
+
+
+def _read_body(call: Call) -> None:
+    request = call.request
+    if call.operation in _WITH_JSON_BODY:
+        call.resource = parse_json_object(request.body)
+    if call.operation == "upload":
+        _read_upload_body(call)
+    elif call.operation == "upload_chunk":
+        call.data = request.body
+    elif call.operation == "start_upload":
+        _complete_upload_resource(call, request.headers.get("x-upload-content-type"))
+    elif call.operation == "create_bucket":
+        call.bucket = str(call.resource.get("name") or "")
+
+
+def _read_upload_body(call: Call) -> None:
+    request = call.request
+    upload_type = request.query.get("uploadType", "media")
+    if upload_type == "media":
+        headers, call.data = request.headers, request.body
+    elif upload_type == "multipart":
+        parts = split_parts(request)
+        if len(parts) != 2:
+            raise ApiError(400, "A multipart upload has two parts: the metadata and the data.")
+        call.resource = parse_json_object(parts[0].body)
+        headers, call.data = parts[1]
+    else:
+        raise ApiError(400, f"Invalid value for uploadType: {upload_type!r}")
+    _complete_upload_resource(call, headers.get("content-type"))
+
+
+def _complete_upload_resource(call: Call, content_type: str | None) -> None:
+    call.name = call.name or str(call.resource.get("name") or "")
+    if content_type and not call.resource.get("contentType"):
+        call.resource["contentType"] = content_type
+    if encoding := call.request.query.get("contentEncoding"):
+        call.resource["contentEncoding"] = encoding

@@ -1,0 +1,136 @@
+"""The life of a request: log, latency, fault, permissions, operation, delivery.
+
+No lock is held from one of these steps to the next, so a hook may use the whole server.
+"""
+
+from gcsblockfs.testing import _buckets, _edits, _reads
+from gcsblockfs.testing._access import Access
+from gcsblockfs.testing._batch import run_batch
+from gcsblockfs.testing._connection import Connection, Disconnected
+from gcsblockfs.testing._control import CONTROL_PREFIX, Control
+from gcsblockfs.testing._delivery import Delivery
+from gcsblockfs.testing._faults import NO_FAULT, Fault, FaultPlan, with_one_byte_flipped
+from gcsblockfs.testing._listing import list_objects
+from gcsblockfs.testing._log import TrafficLog
+from gcsblockfs.testing._messages import ApiError, Reply, Request
+from gcsblockfs.testing._network import Network, Pacer
+from gcsblockfs.testing._routes import Call, route
+from gcsblockfs.testing._store import Store
+from gcsblockfs.testing._uploads import Uploads
+
+_FAULTLESS_HANDLERS = {
+    "compose": _edits.compose,
+    "rewrite": _edits.rewrite,
+    "move": _edits.move,
+    "patch": _edits.patch,
+    "delete": _edits.delete,
+    "get_bucket": _buckets.get_bucket,
+    "create_bucket": _buckets.create_bucket,
+    "delete_bucket": _buckets.delete_bucket,
+}
+
+
+class Service:
+    def __init__(self, network: Network, page_size: int, scheme: str) -> None:
+        self.network = network
+        self.page_size = page_size
+        self.store = Store()
+        self.uploads = Uploads(self.store)
+        self.access = Access()
+        self.faults = FaultPlan()
+        self.log = TrafficLog()
+        self._control = Control(self.store, network, self.faults, self.log)
+        self._scheme = scheme
+
+    def serve(self, connection: Connection) -> None:
+        """Answer requests until either side ends the connection."""
+        while True:
+            try:
+                request = connection.read_head()
+                is_control = request.path.startswith(CONTROL_PREFIX)
+                connection.read_body(request, None if is_control else Pacer(self.network))
+            except ApiError as error:  # where the next request starts is now unknown
+                _send_unshaped(connection, error.reply())
+                return
+            if is_control:
+                _send_unshaped(connection, self._control.answer(request))
+            else:
+                self._serve_request(connection, request)
+            # No route takes HEAD, and its client will not read the body of the refusal.
+            if request.headers.get("connection", "").lower() == "close" or request.method == "HEAD":
+                return
+            del request  # an idle connection should not keep the last upload in memory
+
+    def _serve_request(self, connection: Connection, request: Request) -> None:
+        call = route(request)
+        fault = self._take_fault(call)
+        entry = self.log.record(call)
+        self.network.sleep(self.network.latency)
+        if fault.kind == "reset":
+            connection.reset_on_close()
+            raise Disconnected
+        if fault.kind == "delay":
+            fault.released.wait(fault.params["seconds"])
+        elif fault.kind == "call":
+            fault.params["hook"](entry)
+        elif fault.kind == "corrupt" and call.data:
+            call.data, fault = with_one_byte_flipped(call.data), NO_FAULT
+        reply = self._answer(call, fault)
+        entry.status = reply.status
+        Delivery(connection, reply, self.network, self.log).run(fault)
+
+    def _answer_inside_batch(self, call: Call) -> Reply:
+        fault = self._take_fault(call, only_kind="status")
+        entry = self.log.record(call, inside_batch=True)
+        reply = self._answer(call, fault)
+        entry.status = reply.status
+        return reply
+
+    def _take_fault(self, call: Call, only_kind: str | None = None) -> Fault:
+        fault = self.faults.take(call, only_kind=only_kind)
+        if fault is not NO_FAULT:
+            self.log.count_fault()
+        return fault
+
+    def _answer(self, call: Call, fault: Fault) -> Reply:
+        if fault.kind == "status":
+            return ApiError(fault.params.get("status", 503)).reply()
+        if fault.kind == "redirect":
+            return Reply(307, {"Location": fault.params["location"]})
+        if call.error:
+            return call.error.reply()
+        try:
+            self.access.check(call)
+            _buckets.check_billing(self.store, call)
+            return self._perform(call, fault)
+        except ApiError as error:
+            return error.reply()
+
+    def _perform(self, call: Call, fault: Fault) -> Reply:
+        match call.operation:
+            case "read":
+                return _reads.read(self.store, call, fault)
+            case "stat":
+                return _reads.stat(self.store, call, fault)
+            case "list":
+                return list_objects(self.store, call, fault, self.page_size)
+            case "upload":
+                return self.uploads.upload(call)
+            case "start_upload":
+                return self.uploads.start(call, self._scheme)
+            case "upload_chunk":
+                return self.uploads.add_chunk(call, fault)
+            case "cancel_upload":
+                return self.uploads.cancel(call)
+            case "batch":
+                return run_batch(call.request, self._answer_inside_batch)
+            case "list_buckets":
+                return _buckets.list_buckets(self.store, call, self.page_size)
+            case "token":
+                return self.access.issue_token(call)
+            case operation:
+                return _FAULTLESS_HANDLERS[operation](self.store, call)
+
+
+def _send_unshaped(connection: Connection, reply: Reply) -> None:
+    connection.send(reply.head() + reply.whole_body())

@@ -1,0 +1,169 @@
+"""Buckets, the generations in them, and preconditions.
+
+`Store.lock` guards every bucket. It is re-entrant, so that a caller can make several steps
+atomic. Hashing and sending happen outside it.
+"""
+
+import bisect
+import random
+import threading
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gcsblockfs.testing._messages import ApiError, optional_count
+from gcsblockfs.testing._resources import Content, StoredObject, check_object_name, timestamp
+
+# Generations look like GCS's but hop around a ring, so a client that orders them is caught.
+# An odd step visits every place once; one above half the ring never rises twice in a row.
+_GENERATION_BASE = 1_700_000_000_000_000
+_GENERATION_RING = 2**46
+_GENERATION_STEP = int(_GENERATION_RING * 0.618) | 1
+
+
+@dataclass
+class Bucket:
+    """`names` is sorted, and holds exactly the keys of `live` and `noncurrent`."""
+
+    name: str
+    versioning: bool = False
+    requester_pays: bool = False
+    created: float = field(default_factory=time.time)
+    names: list[str] = field(default_factory=list)
+    live: dict[str, StoredObject] = field(default_factory=dict)
+    noncurrent: dict[str, list[StoredObject]] = field(default_factory=dict)  # never an empty list
+
+    def versions_locked(self, name: str) -> list[StoredObject]:
+        live = [self.live[name]] if name in self.live else []
+        return self.noncurrent.get(name, []) + live
+
+    def add_locked(self, stored: StoredObject) -> None:
+        if stored.name in self.live:
+            self._retire_locked(stored.name)
+        elif stored.name not in self.noncurrent:
+            bisect.insort(self.names, stored.name)
+        self.live[stored.name] = stored
+
+    def update_locked(self, old: StoredObject, new: StoredObject) -> None:
+        if self.live.get(old.name) is old:
+            self.live[old.name] = new
+        else:
+            versions = self.noncurrent[old.name]
+            versions[versions.index(old)] = new
+
+    def remove_locked(self, stored: StoredObject, *, permanently: bool) -> None:
+        name = stored.name
+        if self.live.get(name) is not stored:
+            self.noncurrent[name].remove(stored)
+            if not self.noncurrent[name]:
+                del self.noncurrent[name]
+        elif permanently:
+            del self.live[name]
+        else:
+            self._retire_locked(name)
+        if name not in self.live and name not in self.noncurrent:
+            del self.names[bisect.bisect_left(self.names, name)]
+
+    def clear_locked(self) -> None:
+        self.names.clear()
+        self.live.clear()
+        self.noncurrent.clear()
+
+    def _retire_locked(self, name: str) -> None:
+        stored = self.live.pop(name)
+        if self.versioning:
+            fields = stored.fields | {"timeDeleted": timestamp(time.time())}
+            self.noncurrent.setdefault(name, []).append(replace(stored, fields=fields))
+
+
+class Store:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.buckets: dict[str, Bucket] = {}
+        # Servers that reuse a port must not look to a client's cache like the same data.
+        self._ring_position = random.SystemRandom().randrange(_GENERATION_RING)
+
+    def bucket(self, name: str) -> Bucket:
+        bucket = self.buckets.get(name)
+        if bucket is None:
+            raise ApiError(404, "The specified bucket does not exist.")
+        return bucket
+
+    def ensure_bucket(self, name: str) -> Bucket:
+        if not name or "/" in name:
+            raise ApiError(400, f"Invalid bucket name: {name!r}")
+        with self.lock:
+            return self.buckets.setdefault(name, Bucket(name))
+
+    def find(self, bucket_name: str, name: str, generation: int | None = None) -> StoredObject:
+        with self.lock:
+            bucket = self.bucket(bucket_name)
+            live = bucket.live.get(name)
+            if live and generation in (None, live.generation):
+                return live
+            for stored in bucket.noncurrent.get(name, ()):
+                if stored.generation == generation:
+                    return stored
+        check_object_name(name)
+        raise ApiError(404, f"No such object: {bucket_name}/{name}")
+
+    def select(self, bucket_name: str, name: str, query: dict[str, Any]) -> StoredObject:
+        """Find the generation that a query names, and hold it to the query's preconditions."""
+        stored = self.find(bucket_name, name, optional_count(query, "generation"))
+        check_preconditions(stored, query)
+        return stored
+
+    def write(
+        self,
+        bucket_name: str,
+        name: str,
+        content: Content,
+        fields: dict[str, Any],
+        preconditions: dict[str, str],
+    ) -> StoredObject:
+        check_object_name(name)
+        with self.lock:
+            bucket = self.bucket(bucket_name)
+            check_preconditions(bucket.live.get(name), preconditions)
+            self._ring_position = (self._ring_position + _GENERATION_STEP) % _GENERATION_RING
+            generation = _GENERATION_BASE + self._ring_position
+            now = time.time()
+            stored = StoredObject(bucket_name, name, generation, content, fields, now, now)
+            bucket.add_locked(stored)
+        return stored
+
+    def put(self, bucket_name: str, name: str, data: bytes, fields: dict[str, Any]) -> int:
+        """Write without the API's restrictions, making the bucket if need be."""
+        check_object_name(name)
+        self.ensure_bucket(bucket_name)
+        fields = {key: value for key, value in fields.items() if value is not None}
+        content = Content.of(data, with_md5=fields.get("storageClass") != "RAPID")
+        return self.write(bucket_name, name, content, fields, {}).generation
+
+    def grow(self, bucket_name: str, name: str, data: bytes) -> None:
+        while True:
+            old = self.find(bucket_name, name)
+            content = Content.of(old.content.data + data, with_md5=False)
+            with self.lock:
+                if self.find(bucket_name, name) is old:
+                    new = replace(old, content=content, updated=time.time())
+                    self.bucket(bucket_name).update_locked(old, new)
+                    return
+
+    def delete(self, bucket_name: str, name: str, query: dict[str, str]) -> None:
+        with self.lock:
+            stored = self.select(bucket_name, name, query)
+            self.bucket(bucket_name).remove_locked(stored, permanently="generation" in query)
+
+
+def check_preconditions(stored: StoredObject | None, query: dict[str, Any]) -> None:
+    """Raise 412 or 304 as the query demands. A missing object counts as generation 0."""
+    generation, metageneration = (stored.generation, stored.metageneration) if stored else (0, 0)
+    if optional_count(query, "ifGenerationMatch") not in (None, generation) or (
+        optional_count(query, "ifMetagenerationMatch") not in (None, metageneration)
+    ):
+        raise ApiError(412, "At least one of the pre-conditions you specified did not hold.")
+    if optional_count(query, "ifGenerationNotMatch") == generation or (
+        optional_count(query, "ifMetagenerationNotMatch") == metageneration
+    ):
+        raise ApiError(304)
