@@ -79,6 +79,6 @@ class Delivery:
             self._pacer.wait_for(len(piece))
             if self._reply.is_object_data:
                 self._log.count_sent(len(piece))
-            framed = b"%x\r\n%b\r\n" % (len(piece), piece) if self._is_chunked else piece
+            framed = b"%x\r\n" % len(piece) + piece + b"\r\n" if self._is_chunked else piece
             self._connection.send(self._unsent_head + framed if self._unsent_head else framed)
             self._unsent_head = b""

@@ -1,7 +1,7 @@
 """The listening socket and a thread for each connection.
 
-A connection's socket is closed only by its own thread, under the lock that is held while
-`disconnect_all` shuts sockets down. So that never touches a descriptor that has been reused.
+A connection's socket is closed only by its own thread, under the lock. `disconnect_all` shuts
+sockets down under the same lock, so it never touches a descriptor that has been reused.
 """
 
 import selectors

@@ -1,0 +1,604 @@
+"""Keeps LocalGCS honest: two independent clients must work against it, and so must raw HTTP."""
+
+import base64
+import gzip
+import http.client
+import io
+import json
+import os
+import random
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+# These are read at import. They keep both clients from asking any other server anything.
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+os.environ["DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA"] = "true"
+
+import google_crc32c
+import pytest
+import trustme
+from google.api_core import exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.auth.transport.requests import Request as AuthRequest
+from google.cloud import storage
+from google.oauth2.credentials import Credentials
+
+from gcsblockfs.testing import LocalGCS, LoggedRequest
+
+KIB = 1024
+QUANTUM = 256 * KIB
+TIMEOUT = 10
+DIGITS = b"0123456789"
+BIG = random.Random(0).randbytes(5 * KIB * KIB + 3)
+MEDIA = "/download/storage/v1/b/bkt/o/digits?alt=media"
+OBJECTS = "/storage/v1/b/bkt/o"
+UPLOAD = "/upload/storage/v1/b/bkt/o"
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+def connect(url: str) -> closing[http.client.HTTPConnection]:
+    return closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT))
+
+
+def ask_url(url: str, method: str, target: str, body: Any = None, **headers: str) -> Answer:
+    if isinstance(body, dict):
+        body = json.dumps(body)
+    with connect(url) as connection:
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request(method, target.removeprefix(url), body, named)
+        response = connection.getresponse()
+        return Answer(response.status, response.headers, response.read())
+
+
+def ask(server: LocalGCS, method: str, target: str, body: Any = None, **headers: str) -> Answer:
+    return ask_url(server.url, method, target, body, **headers)
+
+
+def crc32c(data: bytes) -> str:
+    return base64.b64encode(google_crc32c.value(data).to_bytes(4, "big")).decode()
+
+
+def start_upload(server: LocalGCS, query: str = "") -> str:
+    answer = ask(server, "POST", f"{UPLOAD}?uploadType=resumable{query}", {"name": "new"})
+    return answer.headers["Location"]
+
+
+def list_pages(server: LocalGCS, query: str) -> list[list[str]]:
+    pages, token = [], ""
+    while token is not None:
+        page = ask(server, "GET", f"{OBJECTS}?{query}&pageToken={quote(token)}").json()
+        pages.append([item["name"] for item in page.get("items", [])] + page.get("prefixes", []))
+        token = page.get("nextPageToken")
+    return pages
+
+
+@pytest.fixture
+def server() -> Iterator[LocalGCS]:
+    with LocalGCS() as server:
+        server.put("bkt/digits", DIGITS)
+        yield server
+
+
+@pytest.fixture
+def client(server: LocalGCS) -> Iterator[storage.Client]:
+    client = storage.Client(
+        project="test",
+        credentials=AnonymousCredentials(),
+        client_options={"api_endpoint": server.url},
+    )
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def bucket(client: storage.Client) -> storage.Bucket:
+    return client.bucket("bkt")
+
+
+@pytest.fixture
+def gcsfs_client(server: LocalGCS) -> Any:
+    gcsfs = pytest.importorskip("gcsfs")
+    return gcsfs.GCSFileSystem(project="test", skip_instance_cache=True, **server.storage_options)
+
+
+class TestOfficialClient:
+    @pytest.mark.parametrize("checksum", ["crc32c", "md5"])
+    @pytest.mark.parametrize("data", [b"", b"\r\n--x\r\n", BIG], ids=len)
+    def test_multipart_round_trip(self, bucket, data, checksum):
+        blob = bucket.blob("dir/é ?#%+.bin")
+        blob.metadata = {"owner": "me"}
+        blob.upload_from_string(data, content_type="text/x-test", checksum=checksum)
+        stored = bucket.get_blob(blob.name)
+        assert stored.download_as_bytes(checksum=checksum) == data
+        assert (stored.size, stored.content_type) == (len(data), "text/x-test")
+        assert stored.metadata == {"owner": "me"}
+
+    @pytest.mark.parametrize("size", [2 * QUANTUM, 2 * QUANTUM + 1])
+    def test_resumable_upload(self, server, bucket, size):
+        bucket.blob("new", chunk_size=QUANTUM).upload_from_file(io.BytesIO(BIG[:size]))
+        assert server.get("bkt/new") == BIG[:size]
+        assert [entry.status for entry in server.requests] == [200, 308, 308, 200]
+        assert (server.open_uploads, server.bytes_received) == (0, size)
+
+    def test_preconditions(self, bucket):
+        with pytest.raises(exceptions.PreconditionFailed):
+            bucket.blob("digits").upload_from_string(b"x", if_generation_match=0)
+        generation = bucket.get_blob("digits").generation
+        with pytest.raises(exceptions.NotModified):
+            bucket.blob("digits").reload(if_generation_not_match=generation)
+        with pytest.raises(exceptions.PreconditionFailed):
+            bucket.blob("digits").delete(if_generation_match=generation + 1)
+
+    def test_compose(self, server, bucket):
+        source, joined = bucket.get_blob("digits"), bucket.blob("joined")
+        joined.compose([source, source])
+        assert server.get("bkt/joined") == DIGITS * 2
+        assert (joined.md5_hash, joined.crc32c) == (None, crc32c(DIGITS * 2))
+        with pytest.raises(exceptions.PreconditionFailed):
+            joined.compose([source], if_source_generation_match=[1])
+        with pytest.raises(exceptions.BadRequest):
+            joined.compose([source] * 33)
+
+    def test_rewrite_of_a_large_object_takes_a_token(self, server, bucket):
+        server.put("bkt/big", BIG, contentType="text/x-test")
+        copy = bucket.blob("copy")
+        token, done, total = copy.rewrite(bucket.blob("big"))
+        assert done < total
+        assert "copy" not in server.names("bkt")
+        assert copy.rewrite(bucket.blob("big"), token=token) == (None, total, total)
+        assert (server.get("bkt/copy"), copy.content_type) == (BIG, "text/x-test")
+
+    def test_copy_and_move(self, server, bucket):
+        copy = bucket.copy_blob(bucket.blob("digits"), bucket, "copy")
+        with pytest.raises(exceptions.PreconditionFailed):
+            bucket.move_blob(copy, "moved", if_source_generation_match=1)
+        assert bucket.move_blob(copy, "moved").generation != copy.generation
+        assert server.names("bkt") == ["digits", "moved"]
+
+    def test_patch_merges_metadata(self, server, bucket):
+        generation = server.put("bkt/tagged", b"", metadata={"keep": "1", "drop": "2"})
+        blob = bucket.blob("tagged")
+        blob.metadata = {"drop": None, "add": "3"}
+        blob.patch()
+        assert blob.metadata == {"keep": "1", "add": "3"}
+        assert (blob.generation, blob.metageneration) == (generation, 2)
+
+    def test_batch_logs_each_delete_and_counts_once(self, server, client, bucket):
+        server.put("bkt/a b", b"")
+        server.inject("status", operation="delete", name="digits")
+        with client.batch(raise_exception=False):
+            for name in ("a b", "digits", "missing"):
+                bucket.delete_blob(name)
+        assert [entry.status for entry in server.requests] == [200, 204, 503, 404]
+        assert (server.request_count, server.names("bkt")) == (1, ["digits"])
+
+    def test_batch_holds_at_most_100_calls(self, server, client, bucket):
+        with pytest.raises(exceptions.BadRequest), client.batch():
+            for _ in range(101):
+                bucket.delete_blob("digits")
+        assert server.names("bkt") == ["digits"]
+
+    def test_buckets(self, server, client, bucket):
+        server.page_size = 1
+        client.create_bucket("other")
+        assert [found.name for found in client.list_buckets()] == ["bkt", "other"]
+        with pytest.raises(exceptions.Conflict):
+            client.create_bucket("other")
+        with pytest.raises(exceptions.Conflict):
+            bucket.delete()
+        client.get_bucket("other").delete()
+        assert client.lookup_bucket("other") is None
+
+    def test_versioned_bucket_keeps_old_generations(self, server, client, bucket):
+        server.create_bucket("bkt", versioning=True)
+        server.page_size = 1
+        first = bucket.get_blob("digits")
+        second = server.put("bkt/digits", b"new")
+        server.delete("bkt/digits")
+        assert first.download_as_bytes() == DIGITS
+        assert list(client.list_blobs("bkt")) == []
+        first.delete()
+        assert [blob.generation for blob in client.list_blobs("bkt", versions=True)] == [second]
+
+    def test_requester_pays(self, server, client, bucket):
+        server.create_bucket("bkt", requester_pays=True)
+        with pytest.raises(exceptions.BadRequest, match="requester pays"):
+            bucket.blob("digits").download_as_bytes()
+        assert client.bucket("bkt", user_project="me").blob("digits").download_as_bytes() == DIGITS
+
+    def test_customer_supplied_key(self, bucket):
+        bucket.blob("secret", encryption_key=b"k" * 32).upload_from_string(DIGITS)
+        assert bucket.blob("secret", encryption_key=b"k" * 32).download_as_bytes() == DIGITS
+        for key in (None, b"x" * 32):
+            with pytest.raises(exceptions.BadRequest):
+                bucket.blob("secret", encryption_key=key).download_as_bytes()
+
+
+class TestGcsfs:
+    @pytest.mark.parametrize("data", [b"", b"ends in CR\r", BIG], ids=len)
+    def test_round_trips(self, server, gcsfs_client, data):
+        gcsfs_client.pipe_file("bkt/piped", data)
+        with gcsfs_client.open("bkt/written", "wb", block_size=QUANTUM) as file:
+            file.write(data)
+        assert server.get("bkt/piped") == gcsfs_client.cat_file("bkt/written") == data
+
+    def test_ranges(self, gcsfs_client):
+        assert gcsfs_client.cat_file("bkt/digits", 2, 5) == b"234"
+        assert gcsfs_client.cat_file("bkt/digits", -2) == b"89"
+
+    def test_directory_operations(self, server, gcsfs_client):
+        server.page_size = 2
+        for name in ("d/a", "d/b", "d/e/f"):
+            server.put(f"bkt/{name}", b"x")
+        assert gcsfs_client.ls("bkt/d") == ["bkt/d/a", "bkt/d/b", "bkt/d/e"]
+        gcsfs_client.copy("bkt/d/a", "bkt/copy")
+        gcsfs_client.mv("bkt/d/b", "bkt/moved")
+        gcsfs_client.merge("bkt/merged", ["bkt/copy", "bkt/moved"])
+        gcsfs_client.rm("bkt/d", recursive=True)
+        assert server.names("bkt") == ["copy", "digits", "merged", "moved"]
+
+
+class TestReads:
+    @pytest.mark.parametrize(
+        ("asked", "status", "content_range", "body"),
+        [
+            ("2-4", 206, "bytes 2-4/10", b"234"),
+            ("8-", 206, "bytes 8-9/10", b"89"),
+            ("8-99", 206, "bytes 8-9/10", b"89"),
+            ("-3", 206, "bytes 7-9/10", b"789"),
+            ("-99", 206, "bytes 0-9/10", DIGITS),
+            ("5-2", 200, None, DIGITS),
+        ],
+    )
+    def test_ranges(self, server, asked, status, content_range, body):
+        answer = ask(server, "GET", MEDIA, Range=f"bytes={asked}")
+        assert (answer.status, answer.body, server.bytes_sent) == (status, body, len(body))
+        assert answer.headers["Content-Range"] == content_range
+        assert ("x-goog-hash" in answer.headers) == (body == DIGITS)
+
+    @pytest.mark.parametrize("data", [b"", DIGITS])
+    def test_range_past_the_end(self, server, data):
+        server.put("bkt/digits", data)
+        answer = ask(server, "GET", MEDIA, Range=f"bytes={len(data)}-")
+        assert (answer.status, answer.headers["Content-Range"]) == (416, f"bytes */{len(data)}")
+        assert not [name for name in answer.headers if name.startswith("x-goog-")]
+
+    @pytest.mark.parametrize(
+        ("state", "statuses"),
+        [("live", [200, 200, 304]), ("replaced", [404, 412, 200]), ("versioned", [200, 412, 200])],
+    )
+    def test_reads_of_one_generation(self, server, state, statuses):
+        server.create_bucket("bkt", versioning=state == "versioned")
+        generation = server.put("bkt/digits", b"old")
+        if state != "live":
+            server.put("bkt/digits", b"new")
+        keys = ("generation", "ifGenerationMatch", "ifGenerationNotMatch")
+        assert [ask(server, "GET", f"{MEDIA}&{k}={generation}").status for k in keys] == statuses
+
+    @pytest.mark.parametrize(
+        ("accepted", "fields", "inflated"),
+        [
+            ("identity", {}, True),
+            ("gzip", {}, False),
+            ("identity", {"cacheControl": "no-transform"}, False),
+            ("gzip", {"contentType": "application/gzip"}, True),
+            ("gzip", {"contentType": "application/gzip", "cacheControl": "no-transform"}, False),
+        ],
+    )
+    def test_transcoding(self, server, accepted, fields, inflated):
+        packed = gzip.compress(DIGITS * QUANTUM)
+        server.put("bkt/digits", packed, contentEncoding="gzip", **fields)
+        answer = ask(server, "GET", MEDIA, Range="bytes=0-4", Accept_Encoding=accepted)
+        expected = (200, DIGITS * QUANTUM) if inflated else (206, packed[:5])
+        assert (answer.status, answer.body) == expected
+        assert ("Content-Encoding" in answer.headers) != inflated
+        assert ("Content-Length" in answer.headers) != inflated
+        assert answer.headers["x-goog-stored-content-encoding"] == "gzip"
+
+    def test_growing_keeps_the_generation(self, server):
+        generation = server.put("bkt/digits", b"ab", storageClass="RAPID")
+        server.grow("bkt/digits", b"cd")
+        answer = ask(server, "GET", f"{MEDIA}&generation={generation}")
+        assert (answer.body, answer.headers["x-goog-storage-class"]) == (b"abcd", "RAPID")
+        assert answer.headers["x-goog-hash"] == f"crc32c={crc32c(b'abcd')}"
+
+    def test_generations_are_unique_but_unordered(self, server):
+        generations = [server.put("bkt/digits", b"") for _ in range(10)]
+        assert len(set(generations)) == 10
+        assert generations not in (sorted(generations), sorted(generations, reverse=True))
+
+
+@pytest.mark.parametrize(
+    ("query", "pages"),
+    [
+        ("maxResults=4", [["d", "d/", "d/a.txt", "d/e/f.txt"], ["digits"]]),
+        ("delimiter=/&maxResults=1", [["d"], ["d/"], ["digits"]]),
+        ("delimiter=/&prefix=d/", [["d/", "d/a.txt", "d/e/"]]),
+        ("delimiter=/&includeTrailingDelimiter=true&maxResults=2", [["d", "d/"], ["digits", "d/"]]),
+        ("startOffset=d/&endOffset=d/e/f.txt", [["d/", "d/a.txt"]]),
+        ("matchGlob=d/*.{txt,csv}", [["d/a.txt"]]),
+        ("matchGlob=**/[!a].txt", [["d/e/f.txt"]]),
+        ("prefix=nothing", [[]]),
+    ],
+)
+def test_listings(server, query, pages):
+    for name in ("d/e/f.txt", "d/a.txt", "d/", "d"):
+        server.put(f"bkt/{name}", b"")
+    assert list_pages(server, query) == pages
+
+
+class TestUploads:
+    @pytest.mark.parametrize("name", ["", ".", "..", "a\nb", "x" * 1025], ids=len)
+    def test_invalid_names(self, server, name):
+        answer = ask(server, "POST", f"{UPLOAD}?uploadType=media&name={quote(name)}", b"x")
+        assert answer.status == answer.json()["error"]["code"] == 400
+        with pytest.raises(ValueError, match="name"):
+            server.put(f"bkt/{name}", b"x")
+
+    def test_chunked_request_body(self, server):
+        ask(server, "POST", f"{UPLOAD}?uploadType=media&name=new", iter([b"ab", BIG]))
+        assert server.get("bkt/new") == b"ab" + BIG
+
+    def test_resumable_protocol(self, server):
+        uri = start_upload(server)
+
+        def put(content_range: str, data: bytes = b"") -> tuple[int, str | None]:
+            answer = ask(server, "PUT", uri, data, Content_Range=f"bytes {content_range}")
+            return answer.status, answer.headers["Range"]
+
+        kept = (308, f"bytes=0-{QUANTUM - 1}")
+        assert put("*/*") == (308, None)
+        assert put("0-9/*", DIGITS) == (400, None)
+        assert put(f"{QUANTUM}-{2 * QUANTUM - 1}/*", BIG[:QUANTUM]) == (400, None)
+        assert put(f"0-{QUANTUM - 1}/*", BIG[:QUANTUM]) == kept
+        assert put(f"0-{QUANTUM - 1}/*", bytes(QUANTUM)) == put("*/*") == kept
+        assert server.open_uploads == 1
+        assert put(f"*/{QUANTUM}") == put(f"*/{QUANTUM}") == put("*/*") == (200, None)
+        assert (server.get("bkt/new"), server.open_uploads) == (BIG[:QUANTUM], 0)
+
+    def test_preconditions_are_checked_at_commit(self, server):
+        uri = start_upload(server, "&ifGenerationMatch=0")
+        server.put("bkt/new", b"first")
+        assert ask(server, "PUT", uri, b"second").status == 412
+        assert server.get("bkt/new") == b"first"
+
+    def test_cancel(self, server):
+        uri = start_upload(server)
+        assert ask(server, "DELETE", uri).status == 499
+        assert ask(server, "PUT", uri, b"x").status == 410
+        assert (server.open_uploads, server.names("bkt")) == (0, ["digits"])
+
+
+class TestPermissions:
+    def test_who_may_read(self, server):
+        assert ask(server, "GET", MEDIA, Authorization="Bearer any").status == 200
+        server.grant("reader", ["get"])
+        reader = {"Authorization": "Bearer reader"}
+        assert ask(server, "GET", MEDIA, **reader).status == 200
+        assert ask(server, "GET", f"{OBJECTS}/missing", **reader).status == 404
+        assert ask(server, "GET", OBJECTS, **reader).status == 403
+        assert ask(server, "GET", MEDIA).status == 401
+        server.grant(None, ["get"])
+        server.revoke("reader")
+        assert ask(server, "GET", MEDIA).status == 200
+        assert ask(server, "GET", MEDIA, **reader).status == 401
+        assert ask(server, "GET", MEDIA, Authorization="").status == 401
+
+    def test_upload_uri_needs_no_credentials(self, server):
+        uri = start_upload(server)
+        server.grant("someone")
+        assert ask(server, "PUT", uri, b"x").status == 200
+
+    def test_google_auth_refreshes_against_the_token_endpoint(self, server):
+        server.grant(None, [])
+        credentials = Credentials(
+            None, refresh_token="r", client_id="i", client_secret="s", token_uri=server.token_uri
+        )
+        credentials.refresh(AuthRequest())
+        assert (credentials.token, credentials.valid) == ("local-token-1", True)
+        assert ask(server, "GET", MEDIA, Authorization="Bearer local-token-1").status == 200
+        server.token_lifetime = 5
+        form = "grant_type=urn:ietf:params:oauth:grant-type:jwt-bearer&assertion=a.b.c"
+        issued = ask(server, "POST", "/token", form).json()
+        assert (issued["access_token"], issued["expires_in"]) == ("local-token-2", 5)
+
+
+class TestFaults:
+    @pytest.mark.parametrize(
+        ("kind", "params", "status", "content_range", "body"),
+        [
+            ("ignore_range", {}, 200, None, DIGITS),
+            ("wrong_range", {}, 206, "bytes 3-6/10", b"3456"),
+            ("wrong_range", {"shift": -2}, 206, "bytes 0-3/10", b"0123"),
+            ("short_range", {}, 206, "bytes 2-3/10", b"23"),
+            ("wrong_length", {}, 206, "bytes 2-5/10", b"23"),
+            ("corrupt", {}, 206, "bytes 2-5/10", b"23\xcb5"),
+            ("drip", {"pieces": 7, "seconds": 0}, 206, "bytes 2-5/10", b"2345"),
+            ("delay", {"seconds": 0}, 206, "bytes 2-5/10", b"2345"),
+            ("redirect", {"location": "/elsewhere"}, 307, None, b""),
+        ],
+    )
+    def test_bent_reads(self, server, kind, params, status, content_range, body):
+        server.inject(kind, **params)
+        answer = ask(server, "GET", MEDIA, Range="bytes=2-5")
+        assert (answer.status, answer.body) == (status, body)
+        assert answer.headers["Content-Range"] == content_range
+        assert ask(server, "GET", MEDIA, Range="bytes=2-5").body == b"2345"
+        assert server.faults_injected == 1
+
+    def test_matching(self, server):
+        server.inject("status", name="other", status=500)
+        server.inject("status", operation="stat", status=502)
+        server.inject("status", skip=1, times=2, status=429)
+        assert [ask(server, "GET", MEDIA).status for _ in range(4)] == [200, 429, 429, 200]
+        server.inject("status", times=None, probability=0.5)
+        assert {ask(server, "GET", MEDIA).status for _ in range(20)} == {200, 503}
+
+    @pytest.mark.parametrize(
+        ("kind", "params"),
+        [
+            ("explode", {}),
+            ("cut", {"seconds": 1}),
+            ("cut", {"after": -1}),
+            ("call", {}),
+            ("status", {"operation": "download"}),
+            ("empty_page", {"operation": "read"}),
+        ],
+    )
+    def test_mistakes_are_refused(self, server, kind, params):
+        with pytest.raises(ValueError, match=kind):
+            server.inject(kind, **params)
+
+    @pytest.mark.parametrize(("kind", "left"), [("reset", ["digits"]), ("lose_reply", [])])
+    def test_dropped_connections(self, server, kind, left):
+        server.inject(kind)
+        with pytest.raises(ConnectionError):
+            ask(server, "DELETE", f"{OBJECTS}/digits")
+        assert server.names("bkt") == left
+
+    def test_cut(self, server):
+        server.inject("cut", after=3)
+        with pytest.raises(http.client.IncompleteRead) as caught:
+            ask(server, "GET", MEDIA)
+        assert (caught.value.partial, server.bytes_sent) == (b"012", 3)
+
+    def test_stall_resumes_when_cleared(self, server):
+        server.inject("stall")
+        with connect(server.url) as connection:
+            connection.request("GET", MEDIA)
+            response = connection.getresponse()
+            assert (response.read(5), server.bytes_sent) == (b"01234", 5)
+            server.clear_faults()
+            assert response.read() == b"56789"
+
+    def test_ignore_generation(self, server):
+        generation = server.put("bkt/digits", b"new")
+        server.inject("ignore_generation")
+        answer = ask(server, "GET", f"{MEDIA}&generation=1&ifGenerationMatch=1")
+        assert (answer.body, answer.headers["x-goog-generation"]) == (b"new", str(generation))
+
+    def test_corrupt_upload_fails_its_checksum(self, server):
+        server.inject("corrupt")
+        target, claim = f"{UPLOAD}?uploadType=media&name=new", f"crc32c={crc32c(DIGITS)}"
+        statuses = [ask(server, "POST", target, DIGITS, X_Goog_Hash=claim).status for _ in range(2)]
+        assert statuses == [400, 200]
+
+    def test_partial_chunk(self, server):
+        server.inject("partial_chunk")
+        answer = ask(server, "PUT", start_upload(server), BIG[: 3 * QUANTUM])
+        assert (answer.status, answer.headers["Range"]) == (308, f"bytes=0-{QUANTUM - 1}")
+
+    def test_empty_page(self, server):
+        server.inject("empty_page", times=2)
+        assert list_pages(server, "") == [[], [], ["digits"]]
+
+    def test_hooks_run_in_parallel_and_may_use_the_server(self, server):
+        both_arrived = threading.Barrier(2, timeout=TIMEOUT)
+
+        def overwrite(request: LoggedRequest) -> None:
+            server.put(f"{request.bucket}/{request.name}", b"new")
+            both_arrived.wait()
+
+        server.inject("call", hook=overwrite, times=2)
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(lambda _: ask(server, "GET", MEDIA).body, "ab")) == [b"new"] * 2
+
+
+class TestServer:
+    def test_log_and_keep_alive(self, server):
+        with connect(server.url) as connection:
+            for target in (f"{OBJECTS}/a%2Fb", MEDIA):
+                connection.request("GET", target, headers={"X-Mark": "1"})
+                connection.getresponse().read()
+            assert server.open_connections == 1
+        stat, read = server.requests
+        assert (stat.operation, stat.bucket, stat.name, stat.status) == ("stat", "bkt", "a/b", 404)
+        assert (read.method, read.query, read.headers["x-mark"]) == ("GET", {"alt": "media"}, "1")
+        server.reset_counters()
+        assert (server.requests, server.request_count, server.bytes_sent) == ([], 0, 0)
+
+    def test_missing_things_raise_key_error(self, server):
+        for method in (server.get, server.delete, server.names):
+            with pytest.raises(KeyError):
+                method("bkt/missing")
+
+    def test_malformed_request_gets_400(self, server):
+        with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), TIMEOUT) as sock:
+            sock.sendall(b"nonsense\r\n\r\n")
+            assert sock.recv(KIB).startswith(b"HTTP/1.1 400")
+
+    @pytest.mark.parametrize("hold", ["stall", "pace"])
+    def test_leaving_ends_held_replies_and_all_threads(self, hold):
+        threads_before = set(threading.enumerate())
+        with LocalGCS(stream_rate=0.001 if hold == "pace" else None) as server:
+            server.put("bkt/digits", DIGITS)
+            if hold == "stall":
+                server.inject("stall", after=0)
+            connection = http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=TIMEOUT)
+            connection.request("GET", MEDIA)
+            response = connection.getresponse()
+        assert not [t for t in set(threading.enumerate()) - threads_before if "LocalGCS" in t.name]
+        with closing(connection), pytest.raises(http.client.IncompleteRead):
+            response.read()
+
+    def test_https(self):
+        authority = trustme.CA()
+        server_context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert("127.0.0.1").configure_cert(server_context)
+        client_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        authority.configure_trust(client_context)
+        with LocalGCS(ssl_context=server_context) as server:
+            server.put("bkt/digits", BIG)
+            address = urlsplit(server.url)
+            assert address.scheme == "https"
+            connection = http.client.HTTPSConnection(
+                address.netloc, timeout=TIMEOUT, context=client_context
+            )
+            # A client that never shakes hands must not hold up the next one.
+            with socket.create_connection(("127.0.0.1", address.port)), closing(connection):
+                connection.request("GET", MEDIA)
+                assert connection.getresponse().read() == BIG
+
+    def test_own_process_is_steered_over_http(self):
+        command = [sys.executable, "-m", "gcsblockfs.testing", "--bucket", "bkt"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                url = process.stdout.readline().strip()
+                put = ask_url(url, "PUT", "/_local/objects/bkt/digits?contentType=a/b", DIGITS)
+                ask_url(url, "POST", "/_local/network", {"latency": 0.001, "stream_rate": 1e9})
+                ask_url(url, "POST", "/_local/inject", {"kind": "status", "status": 429})
+                assert ask_url(url, "POST", "/_local/inject", {"kind": "explode"}).status == 400
+                assert ask_url(url, "GET", MEDIA).status == 429
+                headers = ask_url(url, "GET", MEDIA).headers
+                assert int(headers["x-goog-generation"]) == put.json()["generation"]
+                assert headers["Content-Type"] == "a/b"
+                assert ask_url(url, "GET", "/_local/counters").json() == {
+                    "requests": 2,
+                    "bytes_sent": 10,
+                    "bytes_received": 0,
+                    "faults_injected": 1,
+                }
+                ask_url(url, "DELETE", "/_local/objects/bkt/")
+                assert ask_url(url, "GET", MEDIA).status == 404
+                process.send_signal(signal.SIGTERM)
+                assert process.wait(TIMEOUT) == 0
+            finally:
+                process.kill()
