@@ -28,20 +28,19 @@ STREAMING = [
 ]
 
 _job = partial(Case, speedup=1.8, rehearse=True)
+# The simplecache:: of fsspec 2026.9.0 raises on Zarr's suffix ranges. DuckDB can reach it only as
+# simplecache://, a prefix that it passes on to gcsfs as the bucket.
+_job_without_simplecache = partial(_job, contenders=["ours", "gcsfs", "tuned", "limit"])
 CASES = [
     _job("jobs/netcdf", array_jobs.netcdf, at_most={"MB": 25}, tunings=SEEKING),
     _job("jobs/pandas", table_jobs.pandas_columns, at_most={"MB": 40}, tunings=SEEKING),
-    _job("jobs/duckdb", table_jobs.duckdb_queries, at_most={"MB": 40}, tunings=SEEKING),
+    _job_without_simplecache(
+        "jobs/duckdb", table_jobs.duckdb_queries, at_most={"MB": 40}, tunings=SEEKING
+    ),
     _job("jobs/zipfile", record_jobs.zip_members, at_most={"MB": 12}, tunings=REOPENING),
     _job("jobs/tarfile", record_jobs.tar_epochs, at_most={"MB": 23}, tunings=STREAMING),
-    # Zarr never opens a file, so gcsfs has nothing to tune. The simplecache:: of
-    # fsspec 2026.9.0 raises on its suffix ranges.
-    _job(
-        "jobs/zarr",
-        array_jobs.zarr_windows,
-        at_most={"MB": 21},
-        contenders=["ours", "gcsfs", "tuned", "limit"],
-    ),
+    # Zarr never opens a file, so gcsfs has nothing to tune.
+    _job_without_simplecache("jobs/zarr", array_jobs.zarr_windows, at_most={"MB": 21}),
     _job("jobs/small-files", record_jobs.small_files, at_most={"MB": 21}, tunings=[NO_CACHE]),
     _job("jobs/safetensors", array_jobs.tensor_quarters, at_most={"MB": 111}, tunings=SEEKING),
     _job("jobs/json-lines", record_jobs.json_lines, at_most={"MB": 32}, tunings=STREAMING),

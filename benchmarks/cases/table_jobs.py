@@ -64,11 +64,8 @@ def duckdb_queries(data: Dataset) -> Trial:
             # DuckDB's threads seek and read one handle with no lock, which goes wrong on Python's
             # local files. So the limit uses DuckDB's own reader.
             if run.store.protocol != "file":
-                # A chain's paths are its inner filesystem's, so DuckDB must know it by that name.
-                protocol = run.store.protocol.rpartition("::")[2]
-                if protocol != run.store.protocol:
-                    fs.protocol = protocol
                 connection.register_filesystem(fs)
+                protocol = fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0]
                 path = f"{protocol}://{path}"
             source = f"read_parquet('{path}')"
             with run.timed():
