@@ -1,0 +1,1 @@
+"""Status codes, settings and small tools. Imports only the standard library."""

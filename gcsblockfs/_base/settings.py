@@ -1,0 +1,118 @@
+"""Option values: their defaults, and parsing that names what was wrong."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from gcsblockfs._base.status import invalid
+
+KiB = 1 << 10
+MiB = 1 << 20
+GiB = 1 << 30
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def parse_size(name: str, value: Any) -> int:
+    """Read a byte count such as `4096`, `"64MiB"` or `"1.5 GB"`."""
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        return int(float(number) * (1024 if binary else 1000) ** power)
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and 0 <= value < math.inf and value == int(value):
+        return int(value)
+    raise invalid(f"{name}={value!r}: expected a size of 0 or more, such as 4096 or '64MiB'")
+
+
+def parse_seconds(name: str, value: Any) -> float:
+    try:
+        seconds = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        seconds = math.nan
+    if not seconds >= 0:
+        raise invalid(f"{name}={value!r}: expected 0 or more seconds")
+    return seconds
+
+
+def parse_flag(name: str, value: Any) -> bool:
+    """Read a boolean, which arrives as text from environment variables and config files."""
+    flag = _FLAGS.get(str(value).lower())
+    if flag is None:
+        raise invalid(f"{name}={value!r}: expected True or False")
+    return flag
+
+
+def parse_count(subject: str, name: str, value: Any) -> int:
+    """Check an offset or a length."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        count = -1
+    if count < 0:
+        raise invalid(f"{subject}: {name} must be an integer of 0 or more, not {value!r}")
+    return count
+
+
+def _parse_folder(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise invalid(f"{name}={value!r}: expected the path of a folder")
+    return os.path.abspath(os.path.expanduser(value))
+
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    "max_bytes": parse_size,
+    "cache_block_size": parse_size,
+    "metadata_ttl": parse_seconds,
+    "read_ahead": parse_flag,
+    "hedge": parse_flag,
+    "timeout": parse_seconds,
+    "retry_deadline": parse_seconds,
+    "cache_dir": _parse_folder,
+    "cache_dir_max_bytes": parse_size,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that every filesystem of the package takes; see docs/options.md."""
+
+    max_bytes: int = 512 * MiB
+    cache_block_size: int = 128 * KiB
+    metadata_ttl: float = 5.0
+    read_ahead: bool = True
+    hedge: bool = True
+    timeout: float = 20.0
+    retry_deadline: float = 120.0
+    cache_dir: str | None = None
+    cache_dir_max_bytes: int | None = None
+
+    @classmethod
+    def parse(cls, **options: Any) -> Settings:
+        """Build settings from a user's values, where `None` means the default."""
+        given = {name: value for name, value in options.items() if value is not None}
+        settings = cls(**{name: _PARSERS[name](name, value) for name, value in given.items()})
+        for name in ("cache_block_size", "timeout", "cache_dir_max_bytes"):
+            if getattr(settings, name) == 0:
+                raise invalid(f"{name}={given[name]!r}: must be above 0")
+        return settings
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+
+def format_size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"

@@ -1,0 +1,135 @@
+"""Background threads.
+
+`concurrent.futures` joins its threads at exit, keeps idle ones for ever and does not survive a
+fork. These are daemons, start on demand, and leave when idle. Callers bound their own width.
+"""
+
+from __future__ import annotations
+
+import logging
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from gcsblockfs._base.forking import call_after_fork, repair_after_fork
+
+T = TypeVar("T")
+R = TypeVar("R")
+Task = Callable[[], object]
+
+logger = logging.getLogger("gcsblockfs")
+
+_IDLE_SECONDS = 0.5
+_NESTED_WIDTH = 4
+
+# The inboxes of idle threads. List operations are atomic, and whoever removes one owns its thread.
+_idle: list[queue.SimpleQueue[Task]] = []
+call_after_fork(_idle.clear)
+
+_this_thread = threading.local()
+
+
+def spawn(task: Task) -> None:
+    """Run `task` on another thread, or on this one if no more can be started."""
+    try:
+        _idle.pop().put(task)
+        return
+    except IndexError:
+        inbox: queue.SimpleQueue[Task] = queue.SimpleQueue()
+    inbox.put(task)
+    try:
+        threading.Thread(target=_serve, args=(inbox,), name="gcsblockfs", daemon=True).start()
+    except RuntimeError:
+        task()
+
+
+def _serve(inbox: queue.SimpleQueue[Task]) -> None:
+    while True:
+        try:
+            task = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            try:
+                _idle.remove(inbox)
+            except ValueError:
+                continue  # taken just now: a task is on its way
+            return
+        try:
+            task()
+        except BaseException:
+            logger.debug("background task failed", exc_info=True)
+        del task  # an idle thread must not keep a cache alive
+        _idle.append(inbox)
+
+
+class Lane:
+    """Runs tasks in order, at most `width` at a time. Tasks must not raise."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self.after_fork()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._waiting: deque[Task] = deque()
+        self._slots = threading.Semaphore(self._width)
+
+    def submit(self, task: Task) -> None:
+        self._waiting.append(task)
+        spawn(self._drain)
+
+    def _drain(self) -> None:
+        # Checking again after each release means that no task is left without a runner.
+        while self._waiting and self._slots.acquire(blocking=False):
+            try:
+                self._waiting.popleft()()
+            except IndexError:
+                pass
+            finally:
+                self._slots.release()
+
+
+def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
+    """Map `function` over `items`, `width` at a time.
+
+    After a failure nothing new starts, what is running finishes, and the first error is raised.
+    An interrupt returns at once. A call made from within another is narrow, so that many files of
+    many parts do not multiply into thousands of connections.
+    """
+    if len(items) <= 1:
+        return [function(item) for item in items]
+    if getattr(_this_thread, "is_crowded", False):
+        width = min(width, _NESTED_WIDTH)
+    width = min(width, len(items))
+    results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []
+    waiting = deque(enumerate(items))
+    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def work() -> None:
+        _this_thread.is_crowded = width > _NESTED_WIDTH
+        try:
+            while True:
+                try:
+                    position, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = function(item)
+        except BaseException as error:
+            errors.append(error)
+            waiting.clear()
+        finally:
+            _this_thread.is_crowded = False
+            finished.put(None)
+
+    try:
+        for _ in range(width):
+            spawn(work)
+        for _ in range(width):
+            finished.get()
+    finally:
+        waiting.clear()
+    if errors:
+        raise errors[0]
+    return results

@@ -1,0 +1,1 @@
+"""The block store and its public face. Knows nothing of fsspec, HTTP or GCS."""
