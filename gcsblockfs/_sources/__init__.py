@@ -1,0 +1,1 @@
+"""Where bytes come from: the fetcher protocol and its implementations."""

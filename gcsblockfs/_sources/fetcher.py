@@ -1,0 +1,114 @@
+"""The fetcher protocol, and the streaming form of it that the reading layer uses."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self, runtime_checkable
+
+from gcsblockfs._base.status import Code, StatusError
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectVersion:
+    """One version of an object. `generation` must change whenever its bytes do."""
+
+    generation: str
+    size: int
+    # Of the whole object as stored; reads of the whole object are checked against it.
+    crc32c: int | None = field(default=None, kw_only=True)
+    # "gzip" makes the object read as its decompressed content.
+    content_encoding: str | None = field(default=None, kw_only=True)
+    # True if bytes may be appended within this generation, so that `size` cannot be trusted later.
+    is_growing: bool = field(default=False, kw_only=True)
+    # More keys for `info()`, such as "mtime".
+    details: Mapping[str, Any] | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+
+@runtime_checkable
+class ObjectFetcher(Protocol):
+    """Where a filesystem's bytes come from. Both methods are called from many threads."""
+
+    def stat(self, path: str) -> ObjectVersion:
+        """The object's current version. Raises `FileNotFoundError` if there is no such object."""
+
+    def fetch(self, path: str, generation: str, start: int, end: int) -> bytes:
+        """Exactly the bytes `start:end`, which lie within the object, of that generation.
+
+        Raises `FileNotFoundError` or a `FAILED_PRECONDITION` error if the generation is gone.
+        """
+
+
+class VersionGoneError(StatusError):
+    """The version being read was overwritten or deleted."""
+
+
+class TranscodedError(StatusError):
+    """The server gives a gzip-encoded object only in its decompressed form."""
+
+
+def version_gone(path: str, generation: str) -> VersionGoneError:
+    return VersionGoneError(
+        Code.FAILED_PRECONDITION,
+        f"{path}: generation {generation} was overwritten or deleted while it was being read; "
+        "open the object again",
+    )
+
+
+class Body(abc.ABC):
+    """Bytes `position:end` of one version, to be read in order."""
+
+    position: int
+    end: int
+    # The whole object's checksum, if it came with the bytes.
+    crc32c: int | None = None
+
+    @abc.abstractmethod
+    def read(self, count: int) -> bytes:
+        """The next `count` bytes, fewer only at `end`."""
+
+    def close(self) -> None:  # noqa: B027 (most bodies hold nothing)
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Source(abc.ABC):
+    """An `ObjectFetcher` whose ranges arrive as streams, so blocks are usable as they land."""
+
+    @property
+    @abc.abstractmethod
+    def scope(self) -> str:
+        """Equal only for sources that see the same objects with the same rights. No I/O."""
+
+    def host_scope(self) -> str:
+        """Like `scope`, but equal across the processes of a host. May do I/O."""
+        return self.scope
+
+    @abc.abstractmethod
+    def stat(self, path: str, generation: str | None = None) -> ObjectVersion:
+        """The live version, or the one with the given generation."""
+
+    @abc.abstractmethod
+    def open_range(
+        self, path: str, version: ObjectVersion, start: int, end: int, retry: bool = True
+    ) -> Body:
+        """A non-empty range within `version`. Reading raises `VersionGoneError` if it is gone."""
+
+    def open_first(
+        self, path: str, generation: str | None, start: int, end: int | None
+    ) -> tuple[ObjectVersion, Body | None]:
+        """`stat`, with a range (a suffix if `start` is negative) if that costs no more requests."""
+        return self.stat(path, generation), None
+
+    def open_inflated(self, path: str, version: ObjectVersion) -> Body:
+        """The decompressed content of an object whose ranges raise `TranscodedError`."""
+        raise NotImplementedError
+
+    def forget(self, path: str, version: ObjectVersion) -> None:  # noqa: B027 (most keep nothing)
+        """Drop whatever is kept of a version that turned out to be wrong."""

@@ -1,0 +1,101 @@
+"""An `ObjectFetcher` over any fsspec filesystem."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fsspec import AbstractFileSystem
+
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._sources.fetcher import ObjectVersion, version_gone
+
+# `info` keys that change with the content, the strongest first. Filesystems spell them many ways.
+_VERSION_KEYS = (
+    "generation",
+    "etag",
+    "blob_id",
+    "sha",
+    "mtime",
+    "lastmodified",
+    "last_modified",
+    "last-modified",
+    "modify",
+    "content-md5",
+    "crc",
+    "created",
+)
+_UNVERSIONED = "unversioned"
+
+
+class UncacheableError(StatusError):
+    """The target's ranges cannot be addressed, so the file is read straight from it."""
+
+
+def _generation_of(info: Mapping[str, Any]) -> str | None:
+    known = {key.lower(): value for key, value in info.items() if value is not None}
+    key = next((key for key in _VERSION_KEYS if key in known), None)
+    # A file renamed into place can keep its time and size, but not its inode.
+    return key and f"{known[key]} {known.get('ino', '')} {info['size']}"
+
+
+class FsspecFetcher:
+    """fsspec cannot pin a read to a version, so the version is checked after each fetch."""
+
+    def __init__(self, create_target: Callable[[], AbstractFileSystem]) -> None:
+        self._create_target = create_target
+        self._target: AbstractFileSystem | None = create_target()
+        target = self.target
+        options = sorted(target.storage_options.items())
+        described = repr((type(target), target.storage_args, options))
+        self.identity = hashlib.sha256(described.encode()).hexdigest()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        # An async target's event loop stays in the parent. Its finalisers must not run here.
+        self._inherited, self._target = self._target, None
+
+    @property
+    def target(self) -> AbstractFileSystem:
+        if self._target is None:
+            self._target = self._create_target()
+        return self._target
+
+    def _info(self, path: str) -> dict[str, Any]:
+        self.target.invalidate_cache(path)
+        try:
+            return dict(self.target.info(path))
+        except FileNotFoundError as error:
+            # fsspec's HTTP filesystem reports every failure as a missing file.
+            cause = error.__cause__
+            status = getattr(cause, "status", None)
+            is_http = "http" in self.target.protocol
+            if not is_http or status in (404, 410) or isinstance(cause, FileNotFoundError | None):
+                raise
+            code = Code.PERMISSION_DENIED if status in (401, 403) else Code.UNAVAILABLE
+            raise StatusError(code, f"{path}: {cause!r}") from cause
+
+    def stat(self, path: str) -> ObjectVersion:
+        info = self._info(path)
+        if info["type"] == "directory":
+            raise IsADirectoryError(path)
+        if info.get("size") is None or info.get("contentEncoding") == "gzip":
+            raise UncacheableError(Code.UNIMPLEMENTED, f"{path}: its length is not known")
+        # With nothing to compare, blocks are trusted only as long as this answer is.
+        generation = _generation_of(info) or f"{_UNVERSIONED} {uuid.uuid4().hex} {info['size']}"
+        return ObjectVersion(generation, int(info["size"]), details=info)
+
+    def fetch(self, path: str, generation: str, start: int, end: int) -> bytes:
+        data: bytes = self.target.cat_file(path, start=start, end=end)
+        info = self._info(path)
+        if generation.startswith(_UNVERSIONED):
+            is_same = generation.endswith(f" {info['size']}")
+        else:
+            is_same = generation == _generation_of(info)
+        if not is_same:
+            raise version_gone(path, generation)
+        is_range_ignored = len(data) == info["size"]
+        return data[start:end] if is_range_ignored else data

@@ -1,0 +1,119 @@
+"""How requests fail, and the package's one retry policy.
+
+A `Fault` never leaves this layer: `about` turns it into a status that names the object.
+"""
+
+from __future__ import annotations
+
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gcsblockfs._base.stats import Counters
+from gcsblockfs._base.status import Code, StatusError
+
+T = TypeVar("T")
+
+logger = logging.getLogger("gcsblockfs")
+
+_FIRST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 10.0
+
+_CODE_BY_HTTP_STATUS = {
+    400: Code.INVALID_ARGUMENT,
+    401: Code.UNAUTHENTICATED,
+    403: Code.PERMISSION_DENIED,
+    404: Code.NOT_FOUND,
+    405: Code.UNIMPLEMENTED,
+    409: Code.ALREADY_EXISTS,
+    410: Code.ABORTED,
+    412: Code.FAILED_PRECONDITION,
+    413: Code.RESOURCE_EXHAUSTED,
+    416: Code.OUT_OF_RANGE,
+    501: Code.UNIMPLEMENTED,
+}
+
+
+class Fault(Exception):
+    """A request failed for good."""
+
+    def __init__(self, code: Code, cause: str) -> None:
+        super().__init__(cause)
+        self.code = code
+        # Whether an earlier attempt may have taken effect, its reply being lost.
+        self.follows_retry = False
+
+
+class TransientFault(Fault):
+    """A request failed, and may succeed if it is sent again."""
+
+    def __init__(self, cause: str, code: Code = Code.UNAVAILABLE) -> None:
+        super().__init__(code, cause)
+
+
+def http_fault(status: int, message: str) -> Fault:
+    cause = f"HTTP {status}: {message}" if message else f"HTTP {status}"
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return TransientFault(cause)
+    return Fault(_CODE_BY_HTTP_STATUS.get(status, Code.UNKNOWN), cause)
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise StatusError(fault.code, f"{subject}: {fault}") from None
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """Exponential backoff with full jitter, until `deadline` seconds pass without progress."""
+
+    deadline: float
+    counters: Counters
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+    jitter: Callable[[], float] = random.SystemRandom().random  # untouched by a user's seed
+
+    def call(self, subject: str, attempt: Callable[[], T]) -> T:
+        backoff = Backoff(self, subject)
+        while True:
+            try:
+                return attempt()
+            except TransientFault as fault:
+                backoff.wait(fault)
+            except Fault as fault:
+                fault.follows_retry = backoff.failures > 0
+                raise
+
+
+class Backoff:
+    """The retry state of one operation."""
+
+    def __init__(self, policy: RetryPolicy, subject: str) -> None:
+        self._policy = policy
+        self._subject = subject
+        self.made_progress()
+
+    def made_progress(self) -> None:
+        self.failures = 0
+        self._since = self._policy.clock()
+
+    def wait(self, fault: TransientFault) -> None:
+        """Wait before the next attempt, or raise if the deadline has passed."""
+        policy = self._policy
+        self.failures += 1
+        remaining = policy.deadline - (policy.clock() - self._since)
+        if remaining <= 0:
+            cause = f"{fault} (gave up after {self.failures} attempts and {policy.deadline:g} s)"
+            raise Fault(fault.code, cause) from None
+        longest = min(_LONGEST_WAIT_SECONDS, _FIRST_WAIT_SECONDS * 2 ** min(self.failures - 1, 16))
+        seconds = min(remaining, longest * policy.jitter())
+        logger.debug("retrying %s in %.2f s: %s", self._subject, seconds, fault)
+        policy.counters.add("retries")
+        policy.sleep(seconds)

@@ -1,0 +1,111 @@
+"""GCS's names and JSON resources, in the package's terms."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from gcsblockfs._base.status import invalid
+from gcsblockfs._sources.fetcher import ObjectVersion
+
+Resource = dict[str, Any]
+
+# Looser than GCS's own rule, since emulators allow short and upper-case names.
+_BUCKET = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+_LONGEST_NAME_BYTES = 1024
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """The bucket, and the name or prefix, which may be empty."""
+    bucket, _, name = path.partition("/")
+    if not _BUCKET.fullmatch(bucket):
+        raise invalid(f"{path!r}: {bucket!r} is no bucket name; expected gcsblock://bucket/name")
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise invalid(f"{path!r}: the name is not valid Unicode") from None
+    return bucket, name
+
+
+def split_object_path(path: str) -> tuple[str, str]:
+    bucket, name = split_path(path)
+    if not name:
+        raise invalid(f"{path!r}: names a bucket, not an object; expected gcsblock://bucket/name")
+    if name in (".", "..") or "\n" in name or "\r" in name:
+        raise invalid(f"{path!r}: an object's name cannot be '.' or '..', or hold a line break")
+    if len(name.encode()) > _LONGEST_NAME_BYTES:
+        raise invalid(f"{path!r}: an object's name has at most {_LONGEST_NAME_BYTES} bytes")
+    return bucket, name
+
+
+def object_route(path: str) -> str:
+    bucket, name = split_object_path(path)
+    return f"/storage/v1/b/{bucket}/o/{quote(name, safe='')}"
+
+
+def encode_crc32c(value: int) -> str:
+    return base64.b64encode(value.to_bytes(4, "big")).decode()
+
+
+def decode_crc32c(text: str | None) -> int | None:
+    try:
+        raw = base64.b64decode(text or "")
+    except ValueError:
+        return None
+    return int.from_bytes(raw, "big") if len(raw) == 4 else None
+
+
+def is_zonal(storage_class: str | None) -> bool:
+    return storage_class == "RAPID"
+
+
+def version_of(bucket: str, resource: Resource) -> ObjectVersion:
+    """Takes over `resource`, which becomes the version's details under gcsfs's `info` keys."""
+    resource.update(
+        name=f"{bucket}/{resource['name']}", size=int(resource.get("size", 0)), type="file"
+    )
+    for key, field in (("mtime", "updated"), ("ctime", "timeCreated")):
+        if field in resource:
+            resource[key] = datetime.fromisoformat(resource[field])
+    is_growing = is_zonal(resource.get("storageClass")) and "timeFinalized" not in resource
+    return ObjectVersion(
+        str(resource.get("generation", "")),
+        resource["size"],
+        crc32c=None if is_growing else decode_crc32c(resource.get("crc32c")),
+        content_encoding=resource.get("contentEncoding"),
+        is_growing=is_growing,
+        details=resource,
+    )
+
+
+_FIXED_KEYS = {
+    "cache_control": "cacheControl",
+    "content_disposition": "contentDisposition",
+    "content_encoding": "contentEncoding",
+    "content_language": "contentLanguage",
+    "custom_time": "customTime",
+}
+# What an object keeps when it is appended to.
+DESCRIBING_FIELDS = ("contentType", "metadata", "storageClass", *_FIXED_KEYS.values())
+
+
+def describe(
+    content_type: str | None,
+    metadata: Mapping[str, Any] | None,
+    fixed_key_metadata: Mapping[str, Any] | None,
+) -> Resource:
+    """The resource fields for gcsfs's write options."""
+    resource: Resource = {}
+    for key, value in (fixed_key_metadata or {}).items():
+        if key not in _FIXED_KEYS:
+            raise invalid(f"fixed_key_metadata: {key!r} is not one of {', '.join(_FIXED_KEYS)}")
+        resource[_FIXED_KEYS[key]] = value
+    if content_type:
+        resource["contentType"] = content_type
+    if metadata:
+        resource["metadata"] = dict(metadata)
+    return resource

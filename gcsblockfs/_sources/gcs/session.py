@@ -1,0 +1,201 @@
+"""Signed, counted and logged requests to one endpoint."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode, urljoin, urlsplit
+
+from urllib3 import BaseHTTPResponse
+
+from gcsblockfs._base.settings import Settings
+from gcsblockfs._base.stats import Counters
+from gcsblockfs._base.status import Code, invalid
+from gcsblockfs._sources.gcs.connections import connections_to, discard, network_faults, redact
+from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for, default_search
+from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
+
+logger = logging.getLogger("gcsblockfs")
+
+_REDIRECTS_FOLLOWED = 3
+_ERROR_BODY_BYTES = 16384
+
+# A function, where the body is a stream, so that it can be sent again.
+RequestBody = bytes | Callable[[], Iterable[bytes | memoryview]] | None
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.data)
+        except ValueError:
+            raise Fault(Code.UNKNOWN, "the reply is not JSON; is the endpoint right?") from None
+
+
+class Session:
+    def __init__(
+        self,
+        settings: Settings,
+        counters: Counters,
+        *,
+        project: str | None = None,
+        access: str = "full_control",
+        token: Any = None,
+        endpoint_url: str | None = None,
+        requester_pays: bool | str = False,
+    ) -> None:
+        emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
+        if emulator not in ("", "default"):
+            endpoint_url = endpoint_url or (emulator if "://" in emulator else f"http://{emulator}")
+            token = "anon" if token is None else token
+        self.endpoint = _parse_endpoint(endpoint_url)
+        self.credential = credential_for(token, access)
+        self.connections = connections_to(self.endpoint)
+        self.counters = counters
+        self.hedge = settings.hedge
+        self.retry = RetryPolicy(settings.retry_deadline, counters)
+        self._timeout = None if settings.timeout == math.inf else settings.timeout
+        self._project = project or os.environ.get("GCSFS_DEFAULT_PROJECT")
+        self._requester_pays = requester_pays
+
+    @property
+    def project(self) -> str | None:
+        return (
+            self._project
+            or getattr(self.credential.resolve(), "project_id", None)
+            or os.environ.get("GOOGLE_CLOUD_PROJECT")
+            or default_search.project()
+        )
+
+    @property
+    def user_project(self) -> str | None:
+        """Who is billed in a requester-pays bucket."""
+        if isinstance(self._requester_pays, str) or not self._requester_pays:
+            return self._requester_pays or None
+        if (project := self.project) is None:
+            raise Fault(Code.INVALID_ARGUMENT, "requester_pays=True needs a project= to bill")
+        return project
+
+    def url(self, route: str, **query: Any) -> str:
+        query["userProject"] = self.user_project
+        given = {name: value for name, value in query.items() if value is not None}
+        return f"{self.endpoint}{route}?{urlencode(given, quote_via=quote)}"
+
+    def open(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: RequestBody = None,
+        *,
+        signed: bool = True,
+        accept: tuple[int, ...] = (),
+    ) -> BaseHTTPResponse:
+        """One attempt, up to the reply's headers. A status that is not 2xx or accepted raises."""
+        may_refresh, redirects = True, 0
+        while True:
+            sent = {"User-Agent": "gcsblockfs", **headers}
+            token = self.credential.authorize(sent, self._timeout) if signed else None
+            response = self._send(method, url, sent, body)
+            status = response.status
+            if status < 300 or status in accept:
+                return response
+            fault = http_fault(status, _error_message(response))
+            if status == 401 and token is not None and may_refresh:
+                may_refresh = False
+                try:
+                    self.credential.refresh(token, self._timeout)
+                except TransientFault:
+                    raise
+                except Fault as failure:
+                    raise Fault(failure.code, f"{fault}; {failure}") from None
+            elif status < 400 and (location := response.headers.get("Location")):
+                url, redirects = urljoin(url, location), redirects + 1
+                if not url.startswith(self.endpoint + "/") or redirects > _REDIRECTS_FOLLOWED:
+                    host = urlsplit(url).netloc
+                    raise Fault(Code.UNAVAILABLE, f"refused to follow a redirect to {host}")
+            elif status in (401, 403) and signed and token is None:
+                raise Fault(fault.code, f"{fault} ({HOW_TO_LOG_IN})")
+            else:
+                raise fault
+
+    def _send(
+        self, method: str, url: str, headers: Mapping[str, str], body: RequestBody
+    ) -> BaseHTTPResponse:
+        self.counters.add("requests")
+        began, outcome = time.perf_counter(), "failed"
+        try:
+            content = body() if callable(body) else body
+            response = self.connections.send(method, url, headers, content, self._timeout)
+            outcome = str(response.status)
+            return response
+        finally:
+            if logger.isEnabledFor(logging.DEBUG):
+                # An upload URI is secret as a whole; its path alone says enough.
+                target = url.partition("?")[0] if "/upload/" in url else redact(url)
+                span = headers.get("Range") or headers.get("Content-Range") or "-"
+                milliseconds = 1000 * (time.perf_counter() - began)
+                logger.debug("%s %s %s: %s in %.0f ms", method, target, span, outcome, milliseconds)
+
+    def exchange(
+        self, method: str, url: str, headers: Mapping[str, str], body: RequestBody, **options: Any
+    ) -> Reply:
+        """One attempt, with its whole reply."""
+        response = self.open(method, url, headers, body, **options)
+        try:
+            with network_faults():
+                return Reply(response.status, response.headers, response.read(decode_content=True))
+        finally:
+            discard(response)
+
+    def call(
+        self, method: str, url: str, headers: Mapping[str, str], body: RequestBody = None
+    ) -> Reply:
+        """A request that is safe to repeat, retried until it has a whole reply."""
+        subject = f"{method} {url.partition('?')[0]}"
+        return self.retry.call(subject, lambda: self.exchange(method, url, headers, body))
+
+    def call_with_json(self, method: str, url: str, resource: Mapping[str, Any]) -> Reply:
+        headers = {"Content-Type": "application/json; charset=UTF-8"}
+        return self.call(method, url, headers, json.dumps(resource).encode())
+
+
+def _parse_endpoint(url: Any) -> str:
+    universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or "googleapis.com"
+    url = url or os.environ.get("API_ENDPOINT_OVERRIDE") or f"https://storage.{universe}"
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return str(url).rstrip("/")
+    except (ValueError, AttributeError):
+        pass
+    raise invalid(f"endpoint_url={url!r}: expected a URL such as 'https://host:port'")
+
+
+def _error_message(response: BaseHTTPResponse) -> str:
+    body = b""
+    try:
+        with network_faults():
+            body = response.read(_ERROR_BODY_BYTES, decode_content=True)
+    except Fault:
+        pass  # the status is the answer
+    finally:
+        discard(response)
+    return error_message(body)
+
+
+def error_message(body: bytes) -> str:
+    try:
+        text = str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        text = body.decode(errors="replace")
+    return redact(" ".join(text.split()))[:400]

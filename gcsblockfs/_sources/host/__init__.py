@@ -1,0 +1,1 @@
+"""The `cache_dir` tier, which the processes of one host share."""

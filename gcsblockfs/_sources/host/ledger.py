@@ -1,0 +1,138 @@
+"""What the processes of a host agree on: who is fetching which blocks, and the bytes in use.
+
+Both live in one file. Its first bytes count the bytes in use, and POSIX record locks on offsets
+beyond them stand for blocks. The kernel drops a dead process's locks and a forked child inherits
+none. Locks save downloads and bound the size; right bytes never depend on them.
+
+Room is counted before a block is written, so a crash or an outside deletion makes the count too
+high, never too low. Each eviction compares it with the folder and corrects it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import random
+import struct
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._sources.host.folder import SHARDS, Folder, StoredFile
+
+# The count, then its complement, by which damage shows.
+_RECORD = struct.Struct("<qq")
+_COUNT_WAIT_SECONDS = 1.0
+# Eviction looks at this many files: exact LRU in a smaller folder, sampled LRU in a larger.
+_SAMPLE_FILES = 4096
+_SHARE_OF_FREE_SPACE = 0.25
+_random = random.SystemRandom()
+
+
+class Ledger:
+    """One per folder and process, since closing any descriptor of a file drops its locks."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self._descriptor = folder.open("ledger", os.O_RDWR | os.O_CREAT)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._default_limit: int | None = None
+        self._skip_until = 0.0
+        self.after_fork()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._count_lock = threading.Lock()  # record locks do not exclude a process's own threads
+
+    @property
+    def is_deleted(self) -> bool:
+        return os.fstat(self._descriptor).st_nlink == 0
+
+    def try_lock(self, offset: int, count: int) -> bool:
+        try:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, count, offset)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                return False
+            raise
+        return True
+
+    def unlock(self, offset: int, count: int) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, count, offset)
+
+    @contextlib.contextmanager
+    def _counting(self) -> Iterator[None]:
+        with self._count_lock:
+            began = time.monotonic()
+            while not self.try_lock(0, 1):
+                # A stopped process may hold the lock for ever: wait once, not for every block.
+                now = time.monotonic()
+                if now < self._skip_until or now - began > _COUNT_WAIT_SECONDS:
+                    self._skip_until = now + 10 * _COUNT_WAIT_SECONDS
+                    raise TimeoutError("another process holds the ledger")
+                time.sleep(0.0005)
+            self._skip_until = 0.0
+            try:
+                yield
+            finally:
+                self.unlock(0, 1)
+
+    def reserve(self, charge: int, limit: int | None) -> bool:
+        """Count `charge` bytes as used, evicting to make room. False if they cannot fit."""
+        with self._counting():
+            used = self._read_count()
+            if limit is None:
+                if self._default_limit is None:
+                    room = self.folder.free_bytes() + used
+                    self._default_limit = int(room * _SHARE_OF_FREE_SPACE)
+                limit = self._default_limit
+            if used + charge > limit >= charge:
+                used = self._evict(used, limit - charge, limit // 10)
+            fits = used + charge <= limit
+            used += charge if fits else 0
+            os.pwrite(self._descriptor, _RECORD.pack(used, ~used), 0)
+            return fits
+
+    def _read_count(self) -> int:
+        record = os.pread(self._descriptor, _RECORD.size, 0)
+        if len(record) == _RECORD.size:
+            used, complement = _RECORD.unpack(record)
+            if used == ~complement and used >= 0:
+                return int(used)
+        return self._sample()[1]
+
+    def _sample(self) -> tuple[list[StoredFile], int, bool]:
+        """Files from random shards, the total that they imply, and whether they are all."""
+        files: list[StoredFile] = []
+        first = _random.randrange(SHARDS)
+        scanned = 0
+        while scanned < SHARDS and len(files) < _SAMPLE_FILES:
+            files += self.folder.scan((first + scanned) % SHARDS)
+            scanned += 1
+        return files, sum(file.charge for file in files) * SHARDS // scanned, scanned == SHARDS
+
+    def _evict(self, used: int, allowed: int, slack: int) -> int:
+        """Remove the least recently used files, and `slack` more so that scans stay rare."""
+        files, found, is_everything = self._sample()
+        # A small shortfall is only sampling noise, or blocks that are being written.
+        if abs(found - used) > used // 8 or (is_everything and found > used):
+            used = found
+        if used <= allowed:
+            return used
+        files.sort()
+        for file in files if is_everything else files[: len(files) // 4]:
+            if used <= allowed - slack:
+                break
+            used -= file.charge if self.folder.remove(file.name) else 0
+        return max(0, used)
+
+    def clear(self) -> None:
+        """Remove every block. The next reservation counts afresh."""
+        for file in self.folder.scan_all():
+            self.folder.remove(file.name)
+        os.ftruncate(self._descriptor, 0)
