@@ -1,0 +1,1 @@
+"""One object version read through the cache: metadata, joined ranges and read-ahead."""

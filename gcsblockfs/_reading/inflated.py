@@ -1,0 +1,133 @@
+"""An object stored with `Content-Encoding: gzip`, read as its decompressed content.
+
+Only the stored bytes are cached. They are inflated as a stream, so memory stays bounded and a
+backward seek starts again from the beginning.
+"""
+
+from __future__ import annotations
+
+import gzip
+import io
+import threading
+import zlib
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import BinaryIO
+
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.ranges import Span
+from gcsblockfs._base.settings import GiB, KiB, format_size
+from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._reading.cached_object import CachedObject
+from gcsblockfs._reading.integrity import CorruptError, until_sound
+from gcsblockfs._sources.fetcher import TranscodedError
+
+# A megabyte can inflate to a gigabyte, so the stored size gives a caller no warning.
+LARGEST_INFLATED_READ = GiB
+_PIECE_BYTES = 256 * KiB
+
+
+class _StoredBytes(io.RawIOBase):
+    def __init__(self, stored: CachedObject) -> None:
+        self._stored = stored
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        count = min(len(buffer), self._stored.size - self._position)
+        buffer[:count] = self._stored.read(self._position, self._position + count)
+        self._position += count
+        return count
+
+
+def _inflate(stored: CachedObject) -> Generator[bytes, None, None]:
+    has_begun = False
+    try:
+        with gzip.GzipFile(fileobj=io.BufferedReader(_StoredBytes(stored), _PIECE_BYTES)) as file:
+            while piece := file.read(_PIECE_BYTES):
+                has_begun = True
+                yield piece
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        stored.discard()
+        cause = f"{stored.path}: its Content-Encoding is gzip, but it does not inflate: {error}"
+        raise CorruptError(Code.DATA_LOSS, cause) from None
+    except TranscodedError:
+        if has_begun:
+            raise
+        with stored.source.open_inflated(stored.path, stored.version) as body:
+            while piece := body.read(_PIECE_BYTES):
+                yield piece
+
+
+def inflated_size(stored: CachedObject) -> int:
+    """A whole pass: gzip's trailer has the size of one member only, and modulo 4 GiB."""
+    return until_sound(lambda: sum(map(len, _inflate(stored))), stored.discard)
+
+
+class InflatedObject:
+    def __init__(self, stored: CachedObject, size: int) -> None:
+        self.path = stored.path
+        self.version = stored.version
+        self.size = size
+        self._stored = stored
+        self.after_fork()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._pieces = _inflate(self._stored)
+        self._piece, self._piece_start = b"", 0
+
+    def read(self, start: int, end: int) -> bytes:
+        if end - start > LARGEST_INFLATED_READ:
+            raise StatusError(
+                Code.RESOURCE_EXHAUSTED,
+                f"{self.path}: it inflates to {format_size(self.size)}, and one read returns at "
+                f"most {format_size(LARGEST_INFLATED_READ)}; read it in pieces or use get_file",
+            )
+        found = io.BytesIO()
+        self._copy(start, end, found.write)
+        return found.getvalue()
+
+    def read_into(self, start: int, view: memoryview) -> None:
+        view[:] = self.read(start, start + len(view))
+
+    def read_spans(self, spans: list[Span]) -> list[bytes]:
+        in_order = {span: self.read(*span) for span in sorted(spans)}
+        return [in_order[span] for span in spans]
+
+    def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
+        with closing(_inflate(self._stored)) as pieces:
+            for piece in pieces:
+                file.write(piece)
+                on_progress(file.tell())
+
+    def _copy(self, start: int, end: int, write: Callable[[bytes], object]) -> None:
+        with self._lock:
+            try:
+                if start < self._piece_start:
+                    self._rewind()
+                while start < end:
+                    if piece := self._piece[start - self._piece_start : end - self._piece_start]:
+                        write(piece)
+                        start += len(piece)
+                    else:
+                        self._advance()
+                if end == self.size > 0 and self._piece:
+                    next(self._pieces, None)  # reaches gzip's checksum
+            except BaseException:
+                self._rewind()
+                raise
+
+    def _advance(self) -> None:
+        self._piece_start += len(self._piece)
+        self._piece = next(self._pieces, b"")
+        if not self._piece:
+            raise StatusError(
+                Code.DATA_LOSS, f"{self.path}: it inflated to fewer bytes than before"
+            )
