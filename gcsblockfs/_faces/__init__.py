@@ -1,0 +1,1 @@
+"""What users hold: the fsspec filesystems, their files and the status-coded API."""

@@ -1,0 +1,230 @@
+"""The operation table of TensorFlow's C filesystem API, over a gcsblockfs filesystem."""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from gcsblockfs._base.status import (
+    OK,
+    Code,
+    Status,
+    StatusError,
+    as_status_error,
+    invalid,
+)
+from gcsblockfs._base.workers import run_all
+from gcsblockfs._faces.bulk import FILES_AT_ONCE, literal_start
+from gcsblockfs._faces.caching_fs import CachingFileSystem
+from gcsblockfs._faces.status_files import RandomAccessFile, WritableFile
+from gcsblockfs._reading.binding import Binding
+
+P = ParamSpec("P")
+S = TypeVar("S")
+T = TypeVar("T")
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class FileStatistics(NamedTuple):
+    length: int
+    mtime_nsec: int
+    is_directory: bool
+
+
+def _coded(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
+    """Give a status code to what a `ramcache::` target raises."""
+
+    @functools.wraps(method)
+    def call(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(self, *args, **kwargs)
+        except (OSError, ValueError) as error:
+            raise as_status_error(error, method.__name__)  # noqa: B904 (it chains the cause)
+
+    return call
+
+
+def _wrong_kind(path: str, problem: str) -> StatusError:
+    return StatusError(Code.FAILED_PRECONDITION, f"{path}: {problem}")
+
+
+class StatusFileSystem:
+    """Every failure is a `StatusError`; docs/status-api.md lists each operation's codes."""
+
+    def __init__(self, fs: CachingFileSystem) -> None:
+        if not isinstance(fs, CachingFileSystem):
+            raise invalid(f"fs={fs!r}: expected a GCSBlockFileSystem or a RamCacheFileSystem")
+        self._fs = fs
+
+    def translate_name(self, uri: str) -> str:
+        """The path without its protocol. Nothing else is cleaned: `a//b` is a name of its own."""
+        return str(self._fs._strip_protocol(uri))
+
+    def flush_caches(self) -> None:
+        self._fs.flush_caches()
+
+    def _refuse_directory(self, path: str) -> None:
+        if self._fs.isdir(path):
+            raise _wrong_kind(path, "is a directory")
+
+    def _require_directory(self, path: str) -> None:
+        if not self.is_directory(path):
+            raise _wrong_kind(path, "is not a directory")
+
+    @_coded
+    def new_random_access_file(self, path: str) -> RandomAccessFile:
+        if path.endswith("/") or "/" not in self.translate_name(path):
+            self.get_file_size(path)
+        name, reader = self._fs._name(path), self._fs._reader
+        try:
+            return RandomAccessFile(name.path, Binding(reader, name, *reader.open(name)))
+        except FileNotFoundError:
+            self._refuse_directory(path)
+            raise
+
+    @_coded
+    def new_writable_file(self, path: str) -> WritableFile:
+        self._refuse_directory(path)
+        return WritableFile(self._fs, path, "wb")
+
+    @_coded
+    def new_appendable_file(self, path: str) -> WritableFile:
+        self._refuse_directory(path)
+        return WritableFile(self._fs, path, "ab")
+
+    @_coded
+    def new_read_only_memory_region_from_file(self, path: str) -> memoryview:
+        self._refuse_directory(path)
+        if not (data := self._fs.cat_file(path)):
+            raise invalid(f"{path}: an empty file has no memory region")
+        return memoryview(data)
+
+    @_coded
+    def create_dir(self, path: str) -> None:
+        if self._fs.exists(self.translate_name(path).removesuffix("/")):
+            raise StatusError(Code.ALREADY_EXISTS, f"{path}: it already exists")
+        self._require_directory(self._fs._parent(path))
+        self._fs._create_directory(self.translate_name(path))
+
+    @_coded
+    def recursively_create_dir(self, path: str) -> None:
+        lineage = [self.translate_name(path).rstrip("/")]
+        while (parent := posixpath.dirname(lineage[0])).strip("/"):
+            lineage.insert(0, parent)
+        if "/" not in lineage[0] and len(lineage) > 1:
+            self._require_directory(lineage[0])  # a mistyped bucket is not created
+        for directory in lineage:
+            if self._fs.isfile(directory):
+                raise _wrong_kind(directory, "a file is in the way")
+        for directory in [each for each in lineage if not self._fs.isdir(each)]:
+            self._fs._create_directory(directory)
+
+    @_coded
+    def delete_file(self, path: str) -> None:
+        self._refuse_directory(path)
+        self._fs.rm_file(path)
+
+    @_coded
+    def delete_dir(self, path: str) -> None:
+        if self.get_children(path):
+            raise _wrong_kind(path, "the directory is not empty")
+        self._fs.rmdir(path)
+
+    def delete_recursively(self, path: str) -> None:
+        """A failure carries `undeleted_files` and `undeleted_dirs`: what is still there."""
+        try:
+            self._delete_tree(path)
+        except StatusError as error:
+            files, directories = self._count_left(path)
+            vars(error).update(undeleted_files=files, undeleted_dirs=directories)
+            raise
+
+    @_coded
+    def _delete_tree(self, path: str) -> None:
+        if not self.is_directory(path):
+            self._fs.rm_file(path)
+        elif "/" in self.translate_name(path).rstrip("/"):
+            self._fs.rm([path], recursive=True)
+        elif children := self._fs.ls(path, detail=False):  # a bucket is emptied, not deleted
+            self._fs.rm(children, recursive=True)
+
+    def _count_left(self, path: str) -> tuple[int, int]:
+        try:
+            left = self._fs.find(path, withdirs=True, detail=True).values()
+        except OSError:
+            left = []
+        directories = sum(info["type"] == "directory" for info in left)
+        return (len(left) - directories, directories) if left else (0, 1)  # as TensorFlow counts
+
+    @_coded
+    def rename_file(self, src: str, dst: str) -> None:
+        self._check_pair(src, dst)
+        if self.translate_name(src) != self.translate_name(dst):
+            self._fs.mv_file(src, dst)
+
+    @_coded
+    def copy_file(self, src: str, dst: str) -> None:
+        self._check_pair(src, dst)
+        self._fs.cp_file(src, dst)
+
+    def _check_pair(self, source: str, destination: str) -> None:
+        if self.is_directory(source):
+            raise _wrong_kind(source, "is a directory")
+        self._refuse_directory(destination)
+
+    @_coded
+    def stat(self, path: str) -> FileStatistics:
+        info = self._fs.info(path)
+        if info["type"] == "directory":
+            return FileStatistics(0, 0, True)
+        time = info.get("mtime") or info.get("LastModified") or 0
+        if isinstance(time, datetime):
+            nanoseconds = (time.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1) * 1000
+        else:
+            nanoseconds = int(time * 1e9)
+        return FileStatistics(info["size"], nanoseconds, False)
+
+    @_coded
+    def is_directory(self, path: str) -> bool:
+        return not self._fs.isfile(path) and self.stat(path).is_directory
+
+    def get_file_size(self, path: str) -> int:
+        statistics = self.stat(path)
+        if statistics.is_directory:
+            raise _wrong_kind(path, "is a directory")
+        return statistics.length
+
+    @_coded
+    def get_children(self, path: str) -> list[str]:
+        """The names in a directory, relative to it."""
+        self._require_directory(path)
+        names = self._fs.ls(path, detail=False)
+        return sorted({posixpath.basename(name.removesuffix("/")) for name in names})
+
+    @_coded
+    def get_matching_paths(self, pattern: str) -> list[str]:
+        """The matches of a glob, with the pattern's protocol. A missing bucket is `NOT_FOUND`."""
+        bare = self.translate_name(pattern)
+        protocol = pattern.removesuffix(bare) if pattern.endswith(bare) else ""
+        matches = self._fs.glob(pattern)
+        if not matches and (bucket := literal_start(bare).rpartition("/")[0].partition("/")[0]):
+            self.stat(bucket)
+        return [protocol + name for name in matches]
+
+    @_coded
+    def path_exists(self, path: str) -> bool:
+        return bool(self._fs.exists(path))
+
+    def paths_exist(self, paths: Iterable[str]) -> list[Status]:
+        def check(path: str) -> Status:
+            try:
+                is_there = self.path_exists(path)
+            except StatusError as error:
+                return error.status
+            return OK if is_there else Status(Code.NOT_FOUND, f"{path}: no such file or directory")
+
+        return run_all(check, list(paths), FILES_AT_ONCE)

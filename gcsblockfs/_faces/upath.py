@@ -1,0 +1,17 @@
+"""`UPath("gcsblock://bucket/key")`. Only universal-pathlib imports this, by entry point."""
+
+from __future__ import annotations
+
+from upath._flavour import WrappedFileSystemFlavour
+from upath.implementations.cloud import CloudPath
+
+from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+
+
+class GCSBlockPath(CloudPath):  # type: ignore[misc]
+    __slots__ = ()
+
+    # The bucket is the drive, as for gs://. upath has no public way to say so.
+    parser = WrappedFileSystemFlavour(
+        GCSBlockFileSystem, netloc_is_anchor=True, supports_empty_parts=True
+    )
