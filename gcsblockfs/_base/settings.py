@@ -86,7 +86,7 @@ class Settings:
     """The options that every filesystem of the package takes; see docs/options.md."""
 
     max_bytes: int = 512 * MiB
-    cache_block_size: int = 128 * KiB
+    cache_block_size: int = 256 * KiB
     metadata_ttl: float = 5.0
     read_ahead: bool = True
     hedge: bool = True

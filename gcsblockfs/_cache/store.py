@@ -66,18 +66,31 @@ class BlockStore:
         self._make_locks()
 
     def hit(self, file: str, index: int, start: int, stop: int) -> bytes | None:
-        """Bytes `start:stop` of one block, if it is ready, holds them all and has no mark."""
+        """Bytes `start:stop` from a block's start, if it and the next have them and no mark."""
+        table = self._table
         with self._lock:
             try:
-                block = self._table.files[file][index]
-                data = self._table.lru[block]
+                block = table.files[file][index]
+                data = table.lru[block]
+                if block.mark is not None:
+                    return None
+                if stop <= len(data):
+                    self._hits += 1
+                    self._bytes_hit += stop - start
+                    return data[start:stop]
+                block = table.files[file][index + 1]
+                rest = table.lru[block]
             except KeyError:
                 return None
-            if block.mark is not None or stop > len(data):
+            if (
+                block.mark is not None
+                or len(data) < self.block_size
+                or stop > len(data) + len(rest)
+            ):
                 return None
-            self._hits += 1
+            self._hits += 2
             self._bytes_hit += stop - start
-        return data[start:stop]
+        return data[start:] + rest[: stop - len(data)]
 
     def get(
         self,

@@ -25,9 +25,9 @@ _PEEK_BYTES = 8192
 class ReadFile(io.BufferedIOBase):
     """Like any file, it has one position, so threads that share it must take turns.
 
-    DuckDB's native threads do not: each calls `seek` and then `read`, trusting the GIL to keep the
-    pair together, which it does not. So once a native thread has used a file, a read that follows
-    a seek starts where that thread's own seek pointed.
+    DuckDB's threads do not: each calls `seek` and then `read`, trusting the GIL to keep the pair
+    together, which it does not. So once a native thread (one with no Python caller) has sought in
+    a file, a read that follows a seek starts where that thread's own seek pointed.
     """
 
     __slots__ = (
@@ -37,6 +37,8 @@ class ReadFile(io.BufferedIOBase):
         "_hit",
         "_is_raced",
         "_key",
+        "_owner",
+        "_owner_sought",
         "_position",
         "_size",
         "_sought",
@@ -64,15 +66,23 @@ class ReadFile(io.BufferedIOBase):
         self._position = position
         # The block that lines are cut from: the cache's own bytes, not a copy.
         self._buffer, self._buffer_start = b"", 0
+        # Seeks that no read has followed yet. For speed, the first Python thread's has a slot.
+        self._owner: int | None = None
+        self._owner_sought: int | None = None
         self._sought: dict[int, int] = {}
         self._is_raced = False
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence or type(offset) is not int or offset < 0 or self.closed:
             offset = self._resolve_offset(offset, whence)
-        if not self._is_raced and sys._getframe().f_back is None:
+        if get_ident() == self._owner:
+            self._owner_sought = offset
+        elif self._is_raced or sys._getframe().f_back is None:
             self._is_raced = True
-        self._sought[get_ident()] = self._position = offset
+            self._sought[get_ident()] = offset
+        elif self._owner is None:
+            self._owner, self._owner_sought = get_ident(), offset
+        self._position = offset
         return offset
 
     def _resolve_offset(self, offset: int, whence: int) -> int:
@@ -94,16 +104,24 @@ class ReadFile(io.BufferedIOBase):
         return self._position
 
     def _start_of_read(self) -> int:
-        sought = self._sought.pop(get_ident(), None)
         position = self._position
-        if sought is None:
+        if self._is_raced:
+            if get_ident() == self._owner:
+                sought, self._owner_sought = self._owner_sought, None
+            else:
+                sought = self._sought.pop(get_ident(), None)
+            if sought is not None:
+                return sought
             self._sought.clear()  # this read goes on from whichever seek was last
-        elif self._is_raced:
-            return sought
+        self._owner_sought = None
         return position
 
     def read(self, size: int | None = -1) -> bytes:
-        position = self._start_of_read()
+        position = self._position
+        if self._is_raced:
+            position = self._start_of_read()
+        else:
+            self._owner_sought = None
         # A read of the whole object takes the slow path, where its checksum is checked.
         if size is not None and 0 < size < self._size:
             index, skip = divmod(position, self._block_size)
@@ -173,7 +191,7 @@ class ReadFile(io.BufferedIOBase):
         return self._buffer[offset : offset + max(size, _PEEK_BYTES)]
 
     def readline(self, size: int | None = -1) -> bytes:
-        position = self._start_of_read() if self._sought else self._position
+        position = self._start_of_read()
         offset = position - self._buffer_start
         if size == -1 and offset >= 0 and (end := self._buffer.find(b"\n", offset) + 1):
             self._position = self._buffer_start + end

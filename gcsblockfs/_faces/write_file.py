@@ -245,12 +245,12 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         self._bottom.close()
 
 
-class TextWriter(_Writer, io.TextIOWrapper):  # type: ignore[misc]
+class TextWriter(_Writer, io.TextIOWrapper):
     def __init__(self, file: WriteFile | CompressedWriter, **options: Any) -> None:
         # Only for a seekable file does Python write a byte order mark, and just at offset 0.
         file._bottom._claims_to_seek = True
         try:
-            io.TextIOWrapper.__init__(self, file, **options)
+            io.TextIOWrapper.__init__(self, file, **options)  # type: ignore[type-var]
         finally:
             file._bottom._claims_to_seek = False
         self._take_charge(file)

@@ -16,6 +16,7 @@ from gcsblockfs._base.settings import KiB, MiB
 # What an open fetches, and what footers nearly always fit in.
 EDGE_BYTES = 256 * KiB
 _HEADER_BYTES = MiB
+_LARGE_READ = 4 * MiB
 # Large reads and read-ahead are split over about this many connections.
 STREAMS = 16
 
@@ -45,7 +46,7 @@ def widen_to_edge(start: int, end: int, size: int) -> Span | None:
 class _Scan:
     first: int
     latest: Span
-    reads: int = 1
+    reads: int
     predicted_to: int = 0
 
 
@@ -68,8 +69,10 @@ class Sequential:
             if last_start <= start < round_up(last_end, block) + block and end > last_end:
                 break
         else:
-            self._scans.appendleft(_Scan(start, (start, end)))
-            return None
+            # A large first read from the start counts as the two that show a scan.
+            is_large_from_start = start < block and end - start >= _LARGE_READ
+            last_start, scan = start, _Scan(start, (start, end), reads=int(is_large_from_start))
+            self._scans.appendleft(scan)
         if scan is not self._scans[0]:
             self._scans.remove(scan)
             self._scans.appendleft(scan)

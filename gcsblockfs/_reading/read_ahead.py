@@ -14,13 +14,13 @@ from gcsblockfs._reading.parquet import ParquetColumns
 from gcsblockfs._reading.predictors import Crowded, Prediction, Predictor, Sequential, Strided
 
 # Enough to keep 16 streams busy through a 40 ms round trip.
-_LARGEST_WINDOW = 64 * MiB
+_LARGEST_WINDOW = 128 * MiB
 # Blocks must be read before the LRU reaches them, and should not displace much.
 _SHARE_OF_BUDGET = 4
 _SCAN_IDLE_SECONDS = 2.0
 
-_FIRST_CREDIT = 16 * MiB
-_LARGEST_CREDIT = 2 * _LARGEST_WINDOW
+_FIRST_CREDIT = 32 * MiB
+_LARGEST_CREDIT = _LARGEST_WINDOW
 # A guess that is used pays for this many more, so a predictor lasts while enough of them are.
 _EARNED_PER_BYTE_USED = 4
 # A little for each miss, so that it can try again when the pattern changes.
