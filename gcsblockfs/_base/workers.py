@@ -1,6 +1,6 @@
 """Background threads.
 
-`concurrent.futures` joins its threads at exit, keeps idle ones for ever and does not survive a
+`ThreadPoolExecutor` joins its threads at exit, keeps idle ones for ever and does not survive a
 fork. These are daemons, start on demand, and leave when idle. Callers bound their own width.
 """
 
@@ -11,6 +11,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
@@ -61,6 +62,20 @@ def _serve(inbox: queue.SimpleQueue[Task]) -> None:
             logger.debug("background task failed", exc_info=True)
         del task  # an idle thread must not keep a cache alive
         _idle.append(inbox)
+
+
+def begin(function: Callable[[], R]) -> Callable[[], R]:
+    """Start `function` on another thread. Returns a function that waits for its outcome."""
+    outcome: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    spawn(run)
+    return outcome.result
 
 
 class Lane:

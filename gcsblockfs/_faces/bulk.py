@@ -14,7 +14,7 @@ from fsspec.utils import stringify_path
 from gcsblockfs._base.status import StatusError, invalid
 from gcsblockfs._base.workers import run_all
 
-FILES_AT_ONCE = 64
+FILES_AT_ONCE = 100
 
 Pair = tuple[str, str]
 # Names, each with "file" or "directory", or None if it was given rather than found.

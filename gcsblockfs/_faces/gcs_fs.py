@@ -228,7 +228,7 @@ class GCSBlockFileSystem(GCSWriting):
                 self._api.delete_bucket(path.rstrip("/"))
             return
         prefix = prefix_of(path)
-        listing = self._api.list_objects(prefix, flat=False, limit=2)
+        listing = self._api.list_first(prefix, 2)
         if listing.prefixes or any(name != prefix or found.size for name, found in listing.objects):
             raise StatusError(Code.FAILED_PRECONDITION, f"{path}: the directory is not empty")
         if listing:

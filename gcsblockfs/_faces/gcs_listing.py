@@ -17,6 +17,18 @@ from gcsblockfs._faces.gcs_info import (
 )
 from gcsblockfs._reading.listings import folders_in
 from gcsblockfs._reading.versions import Name
+from gcsblockfs._sources.fetcher import ObjectVersion
+
+# A name, with its version if it is a file's. A listing can be long, so `info` dicts come last.
+Entry = tuple[str, ObjectVersion | None]
+
+
+def entry_info(name: str, version: ObjectVersion | None) -> Info:
+    return file_info(name, version, version.size) if version else directory_info(prefix_of(name))
+
+
+def _directory_entry(prefix: str) -> Entry:
+    return directory_name(prefix), None
 
 
 def check_depth(maxdepth: int | None) -> None:
@@ -31,23 +43,23 @@ class GCSListing(GCSInfo):
 
     def _entries(
         self, prefix: str, *, flat: bool, versions: bool = False, markers: bool = False
-    ) -> tuple[list[Info], list[Info], bool]:
+    ) -> tuple[list[Entry], list[Entry], bool]:
         """The files and directories that start with `prefix`, and whether anything does."""
-        listing = self._listings.list(prefix, flat=flat, all_versions=versions)
-        files = [
-            file_info(f"{path}#{version.generation}" if versions else path, version, version.size)
+        listing = self._listings.under(prefix, flat=flat, all_versions=versions)
+        files: list[Entry] = [
+            (f"{path}#{version.generation}" if versions else path, version)
             for path, version in listing.objects
             if markers or not is_marker(path, version)
         ]
-        return files, [*map(directory_info, folders_in(listing, prefix))], bool(listing)
+        return files, [*map(_directory_entry, folders_in(listing, prefix))], bool(listing)
 
-    def _lone_file(self, name: Name, versions: bool) -> list[Info]:
+    def _lone_file(self, name: Name, versions: bool) -> list[Entry]:
         if versions:
             found = self._entries(name.path, flat=False, versions=True)[0]
-            return [info for info in found if info["name"].rpartition("#")[0] == name.path]
+            return [entry for entry in found if entry[0].rpartition("#")[0] == name.path]
         version = self._file_version(name, with_details=True)
-        path = name.path if name.generation is None else "#".join(name)  # type: ignore[arg-type]
-        return [file_info(path, version, version.size)] if version else []
+        path = name.path if name.generation is None else f"{name.path}#{name.generation}"
+        return [(path, version)] if version else []
 
     def ls(
         self,
@@ -63,23 +75,23 @@ class GCSListing(GCSInfo):
         if refresh:
             self.invalidate_cache(name.path)
         if not name.path:
-            entries = [
+            buckets = [
                 {**resource, "name": f"{resource['name']}/", "size": 0, "type": "directory"}
                 for resource in self._api.list_buckets()
             ]
-        else:
-            start = prefix_of(name.path) + prefix
-            files, directories, exists = self._entries(start, flat=False, versions=versions)
-            entries = directories + files
-            may_be_file = not (exists or prefix or is_bucket(name.path))
-            if may_be_file and not (entries := self._lone_file(name, versions)):
-                raise not_found(name.path)
-        entries.sort(key=lambda info: info["name"])
-        return entries if detail else [info["name"] for info in entries]
+            return buckets if detail else [info["name"] for info in buckets]
+        start = prefix_of(name.path) + prefix
+        files, directories, exists = self._entries(start, flat=False, versions=versions)
+        entries = directories + files
+        may_be_file = not (exists or prefix or is_bucket(name.path))
+        if may_be_file and not (entries := self._lone_file(name, versions)):
+            raise not_found(name.path)
+        entries.sort(key=lambda entry: entry[0])
+        return [entry_info(*entry) if detail else entry[0] for entry in entries]
 
     def _find(
         self, path: str, maxdepth: int | None, withdirs: bool, prefix: str = "", **options: bool
-    ) -> dict[str, Info]:
+    ) -> dict[str, ObjectVersion | None]:
         check_depth(maxdepth)
         name = self._split_generation(path)
         if not name.path:
@@ -90,13 +102,13 @@ class GCSListing(GCSInfo):
         if not (exists or prefix or is_bucket(root)):
             files = self._lone_file(name, options.get("versions", False))
         elif exists and not prefix and not is_bucket(root):
-            directories.append(directory_info(root))
+            directories.append(_directory_entry(root))
         # Where a name is both, the object wins.
-        found = {info["name"]: info for info in (directories if withdirs else []) + files}
+        found = dict((directories if withdirs else []) + files)
         if maxdepth is not None:
             too_deep = root.count("/") + maxdepth
             found = {k: v for k, v in found.items() if k.removesuffix("/").count("/") < too_deep}
-        return dict(sorted(found.items()))
+        return {name: found[name] for name in sorted(found)}
 
     def find(
         self,
@@ -110,7 +122,7 @@ class GCSListing(GCSInfo):
     ) -> Any:
         """Everything under `path`, from one paged listing."""
         found = self._find(path, maxdepth, withdirs, prefix, versions=versions)
-        return found if detail else list(found)
+        return {name: entry_info(name, found[name]) for name in found} if detail else list(found)
 
     def walk(
         self,

@@ -14,7 +14,7 @@ from gcsblockfs._base.workers import run_all
 from gcsblockfs._faces.bulk import FILES_AT_ONCE, literal_start
 from gcsblockfs._faces.caching_fs import Info
 from gcsblockfs._faces.gcs_info import is_bucket
-from gcsblockfs._faces.gcs_listing import GCSListing, check_depth
+from gcsblockfs._faces.gcs_listing import GCSListing, check_depth, entry_info
 
 
 class GCSPatterns(GCSListing):
@@ -48,9 +48,9 @@ class GCSPatterns(GCSListing):
             depth = maxdepth and rest.partition("**")[0].count("/") + maxdepth
         suffix = "/" if pattern.endswith(("/", "/**")) else ""
         return {
-            name: info
-            for name, info in self._find(f"{root}/", depth, withdirs, start).items()
-            if regex.match(name + suffix if info["type"] == "directory" else name)
+            name: entry_info(name, version)
+            for name, version in self._find(f"{root}/", depth, withdirs, start).items()
+            if regex.match(name if version else name + suffix)
         }
 
     def _matches_in_buckets(
@@ -95,7 +95,7 @@ class GCSPatterns(GCSListing):
     def _expand_tree(self, path: str, maxdepth: int | None, markers: bool) -> dict[str, str | None]:
         found = self._find(path, maxdepth, withdirs=True, markers=markers)
         bucket = {path.rstrip("/"): "directory"} if is_bucket(path) else {}
-        return {**bucket, **{name: info["type"] for name, info in found.items()}}
+        return {**bucket, **{name: "file" if found[name] else "directory" for name in found}}
 
     def _expand_pattern(
         self, pattern: str, recursive: bool, maxdepth: int | None, markers: bool

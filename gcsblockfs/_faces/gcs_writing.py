@@ -174,12 +174,12 @@ class GCSWriting(GCSPatterns):
         mode: str = "overwrite",
         **kwargs: Any,
     ) -> None:
-        if os.path.isdir(lpath):
+        status = os.stat(lpath)
+        if stat.S_ISDIR(status.st_mode):
             return
         progress, mode = callback or DEFAULT_CALLBACK, _open_mode(rpath, mode)
         destination = self._destination(rpath, mode, os.fspath(lpath), **kwargs)
         with open(lpath, "rb", buffering=0) as source:
-            status = os.fstat(source.fileno())
             progress.set_size(status.st_size)
             # A pipe cannot be read twice, and files under /proc claim to be empty.
             if self._intrans or not stat.S_ISREG(status.st_mode) or not status.st_size:
@@ -188,6 +188,8 @@ class GCSWriting(GCSPatterns):
                     shutil.copyfileobj(source, file)
             else:
                 payload = Payload(status.st_size, partial(_read_exactly, source))
+                if payload.size <= CHUNK_UNIT:  # or it would be read twice
+                    payload = Payload.of(payload.read(0, payload.size))
                 self._upload(destination, payload, progress.absolute_update)
             progress.absolute_update(status.st_size)
 

@@ -3,43 +3,57 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
+import random
 import shutil
+import stat
 import tempfile
-import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._faces.bulk import Expansion, Pair
 
+_random = random.Random()  # seeded by the system once, not for every file
+
 
 @contextlib.contextmanager
 def staged(source: str, lpath: Any, outfile: Any) -> Iterator[BinaryIO]:
     """A temporary file, whose content goes to the destination if the block ends well."""
-    if outfile is None and os.path.isdir(lpath):
+    kind = stat.S_IFREG
+    if outfile is None:
+        with contextlib.suppress(FileNotFoundError):
+            kind = stat.S_IFMT(os.stat(lpath).st_mode)
+    if kind == stat.S_IFDIR:
         raise StatusError(Code.FAILED_PRECONDITION, f"{source}: {lpath} is a local folder")
     # A device or a pipe must be written to, not replaced.
-    if outfile is not None or (os.path.exists(lpath) and not os.path.isfile(lpath)):
+    if outfile is not None or kind != stat.S_IFREG:
         with tempfile.TemporaryFile() as file, contextlib.ExitStack() as stack:
             yield file
             file.seek(0)
-            shutil.copyfileobj(
-                file, stack.enter_context(open(lpath, "wb")) if outfile is None else outfile
-            )
+            if outfile is None:
+                outfile = stack.enter_context(open(lpath, "wb"))
+            shutil.copyfileobj(file, outfile)
         return
     folder = os.path.dirname(os.path.abspath(lpath))
-    if not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".gcsblockfs-{uuid.uuid4().hex}.part")
+    temporary = os.path.join(folder, f".gcsblockfs-{os.getpid()}-{_random.getrandbits(64):x}.part")
     try:
-        with open(temporary, "x+b") as file:
+        with _create(temporary) as file:
             yield file
         os.replace(temporary, lpath)
     except BaseException:
         with contextlib.suppress(OSError):
             os.remove(temporary)
         raise
+
+
+def _create(path: str) -> BinaryIO:
+    try:
+        return open(path, "x+b", io.DEFAULT_BUFFER_SIZE)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "x+b", io.DEFAULT_BUFFER_SIZE)
 
 
 def distinct_local_paths(pairs: Sequence[Pair], types: Expansion) -> list[Pair]:

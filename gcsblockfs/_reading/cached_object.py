@@ -81,6 +81,11 @@ class CachedObject:
         """Write the whole object to an empty, seekable file, and check what it then holds."""
 
         def attempt() -> None:
+            if self.size <= _SMALLEST_REQUEST:  # checked in memory, to spare system calls
+                data = self._transfer(0, self.size, [], Transfer.to_bytes)
+                check_crc32c(self.path, [data], self._crc32c)
+                on_progress(file.write(data))
+                return
             self._transfer(0, self.size, [], lambda transfer: transfer.to_file(file, on_progress))
             file.seek(0)
             check_crc32c(self.path, iter(partial(file.read, MiB), b""), self._crc32c)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from gcsblockfs._reading.metadata import MAX_NAMES
 from gcsblockfs._reading.versions import Versions
 from gcsblockfs._sources.gcs.api import Api, Listing
 from gcsblockfs._sources.gcs.resources import Resource
@@ -29,21 +30,25 @@ class Listings:
         self._scope = versions.source.scope
         self._folder_kind = ("is a folder", self._scope)
 
-    def list(self, prefix: str, *, flat: bool, all_versions: bool = False) -> Listing:
+    def under(self, prefix: str, *, flat: bool, all_versions: bool = False) -> Listing:
         """Callers share the result, and must not change it."""
         kind = (self._scope, flat, all_versions)
         fact = self._metadata.get_listing(prefix, kind)
         if fact is not None and self._metadata.is_fresh(fact.time, self._versions.ttl):
             return fact.value  # type: ignore[no-any-return]
         ticket = self._metadata.ticket()
-        listing = self._api.list_objects(prefix, flat=flat, versions=all_versions)
-        if self._versions.ttl:
-            self._metadata.put_listing(ticket, prefix, kind, listing)
-            if not all_versions:
-                self._metadata.put(ticket, prefix, self._facts_in(listing, prefix))
+        listing, live = Listing(), self._versions.kind()
+        for page in self._api.list_pages(prefix, flat=flat, versions=all_versions):
+            if not all_versions and len(listing) < MAX_NAMES:
+                facts = ((path, live, version) for path, version in page.objects)
+                self._metadata.put(ticket, prefix, facts)
+            listing.extend(page)
+        self._metadata.put_listing(ticket, prefix, kind, listing)
+        if not all_versions:
+            self._metadata.put(ticket, prefix, list(self._folder_facts(listing, prefix)))
         return listing
 
-    def _facts_in(self, listing: Listing, prefix: str) -> Iterator[tuple[str, Hashable, Any]]:
+    def _folder_facts(self, listing: Listing, prefix: str) -> Iterator[tuple[str, Hashable, Any]]:
         live = self._versions.kind()
         if prefix.endswith("/"):
             yield prefix, self._folder_kind, bool(listing)
@@ -53,12 +58,10 @@ class Listings:
             yield folder, self._folder_kind, True
             if folder[:-1] not in paths and not folder.endswith("//"):
                 yield folder[:-1], live, None
-        for path, version in listing.objects:
-            yield path, live, version
 
     def has_children(self, prefix: str) -> bool:
         def probe() -> bool:
-            return bool(self._api.list_objects(prefix, flat=False, limit=1))
+            return bool(self._api.list_first(prefix, 1))
 
         return bool(self._remembered(prefix, self._folder_kind, probe))
 

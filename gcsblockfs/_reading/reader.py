@@ -117,10 +117,13 @@ class Reader:
 
         def attempt() -> None:
             content = self.describe(name, with_details=True)  # the details bring the checksum
-            file.seek(0)
-            file.truncate()
             on_progress(0, content.size)
-            content.download(file, lambda written: on_progress(written, content.size))
+            try:
+                content.download(file, lambda written: on_progress(written, content.size))
+            except VersionGoneError:
+                file.seek(0)
+                file.truncate()
+                raise
 
         self.recovering(name, attempt)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import google.auth.credentials
@@ -19,6 +20,7 @@ from google.cloud import storage
 from google.cloud.storage.batch import Batch
 
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.workers import begin
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about, http_fault
 from gcsblockfs._sources.gcs.resources import (
@@ -42,6 +44,10 @@ class Listing:
 
     objects: list[tuple[str, ObjectVersion]] = field(default_factory=list)
     prefixes: list[str] = field(default_factory=list)
+
+    def extend(self, page: Listing) -> None:
+        self.objects += page.objects
+        self.prefixes += page.prefixes
 
     def __len__(self) -> int:
         return len(self.objects) + len(self.prefixes)
@@ -114,30 +120,47 @@ class Api:
             blob.reload(retry=None)
             return version_of(blob.bucket.name, blob._properties)
 
-    def list_objects(
-        self, prefix: str, *, flat: bool, versions: bool = False, limit: int | None = None
-    ) -> Listing:
-        """Everything whose path starts with `prefix`; one level of it unless `flat`."""
+    def list_pages(
+        self, prefix: str, *, flat: bool, versions: bool = False, page_size: int | None = None
+    ) -> Iterator[Listing]:
+        """Everything whose path starts with `prefix`; one level of it unless `flat`.
+
+        A page may be empty without being the last. Unless `page_size` is given, the next one is
+        on its way while the caller works through this one.
+        """
         bucket, name_prefix = split_path(prefix)
-        listing = Listing()
         with _sdk_call(prefix):
-            pages = self._client.list_blobs(
+            listing = self._client.list_blobs(
                 self._bucket(bucket),
                 prefix=name_prefix or None,
                 delimiter=None if flat else "/",
                 include_folders_as_prefixes=None if flat else True,
                 versions=versions or None,
-                page_size=limit,
+                page_size=page_size,
                 retry=None,
-            ).pages
-            for page in pages:  # a page may be empty without being the last
-                for resource in page.raw_page.get("items", ()):
-                    version = version_of(bucket, resource)
-                    listing.objects.append((resource["name"], version))
-                listing.prefixes += [f"{bucket}/{p}" for p in page.raw_page.get("prefixes", ())]
-                if limit is not None and len(listing) >= limit:
-                    break
-        return listing
+            )
+            fetch_page = partial(next, listing.pages)
+            page = fetch_page().raw_page
+            while True:
+                has_more = bool(page.get("nextPageToken"))
+                next_page = begin(fetch_page) if has_more and not page_size else fetch_page
+                resources = page.get("items", ())
+                yield Listing(
+                    [(f"{bucket}/{each['name']}", version_of(bucket, each)) for each in resources],
+                    [f"{bucket}/{each}" for each in page.get("prefixes", ())],
+                )
+                if not has_more:
+                    return
+                page = next_page().raw_page
+
+    def list_first(self, prefix: str, count: int) -> Listing:
+        """At least `count` entries of one level, if there are as many."""
+        first = Listing()
+        for page in self.list_pages(prefix, flat=False, page_size=count):
+            first.extend(page)
+            if len(first) >= count:
+                break
+        return first
 
     def list_buckets(self) -> list[Resource]:
         with _sdk_call("the list of buckets"):

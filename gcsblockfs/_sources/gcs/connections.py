@@ -1,48 +1,37 @@
-"""Pooled HTTP connections that honour the proxy and CA variables of `requests`."""
+"""Pooled connections. urllib3 makes them, honouring the proxy and CA variables of `requests`."""
 
 from __future__ import annotations
 
 import contextlib
 import http.client
-import logging
 import os
-import re
 import socket
 import ssl
 import threading
+import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import requests.utils
 import urllib3
-from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
 
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._sources.gcs.faults import Fault, TransientFault
 from gcsblockfs._sources.gcs.hedging import HedgePolicy
+from gcsblockfs._sources.gcs.wire import Connection, RequestContent, Response
 
 # As wide as a many-file call. Connections beyond this are opened as needed but not kept.
 _IDLE_CONNECTIONS = 128
-_UPLOAD_ID = re.compile(r"(upload_id=)[^&\s\"']+")
+# After the first, ask whether the server has hung up; after the second, a NAT may have, silently.
+_CHECKED_AFTER_SECONDS = 0.5
+_DROPPED_AFTER_SECONDS = 120.0
 
-
-def redact(text: str) -> str:
-    """Hide upload URIs, which work without credentials."""
-    return _UPLOAD_ID.sub(r"\1<hidden>", text)
-
-
-def _redact_record(record: logging.LogRecord) -> bool:
-    if "upload_id=" in (message := record.getMessage()):
-        record.msg, record.args = redact(message), None
-    return True
-
-
-# urllib3 logs the URL of every request.
-for _logger_name in ("urllib3.connectionpool", "urllib3.connection"):
-    logging.getLogger(_logger_name).addFilter(_redact_record)
+NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 _open_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
@@ -57,128 +46,144 @@ def _release_inherited_sockets() -> None:
 call_after_fork(_release_inherited_sockets)
 
 
-class _Tracked(HTTPConnection):
-    def _new_conn(self) -> socket.socket:
-        _open_sockets.add(connected := super()._new_conn())
-        return connected
-
-
-class _TrackedTLS(_Tracked, HTTPSConnection):
-    def connect(self) -> None:
-        super().connect()
-        if isinstance(self.sock, socket.socket):
-            _open_sockets.add(self.sock)
-
-
-class _Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Tracked
-
-
-class _TLSPool(urllib3.HTTPSConnectionPool):
-    ConnectionCls = _TrackedTLS
-
-
-@contextlib.contextmanager
-def network_faults() -> Iterator[None]:
-    """Turn what sending or receiving can raise into faults."""
-    try:
-        yield
-    except (urllib3.exceptions.HTTPError, http.client.HTTPException, OSError) as error:
-        cause = redact(f"{type(error).__name__}: {error}")
-        causes = (error, *error.args)
-        for each in causes:
-            if isinstance(each, StatusError):  # from reading a request's own body
-                raise each from None
-        if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
-            raise Fault(Code.UNAVAILABLE, f"{cause} (REQUESTS_CA_BUNDLE names the CAs)") from None
-        timeouts = (TimeoutError, urllib3.exceptions.TimeoutError)
-        is_refused = isinstance(error, urllib3.exceptions.NewConnectionError)
-        if not is_refused and any(isinstance(each, timeouts) for each in causes):
-            raise TransientFault(cause, Code.DEADLINE_EXCEEDED) from None
-        raise TransientFault(cause) from None
+def network_fault(error: Exception) -> Exception:
+    """What one of the `NETWORK_ERRORS` means for the request."""
+    if isinstance(error, StatusError):  # from reading the request's own content
+        return error
+    cause = f"{type(error).__name__}: {error}"
+    causes = (error, *error.args)
+    if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
+        return Fault(Code.UNAVAILABLE, f"{cause} (REQUESTS_CA_BUNDLE names the trusted CAs)")
+    is_refused = isinstance(error, urllib3.exceptions.NewConnectionError)
+    if not is_refused and isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
+        return TransientFault(cause, Code.DEADLINE_EXCEEDED)
+    return TransientFault(cause)
 
 
 class Connections:
-    """The process's connections to one endpoint, and how quickly it has been answering."""
+    """The process's connections to one origin, and how quickly it has been answering."""
 
-    def __init__(self, endpoint: str, proxy: str | None, ca_path: str) -> None:
+    def __init__(self, origin: str, proxy: str | None, ca_path: str) -> None:
+        self.origin = origin
         self.hedge_policy = HedgePolicy()
-        self._endpoint = endpoint
-        self._proxy = proxy
+        self._server = urllib3.util.parse_url(origin)
+        self._proxy = urllib3.util.parse_url(proxy) if proxy else None
+        self._proxy_login: dict[str, str] = {}
+        if proxy and (login := requests.utils.get_auth_from_url(proxy))[0]:
+            self._proxy_login = urllib3.make_headers(proxy_basic_auth=":".join(login))
         self._ca_path = ca_path
+        self._context: ssl.SSLContext | None = None
         self.after_fork()
         repair_after_fork(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
-        self._manager: urllib3.PoolManager | None = None
-
-    def _create_manager(self) -> urllib3.PoolManager:
-        options: dict[str, Any] = {"maxsize": _IDLE_CONNECTIONS, "retries": False}
-        if "https://" in f"{self._endpoint} {self._proxy}":
-            # One context for all connections: loading the CAs takes longer than a handshake.
-            location = "capath" if os.path.isdir(self._ca_path) else "cafile"
-            options["ssl_context"] = context = urllib3.util.create_urllib3_context()
-            try:
-                context.load_verify_locations(**{location: self._ca_path})
-            except OSError as error:
-                cause = f"cannot load the CA bundle {self._ca_path}: {error}"
-                raise Fault(Code.INVALID_ARGUMENT, cause) from None
-        proxy = self._proxy
-        manager = self._proxy_manager(proxy, options) if proxy else urllib3.PoolManager(**options)
-        manager.pool_classes_by_scheme = {"http": _Pool, "https": _TLSPool}
-        return manager
-
-    @staticmethod
-    def _proxy_manager(proxy: str, options: dict[str, Any]) -> urllib3.ProxyManager:
-        url = proxy if "://" in proxy else f"http://{proxy}"
-        if not url.startswith(("http://", "https://")):
-            raise Fault(Code.UNIMPLEMENTED, f"{url.partition(':')[0]} proxies are not supported")
-        user, password = requests.utils.get_auth_from_url(url)
-        login = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}") if user else None
-        return urllib3.ProxyManager(
-            url, proxy_headers=login, proxy_ssl_context=options.get("ssl_context"), **options
-        )
+        self._context_lock = threading.Lock()
+        # Used only through atomic operations. One that falls off the end closes itself.
+        self._idle: deque[Connection] = deque(maxlen=_IDLE_CONNECTIONS)
 
     def send(
         self,
         method: str,
-        url: str,
+        target: str,
         headers: Mapping[str, str],
-        body: bytes | Iterable[bytes | memoryview] | None,
+        content: RequestContent,
         timeout: float | None,
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> Response:
         """Send one request and return once its headers are in. `timeout` bounds each wait."""
-        if self._manager is None:
-            with self._lock:
-                self._manager = self._manager or self._create_manager()
-        with network_faults():
-            return self._manager.urlopen(
-                method,
-                url,
-                headers=headers,
-                body=body,
-                timeout=timeout,
-                redirect=False,
-                preload_content=False,
-                decode_content=False,
+        headers = {"Host": self._server.netloc or "", **headers}
+        if self._proxy is not None and self._server.scheme == "http":
+            target, headers = self.origin + target, {**headers, **self._proxy_login}
+        connection = None
+        try:
+            connection = self._take_idle() or self._connect(timeout)
+            if connection.socket.gettimeout() != timeout:
+                connection.socket.settimeout(timeout)
+            connection.send(method, target, headers, content)
+            return Response(connection, self._release)
+        except BaseException as error:
+            if connection is not None:
+                connection.close()
+            if isinstance(error, TimeoutError):
+                self._idle.clear()  # if the route has died, each would cost another timeout
+            if isinstance(error, NETWORK_ERRORS):
+                raise network_fault(error) from None
+            raise
+
+    def _release(self, connection: Connection) -> None:
+        connection.idle_since = time.monotonic()
+        self._idle.append(connection)
+
+    def _take_idle(self) -> Connection | None:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return None
+            idle = time.monotonic() - connection.idle_since
+            if idle < _CHECKED_AFTER_SECONDS or (
+                idle < _DROPPED_AFTER_SECONDS
+                and not urllib3.util.wait_for_read(connection.socket, timeout=0.0)
+            ):
+                return connection
+            connection.close()
+
+    def _connect(self, timeout: float | None) -> Connection:
+        server, proxy = self._server, self._proxy
+        peer = proxy or server
+        if peer.scheme not in ("http", "https"):
+            raise Fault(Code.UNIMPLEMENTED, f"{peer.scheme} proxies are not supported")
+        address = (peer.host or "").strip("[]"), peer.port or _default_port(peer.scheme)
+        if "https" not in (server.scheme, peer.scheme):
+            dialler = HTTPConnection(*address, timeout=timeout)
+        elif proxy is None or server.scheme == "http":
+            dialler = HTTPSConnection(*address, timeout=timeout, ssl_context=self._tls_context())
+        else:
+            context = self._tls_context()
+            config = ProxyConfig(context, False, None, None)
+            dialler = HTTPSConnection(
+                *address, timeout=timeout, ssl_context=context, proxy=proxy, proxy_config=config
             )
+            port = server.port or _default_port(server.scheme)
+            dialler.set_tunnel(server.host or "", port, self._proxy_login, peer.scheme)
+        try:
+            dialler.connect()
+        except BaseException:
+            dialler.close()
+            raise
+        connected: Any = dialler.sock
+        _open_sockets.add(getattr(connected, "socket", connected))  # under TLS within TLS
+        return Connection(connected)
+
+    def _tls_context(self) -> ssl.SSLContext:
+        """One for all connections: loading the CAs takes longer than a handshake."""
+        with self._context_lock:
+            if self._context is None:
+                context = urllib3.util.create_urllib3_context()
+                location = "capath" if os.path.isdir(self._ca_path) else "cafile"
+                try:
+                    context.load_verify_locations(**{location: self._ca_path})
+                except OSError as error:
+                    cause = f"cannot load the CA bundle {self._ca_path}: {error}"
+                    raise Fault(Code.INVALID_ARGUMENT, cause) from None
+                self._context = context
+            return self._context
+
+
+def _default_port(scheme: str | None) -> int:
+    return 443 if scheme == "https" else 80
 
 
 _shared: Registry[Connections] = Registry()
 
 
-def connections_to(endpoint: str) -> Connections:
-    proxy = requests.utils.select_proxy(endpoint, requests.utils.get_environ_proxies(endpoint))
+def connections_to(url: str) -> Connections:
+    origin = "/".join(url.partition("?")[0].split("/")[:3])
+    proxy = requests.utils.select_proxy(origin, requests.utils.get_environ_proxies(origin))
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
     ca_path = (
         os.environ.get("REQUESTS_CA_BUNDLE")
         or os.environ.get("CURL_CA_BUNDLE")
         or requests.utils.DEFAULT_CA_BUNDLE_PATH
     )
-    return _shared.get((endpoint, proxy, ca_path), lambda: Connections(endpoint, proxy, ca_path))
-
-
-def discard(response: urllib3.BaseHTTPResponse) -> None:
-    """Give up on a response. Its connection is closed unless the body was read to its end."""
-    response.close()
-    response.release_conn()
+    return _shared.get((origin, proxy, ca_path), lambda: Connections(origin, proxy, ca_path))

@@ -6,13 +6,12 @@ body that breaks off is resumed at the same generation.
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
-
-from urllib3 import BaseHTTPResponse
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
@@ -24,11 +23,12 @@ from gcsblockfs._sources.fetcher import (
     version_gone,
 )
 from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.connections import discard, network_faults
+from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._sources.gcs.hedging import hedged
 from gcsblockfs._sources.gcs.resources import decode_crc32c, is_zonal, object_route
 from gcsblockfs._sources.gcs.session import Session
+from gcsblockfs._sources.gcs.wire import Response
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _CRC32C = re.compile(r"crc32c=([^,\s]+)")
@@ -42,29 +42,29 @@ class _Extent(NamedTuple):
     size: int
 
 
-def _extent_of(response: BaseHTTPResponse) -> _Extent | None:
+def _extent_of(response: Response) -> _Extent | None:
     """None if the reply does not say, or contradicts itself."""
-    length = response.length_remaining
+    length = response.length
     if response.status == 200:
-        if "Content-Range" not in response.headers:
+        if "content-range" not in response.headers:
             stated = response.headers.get("x-goog-stored-content-length", str(length))
             is_consistent = stated.isdecimal() and length in (None, int(stated))
             return _Extent(0, int(stated), int(stated)) if is_consistent else None
     elif response.status != 206:
         return None
-    if match := _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "")):
+    if match := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", "")):
         start, last, size = map(int, match.groups())
         if start <= last < size and length in (None, last + 1 - start):
             return _Extent(start, last + 1, size)
     return None
 
 
-def _crc32c_of(response: BaseHTTPResponse) -> int | None:
+def _crc32c_of(response: Response) -> int | None:
     match = _CRC32C.search(response.headers.get("x-goog-hash", ""))
     return decode_crc32c(match[1]) if match else None
 
 
-def _encoding_of(response: BaseHTTPResponse, header: str = "Content-Encoding") -> str | None:
+def _encoding_of(response: Response, header: str = "content-encoding") -> str | None:
     encoding = response.headers.get(header)
     return None if encoding == "identity" else encoding
 
@@ -75,7 +75,7 @@ class _Download(Body):
     def __init__(
         self,
         session: Session,
-        request: Callable[[int, int], BaseHTTPResponse],
+        request: Callable[[int, int], Response],
         path: str,
         version: ObjectVersion,
         span: tuple[int, int],
@@ -87,10 +87,10 @@ class _Download(Body):
         self._version = version
         self._counters = session.counters
         self._backoff = Backoff(session.retry, path) if retry else None
-        self._response: BaseHTTPResponse | None = None
+        self._response: Response | None = None
         self._response_position = self._response_end = 0
 
-    def attach(self, response: BaseHTTPResponse) -> None:
+    def attach(self, response: Response) -> None:
         """Read from `response` if it holds the next bytes of this version; otherwise raise."""
         self._response = response
         version = self._version
@@ -98,7 +98,7 @@ class _Download(Body):
             raise version_gone(self._path, version.generation)
         self._response_position, self._response_end = self._locate(response)
 
-    def _locate(self, response: BaseHTTPResponse) -> tuple[int, int]:
+    def _locate(self, response: Response) -> tuple[int, int]:
         version, encoding = self._version, _encoding_of(response)
         stored = _encoding_of(response, "x-goog-stored-content-encoding")
         stored = stored or version.content_encoding
@@ -107,7 +107,7 @@ class _Download(Body):
         if encoding not in (None, stored):
             raise TransientFault(f"the reply was re-encoded as {encoding}")
         extent = _extent_of(response)
-        if extent is None and response.status == 200 and response.length_remaining is None:
+        if extent is None and response.status == 200 and response.length is None:
             extent = _Extent(0, version.size, version.size)
         # An object may grow within its generation, which leaves its earlier bytes as they were.
         if (
@@ -161,23 +161,25 @@ class _Download(Body):
 
     def _read_response(self, count: int) -> bytes:
         assert self._response is not None
-        with network_faults():
-            piece = self._response.read(count, decode_content=False)
+        try:
+            piece = self._response.read(count)
+        except NETWORK_ERRORS as error:
+            raise network_fault(error) from None
         self._response_position += len(piece)
         self._counters.add("bytes_fetched", len(piece))
         return piece
 
     def close(self) -> None:
         if self._response is not None:
-            discard(self._response)
+            self._response.close()
             self._response = None
 
 
 class _TranscodedDownload(_Download):
     """A whole object as the server decompresses it. Only the reply's framing marks its end."""
 
-    def _locate(self, response: BaseHTTPResponse) -> tuple[int, int]:
-        is_framed = response.chunked or response.length_remaining is not None
+    def _locate(self, response: Response) -> tuple[int, int]:
+        is_framed = response.is_chunked or response.length is not None
         if response.status != 200 or _encoding_of(response) is not None or not is_framed:
             raise TransientFault("the reply is not the whole decompressed object")
         return 0, self.end
@@ -208,13 +210,13 @@ class GCSSource(Source):
 
     def _get(
         self, path: str, generation: str | None, headers: dict[str, str], **options: Any
-    ) -> BaseHTTPResponse:
+    ) -> Response:
         session = self.session
         send = partial(session.open, "GET", self.media_url(path, generation), headers, **options)
         if not session.hedge:
             return send()
         count_copy = partial(session.counters.add, "hedges")
-        return hedged(session.connections.hedge_policy, send, discard, count_copy)
+        return hedged(session.connections.hedge_policy, send, Response.close, count_copy)
 
     def open_range(
         self, path: str, version: ObjectVersion, start: int, end: int, retry: bool = True
@@ -222,7 +224,7 @@ class GCSSource(Source):
         # Accepting gzip is what stops GCS from decompressing a gzip-encoded object.
         accepted = "gzip" if version.content_encoding == "gzip" else "identity"
 
-        def request(first: int, stop: int) -> BaseHTTPResponse:
+        def request(first: int, stop: int) -> Response:
             headers = {"Range": f"bytes={first}-{stop - 1}", "Accept-Encoding": accepted}
             return self._get(path, version.generation, headers)
 
@@ -238,8 +240,9 @@ class GCSSource(Source):
                 path, lambda: self._get(path, generation, headers, accept=(416,))
             )
         served = response.headers.get("x-goog-generation")
-        if response.status == 416 and response.headers.get("Content-Range") == "bytes */0":
-            response.drain_conn()
+        if response.status == 416 and response.headers.get("content-range") == "bytes */0":
+            with contextlib.suppress(*NETWORK_ERRORS):
+                response.read_decoded()  # keeps the connection
             return ObjectVersion(served or generation or "", 0), None
         extent = _extent_of(response)
         stored_encoding = _encoding_of(response, "x-goog-stored-content-encoding")
@@ -263,11 +266,11 @@ class GCSSource(Source):
                         body.close()
                     return version, body
         # The reply does not identify what it holds, as with some emulators and proxies.
-        discard(response)
+        response.close()
         return self.stat(path, generation), None
 
     def open_inflated(self, path: str, version: ObjectVersion) -> Body:
-        def request(first: int, stop: int) -> BaseHTTPResponse:
+        def request(first: int, stop: int) -> Response:
             return self._get(path, version.generation, {"Accept-Encoding": "identity"})
 
         return _TranscodedDownload(self.session, request, path, version, (0, sys.maxsize), True)

@@ -6,27 +6,28 @@ import json
 import logging
 import math
 import os
+import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urljoin, urlsplit
-
-from urllib3 import BaseHTTPResponse
 
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, invalid
-from gcsblockfs._sources.gcs.connections import connections_to, discard, network_faults, redact
+from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, connections_to, network_fault
 from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for, default_search
 from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
+from gcsblockfs._sources.gcs.wire import RequestContent, Response
 
 logger = logging.getLogger("gcsblockfs")
 
 _REDIRECTS_FOLLOWED = 3
-_ERROR_BODY_BYTES = 16384
+# An upload URI works without credentials, and a proxy's error page may quote it.
+_UPLOAD_ID = re.compile(r"(upload_id=)[^&\s\"']+")
 
 # A function, where the body is a stream, so that it can be sent again.
-RequestBody = bytes | Callable[[], Iterable[bytes | memoryview]] | None
+RequestBody = bytes | Callable[[], RequestContent] | None
 
 
 class Reply(NamedTuple):
@@ -99,7 +100,7 @@ class Session:
         *,
         signed: bool = True,
         accept: tuple[int, ...] = (),
-    ) -> BaseHTTPResponse:
+    ) -> Response:
         """One attempt, up to the reply's headers. A status that is not 2xx or accepted raises."""
         may_refresh, redirects = True, 0
         while True:
@@ -118,7 +119,7 @@ class Session:
                     raise
                 except Fault as failure:
                     raise Fault(failure.code, f"{fault}; {failure}") from None
-            elif status < 400 and (location := response.headers.get("Location")):
+            elif status < 400 and (location := response.headers.get("location")):
                 url, redirects = urljoin(url, location), redirects + 1
                 if not url.startswith(self.endpoint + "/") or redirects > _REDIRECTS_FOLLOWED:
                     host = urlsplit(url).netloc
@@ -130,21 +131,25 @@ class Session:
 
     def _send(
         self, method: str, url: str, headers: Mapping[str, str], body: RequestBody
-    ) -> BaseHTTPResponse:
+    ) -> Response:
         self.counters.add("requests")
         began, outcome = time.perf_counter(), "failed"
         try:
             content = body() if callable(body) else body
-            response = self.connections.send(method, url, headers, content, self._timeout)
+            connections = self.connections
+            if not url.startswith(f"{connections.origin}/"):  # an upload URI may lie elsewhere
+                connections = connections_to(url)
+            target = url[len(connections.origin) :]
+            response = connections.send(method, target, headers, content, self._timeout)
             outcome = str(response.status)
             return response
         finally:
             if logger.isEnabledFor(logging.DEBUG):
-                # An upload URI is secret as a whole; its path alone says enough.
-                target = url.partition("?")[0] if "/upload/" in url else redact(url)
+                # The query of an upload URI is a secret.
+                shown = url if method == "GET" else url.partition("?")[0]
                 span = headers.get("Range") or headers.get("Content-Range") or "-"
                 milliseconds = 1000 * (time.perf_counter() - began)
-                logger.debug("%s %s %s: %s in %.0f ms", method, target, span, outcome, milliseconds)
+                logger.debug("%s %s %s: %s in %.0f ms", method, shown, span, outcome, milliseconds)
 
     def exchange(
         self, method: str, url: str, headers: Mapping[str, str], body: RequestBody, **options: Any
@@ -152,10 +157,11 @@ class Session:
         """One attempt, with its whole reply."""
         response = self.open(method, url, headers, body, **options)
         try:
-            with network_faults():
-                return Reply(response.status, response.headers, response.read(decode_content=True))
+            return Reply(response.status, response.headers, response.read_decoded())
+        except NETWORK_ERRORS as error:
+            raise network_fault(error) from None
         finally:
-            discard(response)
+            response.close()
 
     def call(
         self, method: str, url: str, headers: Mapping[str, str], body: RequestBody = None
@@ -181,16 +187,13 @@ def _parse_endpoint(url: Any) -> str:
     raise invalid(f"endpoint_url={url!r}: expected a URL such as 'https://host:port'")
 
 
-def _error_message(response: BaseHTTPResponse) -> str:
-    body = b""
+def _error_message(response: Response) -> str:
     try:
-        with network_faults():
-            body = response.read(_ERROR_BODY_BYTES, decode_content=True)
-    except Fault:
-        pass  # the status is the answer
+        return error_message(response.read_decoded())
+    except NETWORK_ERRORS:
+        return ""  # the status is the answer
     finally:
-        discard(response)
-    return error_message(body)
+        response.close()
 
 
 def error_message(body: bytes) -> str:
@@ -198,4 +201,4 @@ def error_message(body: bytes) -> str:
         text = str(json.loads(body)["error"]["message"])
     except (ValueError, LookupError, TypeError):
         text = body.decode(errors="replace")
-    return redact(" ".join(text.split()))[:400]
+    return _UPLOAD_ID.sub(r"\1<hidden>", " ".join(text.split()))[:400]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
+import random
 import re
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,10 +19,12 @@ from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._sources.gcs.resources import Resource, encode_crc32c, split_object_path
 from gcsblockfs._sources.gcs.session import Reply, Session
+from gcsblockfs._sources.gcs.wire import RequestContent
 
 # Every chunk but the last is a multiple of this.
 CHUNK_UNIT = 256 * KiB
 _LARGEST_SINGLE_REQUEST = 8 * MiB
+_random = random.Random()  # seeded by the system once, not on every upload
 _KEPT = re.compile(r"bytes=0-(\d+)")
 
 
@@ -134,7 +137,7 @@ class Upload:
     def _send_whole(self, payload: Payload) -> Reply:
         self.size, self.crc32c = payload.size, extend_crc32c(0, payload)
         resource = {**self._resource(), "crc32c": encode_crc32c(self.crc32c)}
-        boundary = uuid.uuid4().hex
+        boundary = f"{_random.getrandbits(128):032x}"
         head = (
             f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
             f"{json.dumps(resource)}\r\n"
@@ -146,13 +149,9 @@ class Upload:
             "Content-Length": str(len(head) + payload.size + len(tail)),
         }
 
-        def body() -> Iterator[bytes | memoryview]:
-            if payload.size <= CHUNK_UNIT:
-                yield b"".join((head, *payload.pieces(), tail))
-            else:
-                yield head
-                yield from payload.pieces()
-                yield tail
+        def body() -> RequestContent:
+            pieces = itertools.chain([head], payload.pieces(), [tail])
+            return b"".join(pieces) if payload.size <= CHUNK_UNIT else pieces
 
         return self._session.call("POST", self._url("multipart"), headers, body)
 
@@ -161,7 +160,7 @@ class Upload:
     ) -> Reply:
         if self._uri is None:
             started = self._session.call_with_json("POST", self._url("resumable"), self._resource())
-            self._uri = started.headers.get("Location")
+            self._uri = started.headers.get("location")
             if not self._uri:
                 raise Fault(Code.UNKNOWN, "the server started no upload")
         start = kept = self.size
@@ -180,7 +179,7 @@ class Upload:
                 continue
             if reply.status != 308:
                 return reply
-            match = _KEPT.fullmatch(reply.headers.get("Range", ""))
+            match = _KEPT.fullmatch(reply.headers.get("range", ""))
             previous, kept = kept, int(match[1]) + 1 if match else 0
             if not start <= kept <= self.size:
                 raise Fault(Code.ABORTED, f"the server kept {kept} of {self.size} bytes")

@@ -29,6 +29,7 @@ _RECORD = struct.Struct("<qq")
 _COUNT_WAIT_SECONDS = 1.0
 # Eviction looks at this many files: exact LRU in a smaller folder, sampled LRU in a larger.
 _SAMPLE_FILES = 4096
+_BATCHES_IN_LIMIT = 1024
 _SHARE_OF_FREE_SPACE = 0.25
 _random = random.SystemRandom()
 
@@ -81,6 +82,10 @@ class Ledger:
                 yield
             finally:
                 self.unlock(0, 1)
+
+    def batch(self, limit: int | None, block_bytes: int) -> int:
+        """How many blocks to count at once: so few that all streams' unwritten ones are noise."""
+        return max(1, (limit or self._default_limit or 0) // (_BATCHES_IN_LIMIT * block_bytes))
 
     def reserve(self, charge: int, limit: int | None) -> bool:
         """Count `charge` bytes as used, evicting to make room. False if they cannot fit."""

@@ -205,12 +205,17 @@ class _TierBody(Body):
             run.start * tier.block_size,
             min(run.stop * tier.block_size, self._version.size),
         )
+        counted_to = 0
         with tier.inner.open_range(self._path, self._version, start, end, self._retry) as body:
             for index in run:
                 data = body.read(tier.block_size)
                 self.crc32c = body.crc32c
                 if ledger is not None:
                     with tier.shared.tolerating():
-                        if ledger.reserve(charge_of(len(data)), tier.limit):
+                        if index >= counted_to:
+                            batch = range(index, run.stop)[: ledger.batch(tier.limit, len(data))]
+                            charge = sum(charge_of(self._length(each)) for each in batch)
+                            counted_to = batch.stop if ledger.reserve(charge, tier.limit) else 0
+                        if index < counted_to:
                             ledger.folder.write(block_name(self._key, index), data)
                 yield data

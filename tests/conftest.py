@@ -1,0 +1,63 @@
+"""Fixtures that every test shares. Nothing here looks for credentials or leaves loopback."""
+
+import os
+
+os.environ.update(NO_GCE_CHECK="true", GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false")
+for variable in list(os.environ):
+    if variable.lower().endswith("_proxy") or variable.startswith(("FSSPEC_", "STORAGE_EMULATOR")):
+        del os.environ[variable]
+
+import dataclasses  # noqa: E402
+import itertools  # noqa: E402
+
+import pytest  # noqa: E402
+from helpers import Clock  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from gcsblockfs import GCSBlockFileSystem  # noqa: E402
+from gcsblockfs.testing import LocalGCS  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_distinct = itertools.count(1)
+
+
+@pytest.fixture
+def server():
+    """A local GCS with one empty bucket, named "bucket"."""
+    with LocalGCS() as running:
+        running.create_bucket("bucket")
+        yield running
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def make_fs(server, clock):
+    """Builds filesystems on `server` whose metadata and retries run on `clock`.
+
+    Those of one test share a cache, which no other test has. Hedging is off unless asked for,
+    because on a busy machine it would change request counts.
+    """
+    own_budget = (256 << 20) + next(_distinct)
+
+    def make(**options):
+        defaults = {**server.storage_options, "max_bytes": own_budget, "hedge": False}
+        fs = GCSBlockFileSystem(**{**defaults, "skip_instance_cache": True, **options})
+        if fs._reader.cache.metadata.clock is not clock:
+            fs.flush_caches()
+            fs._reader.cache.metadata.clock = clock
+        session = fs._session
+        session.retry = dataclasses.replace(session.retry, clock=clock, sleep=clock.advance)
+        return fs
+
+    return make
+
+
+@pytest.fixture
+def fs(make_fs):
+    return make_fs()
