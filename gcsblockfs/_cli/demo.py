@@ -1,0 +1,102 @@
+"""`demo`: the same reads with no cache, a cold one and a warm one."""
+
+from __future__ import annotations
+
+import io
+import random
+import time
+import zipfile
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+
+from gcsblockfs._base.settings import KiB, MiB, format_size
+from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._cli.objects import filesystem
+from gcsblockfs._cli.output import show
+from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs.testing import LocalGCS
+
+_READS = 10
+_SAMPLE_BYTES = 64 * KiB
+_LARGEST_MEMBER = 4 * MiB
+# The benchmarks' standard network.
+_LATENCY_SECONDS = 0.037
+_STREAM_BYTES_PER_SECOND = 225_000_000
+
+Job = Callable[[GCSBlockFileSystem], list[bytes]]
+
+
+def demo(arguments: Namespace) -> None:
+    if arguments.url:
+        _compare(arguments, *_job_for(filesystem(arguments), arguments.url), expected=None)
+        return
+    generator = random.Random(0)
+    members = {f"images/{i:04}.bin": generator.randbytes(20 * KiB) for i in range(500)}
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        for name, data in members.items():
+            writer.writestr(name, data)
+    names = generator.sample(sorted(members), _READS)
+    with LocalGCS(latency=_LATENCY_SECONDS, stream_rate=_STREAM_BYTES_PER_SECOND) as server:
+        server.put("demo/images.zip", archive.getvalue())
+        arguments.options += server.storage_options.items()
+        show(f"A local server simulates GCS at {1000 * _LATENCY_SECONDS:.0f} ms a request.")
+        title = f"{_READS} members of a {format_size(archive.tell())} zip archive"
+        job = partial(_read_members, "demo/images.zip", names)
+        _compare(arguments, title, job, expected=[members[name] for name in names])
+
+
+def _read_members(path: str, names: list[str], fs: GCSBlockFileSystem) -> list[bytes]:
+    def read(name: str) -> bytes:
+        with fs.open(path) as file, zipfile.ZipFile(file) as archive:
+            return archive.read(name)
+
+    return [read(name) for name in names]
+
+
+def _read_samples(path: str, offsets: list[int], fs: GCSBlockFileSystem) -> list[bytes]:
+    def read(offset: int) -> bytes:
+        with fs.open(path) as file:
+            file.seek(offset)
+            return bytes(file.read(_SAMPLE_BYTES))
+
+    return [read(offset) for offset in offsets]
+
+
+def _job_for(fs: GCSBlockFileSystem, url: str) -> tuple[str, Job]:
+    generator = random.Random(0)
+    with fs.open(url) as file:
+        size, members = file.size, []
+        if zipfile.is_zipfile(file):
+            members = [
+                member.filename
+                for member in zipfile.ZipFile(file).infolist()
+                if 0 < member.file_size <= _LARGEST_MEMBER and not member.flag_bits & 1  # encrypted
+            ]
+    if members:
+        names = generator.sample(members, min(_READS, len(members)))
+        return f"{len(names)} members of {url}", partial(_read_members, url, names)
+    last = max(0, size - _SAMPLE_BYTES)
+    offsets = [last, 0, *(generator.randint(0, last) for _ in range(_READS - 2))]
+    return f"{_READS} scattered ranges of {url}", partial(_read_samples, url, offsets)
+
+
+def _compare(arguments: Namespace, title: str, job: Job, expected: list[bytes] | None) -> None:
+    uncached = filesystem(arguments, max_bytes=0, metadata_ttl=0, cache_dir=None)
+    cached = filesystem(arguments)
+    cached.flush_caches()
+    show(f"Reading {title}, opening it for each:")
+    show(f"{'':<10}{'time':>10}{'requests':>10}{'fetched':>12}{'hit rate':>10}")
+    for label, fs in (("uncached", uncached), ("cold", cached), ("warm", cached)):
+        before, began = fs.stats(), time.perf_counter()
+        found = job(fs)
+        milliseconds, used = 1000 * (time.perf_counter() - began), fs.stats() - before
+        expected = expected or found
+        if found != expected:
+            raise StatusError(Code.DATA_LOSS, f"the {label} run read other bytes")
+        show(
+            f"{label:<10}{milliseconds:>7.0f} ms{used.requests:>10}"
+            f"{format_size(used.bytes_fetched):>12}{used.hit_rate:>10.0%}"
+        )
+    show("All three runs read the same bytes.")

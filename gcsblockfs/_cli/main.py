@@ -1,0 +1,116 @@
+"""Arguments, exit codes and one-line errors."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+
+from gcsblockfs import __version__
+from gcsblockfs._base.ranges import Slice
+from gcsblockfs._cli.output import printable
+
+_FAILED = 1
+# As a shell reports a process that the signal ended.
+_INTERRUPTED = 128 + signal.SIGINT
+_PIPE_CLOSED = 128 + 13
+
+
+def _option(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError("expected NAME=VALUE")
+    return name.replace("-", "_"), value
+
+
+def _byte_range(text: str) -> Slice:
+    if not (match := re.fullmatch(r"(-?[0-9]+)?:(-?[0-9]+)?", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not START:END, such as 0:1024 or -8:")
+    return int(match[1]) if match[1] else None, int(match[2]) if match[2] else None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gcsblockfs", description="Google Cloud Storage through a block cache."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=(module, name))
+        added.add_argument(
+            "-o",
+            "--option",
+            dest="options",
+            action="append",
+            default=[],
+            type=_option,
+            metavar="NAME=VALUE",
+            help="a filesystem option, such as token=anon or endpoint_url=URL; may be repeated",
+        )
+        return added
+
+    ls = command("ls", "objects", "list a directory, a pattern's matches, or the buckets")
+    ls.add_argument("url", nargs="?", default="gcsblock://", metavar="URL")
+    ls.add_argument("-l", "--long", action="store_true", help="show sizes and times")
+    ls.add_argument("-r", "-R", "--recursive", action="store_true", help="list every object below")
+
+    stat = command("stat", "objects", "show an object's metadata as JSON")
+    stat.add_argument("url", metavar="URL")
+
+    cat = command("cat", "objects", "write objects to standard output")
+    cat.add_argument("urls", nargs="+", metavar="URL")
+    cat.add_argument(
+        "--range",
+        type=_byte_range,
+        default=(None, None),
+        metavar="START:END",
+        help="bytes as in a Python slice: 0:1024, or --range=-8: for the last eight",
+    )
+
+    cp = command("cp", "objects", "copy to, from or within GCS")
+    cp.add_argument("source", metavar="SOURCE")
+    cp.add_argument("destination", metavar="DESTINATION")
+    cp.add_argument("-r", "-R", "--recursive", action="store_true", help="copy directories")
+
+    demo = command("demo", "demo", "time the same reads uncached, cold and warm")
+    demo.add_argument(
+        "url", nargs="?", metavar="URL", help="your own object; default: a zip on a local server"
+    )
+
+    cache = commands.add_parser("cache", help="show or empty a cache_dir")
+    actions = cache.add_subparsers(required=True, metavar="ACTION")
+    for name, summary in (("info", "show what it holds"), ("clear", "remove its blocks")):
+        action = actions.add_parser(name, help=summary)
+        action.set_defaults(run=("cache_dir", name))
+        action.add_argument(
+            "folder", nargs="?", metavar="FOLDER", help="default: FSSPEC_GCSBLOCK_CACHE_DIR"
+        )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    module, function = arguments.run
+    try:
+        # Imported only now, so that help and usage errors are prompt.
+        getattr(importlib.import_module(f"gcsblockfs._cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Or the interpreter's own last flush would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception as error:
+        is_expected = isinstance(error, OSError | ValueError)
+        print(
+            f"gcsblockfs: {printable(str(error) if is_expected else repr(error))}", file=sys.stderr
+        )
+        return _FAILED
+    return 0
