@@ -1,0 +1,23 @@
+"""`register()` changes fsspec for the whole process, so it is tried in another."""
+
+import subprocess
+import sys
+
+PROGRAM = """
+import sys, fsspec, gcsblockfs
+from gcsblockfs import GCSBlockFileSystem
+
+assert not issubclass(fsspec.get_filesystem_class("gs"), GCSBlockFileSystem)
+gcsblockfs.register()
+fsspec.config.conf["gcs"] = {"endpoint_url": sys.argv[1], "token": "anon", "hedge": False}
+for url in ("gs://bucket/a", "gcs://bucket/a"):
+    with fsspec.open(url, cache_type="readahead", block_size=1 << 25, metadata_ttl=60) as file:
+        print(file.read().decode(), file.full_name)
+"""
+
+
+def test_register_gives_gs_urls_the_cache_and_importing_does_not(server):
+    server.put("bucket/a", b"content")
+    output = subprocess.check_output([sys.executable, "-c", PROGRAM, server.url], text=True)
+    assert output.splitlines() == ["content gs://bucket/a"] * 2
+    assert server.request_count == 1
