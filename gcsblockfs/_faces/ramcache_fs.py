@@ -40,7 +40,7 @@ def _passed_on_as_write(method: str, *changed: tuple[int, str]) -> Callable[...,
     def call(self: RamCacheFileSystem, *args: Any, **kwargs: Any) -> Any:
         given = [args[at] if at < len(args) else kwargs.get(key, "") for at, key in changed]
         paths = [p for each in given for p in (each if isinstance(each, list) else [each])]
-        with self._changing(*paths):
+        with self._changing(*paths, below=True):
             return getattr(self.fs, method)(*args, **kwargs)
 
     return call
@@ -94,11 +94,13 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         self.fs.invalidate_cache(path)
 
     @contextlib.contextmanager
-    def _changing(self, *paths: Any) -> Iterator[None]:
+    def _changing(self, *paths: Any, below: bool = False) -> Iterator[None]:
+        """With `below`, the paths may be directories or patterns."""
         names = [self._name(path) for path in paths]
+        starts = [literal_start(name.path).rstrip("/") if below else name.path for name in names]
         replaced = [(name.path, self._reader.versions.last_seen(name)) for name in names]
         try:
-            with changing(*(literal_start(name.path).rstrip("/") for name in names), below=True):
+            with changing(*starts, below=below):
                 yield
         finally:
             for path, version in replaced:

@@ -89,7 +89,15 @@ class FsspecFetcher:
         return ObjectVersion(generation, int(info["size"]), details=info)
 
     def fetch(self, path: str, generation: str, start: int, end: int) -> bytes:
-        data: bytes = self.target.cat_file(path, start=start, end=end)
+        try:
+            data: bytes = self.target.cat_file(path, start=start, end=end)
+        finally:
+            # Also after a failure, whose cause may be that a shorter file took this one's place.
+            size = self._check_version(path, generation)
+        is_range_ignored = len(data) == size
+        return data[start:end] if is_range_ignored else data
+
+    def _check_version(self, path: str, generation: str) -> int:
         info = self._info(path)
         if generation.startswith(_UNVERSIONED):
             is_same = generation.endswith(f" {info['size']}")
@@ -97,5 +105,4 @@ class FsspecFetcher:
             is_same = generation == _generation_of(info)
         if not is_same:
             raise version_gone(path, generation)
-        is_range_ignored = len(data) == info["size"]
-        return data[start:end] if is_range_ignored else data
+        return int(info["size"])

@@ -82,17 +82,18 @@ def test_writes_pass_through_and_show_at_once(target, tmp_path_factory):
         fs.cat_file(b)
 
 
-def test_an_outside_overwrite_never_mixes_versions(target):
+@pytest.mark.parametrize("new", [DATA[::-1] + b"!", b"short"], ids=["longer", "shorter"])
+def test_an_outside_overwrite_never_mixes_versions(target, new):
     root, chain = target
     fs, path = connect(f"{root}/a", chain, read_ahead=False)
     fs.fs.pipe_file(path, DATA)
     with fs.open(path) as file:
         assert file.read(10) == DATA[:10]
-        fs.fs.pipe_file(path, DATA[::-1] + b"!")
+        fs.fs.pipe_file(path, new)
         file.seek(2 * MiB)
         with raises_code(Code.FAILED_PRECONDITION, "overwritten"):
             file.read(10)
-    assert fs.cat_file(path) == DATA[::-1] + b"!"
+    assert fs.cat_file(path) == new
 
 
 def test_pandas_and_zarr(target):
