@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from gcsblockfs._reading.cached_object import CachedObject
 from gcsblockfs._reading.reader import Content, Reader
@@ -21,13 +21,26 @@ T = TypeVar("T")
 
 class Binding:
     def __init__(self, reader: Reader, name: Name, content: Content, is_final: bool) -> None:
-        self.content = content
-        self.is_final = is_final
+        self._opened = content
+        # `setdefault` is atomic, so threads that share the file settle on one version.
+        self._final: dict[None, Content] = {None: content} if is_final else {}
         self.is_size_known = False
         self._reader = reader
         self._name = name
         self._ticket = reader.cache.metadata.ticket()
         self._opened_at = datetime.now(UTC)
+
+    @property
+    def content(self) -> Content:
+        return self._final.get(None, self._opened)
+
+    @property
+    def is_final(self) -> bool:
+        return bool(self._final)
+
+    @is_final.setter
+    def is_final(self, is_final: Literal[True]) -> None:
+        self._final.setdefault(None, self._opened)
 
     def use(self, read: Callable[[Content], T]) -> T:
         """Read from the bound version, which is final from then on."""
@@ -35,30 +48,30 @@ class Binding:
         try:
             found = read(content)
         except VersionGoneError:
-            if not self._move_on(content):
+            self._move_on()
+            if self.content is content:
                 raise
-            found = read(self.content)
-        self.is_final = True
-        return found
+        else:
+            if self._final.setdefault(None, content) is content:
+                return found
+        return read(self.content)
 
     def confirm(self) -> None:
         """Settle the version before its size is relied on, by reading what is wanted next."""
         if not self.is_final and isinstance(self.content, CachedObject):
             self.use(lambda content: content.read(max(0, content.size - 1), content.size))
 
-    def _move_on(self, gone: Content) -> bool:
-        is_own_write = self._reader.cache.metadata.is_overtaken(self._ticket, self._name.path)
+    def _move_on(self) -> None:
+        is_own_write = self._reader.cache.metadata.may_have_written(self._ticket, self._name.path)
         self._reader.versions.forget(self._name)
         if self.is_final or is_own_write:
-            return self.content is not gone
+            return
         try:
             live = self._reader.describe(self._name, with_details=True)
         except FileNotFoundError:
-            return False
+            return
         # Skewed clocks can only turn a recovery into an error, or the reverse: never mix versions.
         created = (live.version.details or {}).get("ctime")
         is_newer = isinstance(created, datetime) and created.astimezone(UTC) > self._opened_at
-        if self.is_final or is_newer or (self.is_size_known and live.size != gone.size):
-            return self.content is not gone
-        self.content, self.is_final = live, True
-        return True
+        if not is_newer and not (self.is_size_known and live.size != self._opened.size):
+            self._final.setdefault(None, live)

@@ -44,9 +44,7 @@ class CachedObject:
         return not self.store.is_enabled or count > self.store.max_bytes // 2
 
     def read(self, start: int, end: int, body: Body | None = None) -> bytes:
-        """Bytes `start:end`, which lie within the object. `body` may already hold the first."""
-        if start >= end:
-            return b""
+        """Bytes `start:end`, within the object. `body` may hold the first, and is taken over."""
         bodies = [body] if body else []
 
         def attempt() -> bytes:
@@ -58,8 +56,13 @@ class CachedObject:
                 check_crc32c(self.path, [data], self._crc32c)
             return data
 
-        data = until_sound(attempt, self.discard)
-        self.store.counters.add("bytes_served", end - start)
+        try:
+            data = until_sound(attempt, self.discard) if start < end else b""
+        finally:
+            # Closing a body that a stream has taken would wait for that stream, even on Ctrl-C.
+            if body is not None and _take(bodies):
+                body.close()
+        self.store.counters.add("bytes_served", len(data))
         return data
 
     def read_into(self, start: int, view: memoryview) -> None:
@@ -114,7 +117,8 @@ class CachedObject:
         block_size = self.store.block_size
         indices = sorted(blocks_of_spans(spans, block_size))
         loader = self._loader(len(indices) * block_size)
-        blocks = dict(zip(indices, self.store.get(self.file, indices, loader), strict=True))
+        loaded = until_sound(partial(self.store.get, self.file, indices, loader), self.discard)
+        blocks = dict(zip(indices, loaded, strict=True))
         found = []
         for start, end in spans:
             if end - start in (0, self.size):

@@ -30,6 +30,8 @@ T = TypeVar("T")
 # A name takes about 1 KiB, or 3 KiB with the whole resource that a listing gives.
 MAX_NAMES = 25_000
 _MAX_LISTINGS = 1024
+# Some kinds of fact name a generation, so an object that is often overwritten has ever more.
+_FACTS_PER_NAME = 64
 _WRITES_REMEMBERED = 1024
 
 
@@ -84,7 +86,8 @@ class MetadataCache:
             MAX_NAMES, getsizeof=lambda fact: max(len(fact.value), MAX_NAMES // _MAX_LISTINGS)
         )
         # Counting a write that is not remembered makes every earlier ticket void.
-        self._written: deque[str] = deque(maxlen=_WRITES_REMEMBERED)
+        # Each path comes with whether we wrote it, or only found that someone else had.
+        self._written: deque[tuple[str, bool]] = deque(maxlen=_WRITES_REMEMBERED)
         self._writes += 1
 
     def after_fork(self) -> None:
@@ -101,7 +104,13 @@ class MetadataCache:
     def _is_overtaken_locked(self, ticket: Ticket, prefix: str) -> bool:
         count = self._writes - ticket.writes
         recent = itertools.islice(reversed(self._written), count)
-        return count > len(self._written) or any(path.startswith(prefix) for path in recent)
+        return count > len(self._written) or any(path.startswith(prefix) for path, _ in recent)
+
+    @_locked
+    def may_have_written(self, ticket: Ticket, path: str) -> bool:
+        count = self._writes - ticket.writes
+        recent = itertools.islice(reversed(self._written), count)
+        return count > len(self._written) or (path, True) in recent
 
     @_locked
     def is_overtaken(self, ticket: Ticket, prefix: str) -> bool:
@@ -120,7 +129,10 @@ class MetadataCache:
             if path not in self._facts:
                 self._facts[path] = {kind: Fact(value, ticket.time)}
             elif kind not in (known := self._facts[path]) or known[kind].time <= ticket.time:
+                known.pop(kind, None)
                 known[kind] = Fact(value, ticket.time)
+                if len(known) > _FACTS_PER_NAME:
+                    del known[next(iter(known))]
 
     @_locked
     def get_listing(self, prefix: str, kind: Hashable) -> Fact | None:
@@ -132,14 +144,16 @@ class MetadataCache:
             self._listings[prefix, kind] = Fact(listing, ticket.time)
 
     @_locked
-    def invalidate(self, path: str, below: bool = False) -> dict[str, dict[Hashable, Fact]]:
+    def invalidate(
+        self, path: str, below: bool = False, is_write: bool = True
+    ) -> dict[str, dict[Hashable, Fact]]:
         """Forget `path` and its parents for everyone; with `below`, all that starts with it too.
 
         Returns what was known, the parents aside.
         """
         names = [name for name in self._facts if name.startswith(path)] if below else [path]
         forgotten = {name: self._facts.pop(name, {}) for name in names}
-        self._written.append(path)
+        self._written.append((path, is_write))
         self._writes += 1
         parent = path
         while parent:

@@ -89,7 +89,8 @@ class Reader:
                 content = self.content(name.path, self.versions.known(name) or first.resolve())
                 span = slice_span(start, end, content.size)
                 if isinstance(content, CachedObject):
-                    return content.read(*span, first.body)
+                    body, first.body = first.body, None
+                    return content.read(*span, body)
                 return content.read(*span)
 
         return self.recovering(name, attempt)

@@ -64,4 +64,4 @@ class Versions:
 
     def forget(self, name: Name) -> None:
         """Distrust what is known of a name, because its version turned out to be gone."""
-        self.metadata.invalidate(name.path)
+        self.metadata.invalidate(name.path, is_write=False)

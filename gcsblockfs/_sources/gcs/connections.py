@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import encodings.idna  # noqa: F401  a fork during its lazy import would leave a child its lock
 import http.client
 import os
+import re
 import socket
 import ssl
 import threading
@@ -21,7 +23,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault
+from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
 from gcsblockfs._sources.gcs.hedging import HedgePolicy
 from gcsblockfs._sources.gcs.wire import Connection, RequestContent, Response
 
@@ -30,6 +32,8 @@ _IDLE_CONNECTIONS = 128
 # After the first, ask whether the server has hung up; after the second, a NAT may have, silently.
 _CHECKED_AFTER_SECONDS = 0.5
 _DROPPED_AFTER_SECONDS = 120.0
+
+_TUNNEL_REFUSED = re.compile(r"Tunnel connection failed: (\d{3})")
 
 NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
@@ -54,6 +58,10 @@ def network_fault(error: Exception) -> Exception:
     causes = (error, *error.args)
     if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
         return Fault(Code.UNAVAILABLE, f"{cause} (REQUESTS_CA_BUNDLE names the trusted CAs)")
+    if (match := _TUNNEL_REFUSED.search(cause)) and not isinstance(
+        http_fault(int(match[1]), ""), TransientFault
+    ):
+        return Fault(Code.UNAVAILABLE, f"the proxy refused: {error}")
     is_refused = isinstance(error, urllib3.exceptions.NewConnectionError)
     if not is_refused and isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
         return TransientFault(cause, Code.DEADLINE_EXCEEDED)

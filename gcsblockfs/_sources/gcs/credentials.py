@@ -16,7 +16,7 @@ import google.auth
 import google.auth.credentials
 import google.auth.exceptions
 import requests
-from google.auth import compute_engine
+from google.auth import compute_engine, external_account
 from google.auth.transport.requests import Request
 from google.oauth2 import credentials as user_account
 from google.oauth2 import service_account
@@ -24,7 +24,7 @@ from google.oauth2 import service_account
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, invalid
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault
+from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
 
 # google-auth is only partly annotated. None stands for anonymous access.
 GoogleCredentials = Any
@@ -44,6 +44,7 @@ class Credential:
         self.identity = identity
         self._load = load
         self._loaded: tuple[GoogleCredentials] | None = None
+        self._nonce = uuid.uuid4().hex
         self._refreshes = 0
         self._last_fault: Fault | None = None
         self.after_fork()
@@ -64,9 +65,15 @@ class Credential:
         if found is None:
             return "anon"
         # The metadata server has one default account, whose address a refresh fills in.
-        is_of_host = isinstance(found, compute_engine.Credentials)
-        account = "" if is_of_host else getattr(found, "service_account_email", "")
-        return _fingerprint(found) or f"{type(found).__module__} {account}"
+        if isinstance(found, compute_engine.Credentials):
+            return "cloud"
+        if isinstance(found, external_account.Credentials) and found.info.get("credential_source"):
+            return _digest([found.info, found.scopes])
+        if account := getattr(found, "service_account_email", None):
+            subject = getattr(found, "_subject", None)
+            return _fingerprint(found) or _digest([type(found).__module__, account, subject])
+        # Credentials that do not say whose they are share nothing.
+        return _fingerprint(found) or self._nonce
 
     def authorize(self, headers: dict[str, str], timeout: float | None) -> int | None:
         """Sign `headers`. Returns the `refresh` argument for this token; None if anonymous."""
@@ -102,9 +109,15 @@ def _try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | Non
         except (google.auth.exceptions.GoogleAuthError, OSError) as error:
             # Further arguments hold the endpoint's reply, which may include tokens.
             cause = f"could not get an access token: {error.args[0] if error.args else error!r}"
-            is_network = isinstance(error, google.auth.exceptions.TransportError)
+            is_network = any(
+                isinstance(each, google.auth.exceptions.TransportError)
+                for each in (error, error.__cause__)
+            )
             if is_network or getattr(error, "retryable", False):
                 return TransientFault(cause)
+            return Fault(Code.UNAUTHENTICATED, cause)
+        except (TypeError, ValueError, LookupError) as error:  # such as a portal's HTML page
+            cause = f"could not get an access token: unreadable reply ({type(error).__name__})"
             return Fault(Code.UNAUTHENTICATED, cause)
     return None
 
@@ -115,7 +128,11 @@ class _TimedRequest(Request):
         self._timeout = timeout
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*args, **{**kwargs, "timeout": self._timeout})  # type: ignore[no-untyped-call]
+        reply = super().__call__(*args, **{**kwargs, "timeout": self._timeout})  # type: ignore[no-untyped-call]
+        # Or google-auth would retry beneath our own retries, sleeping past their deadline.
+        if isinstance(fault := http_fault(reply.status, ""), TransientFault):
+            raise google.auth.exceptions.TransportError(str(fault))  # type: ignore[no-untyped-call]
+        return reply
 
 
 class _DefaultSearch:

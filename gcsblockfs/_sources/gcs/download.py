@@ -110,9 +110,12 @@ class _Download(Body):
         if extent is None and response.status == 200 and response.length is None:
             extent = _Extent(0, version.size, version.size)
         # An object may grow within its generation, which leaves its earlier bytes as they were.
+        # In a reply that names no generation, the size is the only sign of other content.
+        may_be_longer = version.is_growing or "x-goog-generation" in response.headers
         if (
             not extent
             or extent.size < version.size
+            or (extent.size > version.size and not may_be_longer)
             or not extent.start <= self.position < extent.end
         ):
             raise TransientFault(f"asked for bytes from {self.position}, was sent {extent}")
@@ -123,6 +126,8 @@ class _Download(Body):
     def read(self, count: int) -> bytes:
         pieces = []
         stop = min(self.position + count, self.end)
+        if self._backoff is not None:
+            self._backoff.made_progress()  # the time between reads is the caller's own
         with about(self._path):
             while self.position < min(stop, self.end):
                 try:
@@ -202,7 +207,10 @@ class GCSSource(Source):
             return f"{self.session.endpoint} {self.session.credential.host_identity()}"
 
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:
-        return self.api.stat(path, generation)
+        version = self.api.stat(path, generation)
+        if generation and generation.lstrip("0") not in ("", version.generation):
+            raise version_gone(path, generation)  # the server ignored `generation=`
+        return version
 
     def media_url(self, path: str, generation: str | None) -> str:
         route = f"/download{object_route(path)}"
@@ -240,10 +248,9 @@ class GCSSource(Source):
                 path, lambda: self._get(path, generation, headers, accept=(416,))
             )
         served = response.headers.get("x-goog-generation")
-        if response.status == 416 and response.headers.get("content-range") == "bytes */0":
+        if response.status == 416:  # says neither which generation it means, nor if that grows
             with contextlib.suppress(*NETWORK_ERRORS):
                 response.read_decoded()  # keeps the connection
-            return ObjectVersion(served or generation or "", 0), None
         extent = _extent_of(response)
         stored_encoding = _encoding_of(response, "x-goog-stored-content-encoding")
         if extent and served and generation in (None, served):

@@ -109,7 +109,7 @@ class Backoff:
         policy = self._policy
         self.failures += 1
         remaining = policy.deadline - (policy.clock() - self._since)
-        if remaining <= 0:
+        if remaining < 1e-6:  # rounding can leave a remainder too small to sleep away
             cause = f"{fault} (gave up after {self.failures} attempts and {policy.deadline:g} s)"
             raise Fault(fault.code, cause) from None
         longest = min(_LONGEST_WAIT_SECONDS, _FIRST_WAIT_SECONDS * 2 ** min(self.failures - 1, 16))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from gcsblockfs._base.settings import Settings, parse_count
@@ -51,12 +52,13 @@ class GCSFetcher:
     def fetch(self, path: str, generation: str, start: int, end: int) -> bytes:
         if parse_count(path, "start", start) >= parse_count(path, "end", end):
             return b""
+        # The object's size is not known here, only that it reaches the range's end.
+        version = ObjectVersion(generation, end, is_growing=True)
         try:
-            return self._read(path, ObjectVersion(generation, end), start)
+            return self._read(path, version, start)
         except TranscodedError:
-            return self._read(path, ObjectVersion(generation, end, content_encoding="gzip"), start)
+            return self._read(path, replace(version, content_encoding="gzip"), start)
 
     def _read(self, path: str, version: ObjectVersion, start: int) -> bytes:
-        # The object's size is not known here, only that it reaches the range's end.
         with self._source.open_range(path, version, start, version.size) as body:
             return body.read(version.size - start)

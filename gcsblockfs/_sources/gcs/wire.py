@@ -7,9 +7,10 @@ time; docs/performance.md has the figures.
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import re
 import socket
+import ssl
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -53,13 +54,12 @@ class Connection:
         if head.count(b"\n") != len(lines) + 1:
             raise ValueError("a request header holds a line break")
         if content is None or isinstance(content, bytes):
-            self.socket.sendall(head + (content or b""))
-            return
-        self.socket.sendall(head)
-        # A server may refuse an upload without reading it all, and its reply says why.
-        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-            for piece in content:
+            head, content = head + (content or b""), ()
+        for piece in itertools.chain((head,), content):
+            try:
                 self.socket.sendall(piece)
+            except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                return  # a server may refuse an upload without reading it all; its reply says why
 
     def read_line(self) -> bytes:
         line = self.reader.readline(_LONGEST_LINE)
@@ -121,10 +121,10 @@ class Response:
             raise ProtocolError("the reply was cut short")
         self._remaining -= len(data)
         if not self._remaining:
-            if self.is_chunked:
-                connection.read_line()
-            else:
+            if not self.is_chunked:
                 self._finish()
+            elif connection.read_line().strip():
+                raise ProtocolError("the reply's chunks are malformed")
         return data
 
     def _begin_chunk(self, connection: Connection) -> None:
