@@ -113,7 +113,7 @@ class BlockStore:
             try:
                 self._claim(file, indices[len(found) :], loader, now, wave, flights, first_uses)
                 must_wait = any(block.data is None for block in wave)
-                self._launch(flights, inline=on_first_use is None)
+                self._launch(flights, inline=on_first_use is None or not wave)
             except BaseException:
                 self._launch(flights, inline=False)  # others may be waiting for these blocks
                 raise
@@ -137,11 +137,19 @@ class BlockStore:
         flights: list[Flight],
         first_uses: FirstUses,
     ) -> None:
-        """Find or add as many of the blocks as the budget allows, and at least one."""
+        """Find or add as many of the blocks as the budget allows.
+
+        That is at least one, or else the wave is empty and a flight is to be run to make room.
+        """
         table = self._table
         added: list[Flight] = []
         with self._lock:
             while table.find(file, indices[0]) is None and not self._fits(indices[0], loader):
+                # Whoever reserved a flight that has not begun may be waiting here too.
+                for other in table.pending:
+                    if other.mark is not None and other.flight and not other.flight.is_started:
+                        flights.append(other.flight)
+                        return
                 self._room.wait()
             with self._mending:
                 # Touch what is here first, so that making room does not evict it.
@@ -238,14 +246,14 @@ class BlockStore:
                 except IndexError:
                     return
                 with contextlib.suppress(BaseException):  # `_collect` raises it in the reader
-                    self.run(flight)
+                    self.run(flight, hand_over_interrupt=True)
 
         for _ in range(min(len(waiting), _FLIGHTS_PER_READ)):
             spawn(work)
         if inline and flights:
             self.run(flights[0])
 
-    def run(self, flight: Flight) -> None:
+    def run(self, flight: Flight, hand_over_interrupt: bool = False) -> None:
         """Load a flight's blocks, unless someone else has begun to."""
         unsettled: deque[Block] = deque()
         failure: StatusError | None = None
@@ -264,7 +272,8 @@ class BlockStore:
             # A failed guess fails nobody: whoever needs its blocks fetches them again.
             failure = as_status_error(error, flight.loader.subject) if flight.is_demand else None
         except BaseException as interrupt:
-            flight.interrupt = interrupt
+            if hand_over_interrupt:
+                flight.interrupt = interrupt
             raise
         finally:
             for block in unsettled:

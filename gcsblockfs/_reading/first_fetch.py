@@ -59,9 +59,9 @@ class FirstFetch:
         """The range to ask for, a suffix if it has no end, or None if no bytes are worth it."""
         store = self._store
         unit = store.block_size if store.is_enabled else 1
-        most = (
-            max(unit, min(LARGEST_REQUEST, store.max_bytes // 4)) if unit > 1 else LARGEST_REQUEST
-        )
+        most = LARGEST_REQUEST
+        if store.is_enabled:
+            most = max(unit, min(most, store.max_bytes // 4))
         if self._wanted is None:
             return (0, round_up(min(EDGE_BYTES, most), unit)) if store.is_enabled else None
         start, end = self._wanted[0] or 0, self._wanted[1]

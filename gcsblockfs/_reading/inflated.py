@@ -84,6 +84,8 @@ class InflatedObject:
         self._piece, self._piece_start = b"", 0
 
     def read(self, start: int, end: int) -> bytes:
+        if start >= end:
+            return b""
         if end - start > LARGEST_INFLATED_READ:
             raise StatusError(
                 Code.RESOURCE_EXHAUSTED,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import uuid
 
 from gcsblockfs._base.registry import Registry
@@ -63,7 +64,8 @@ class FetcherSource(Source):
             version = self._fetcher.stat(path)
         except Exception as error:
             raise as_status_error(error, path)  # noqa: B904 (it chains the cause)
-        if not isinstance(version, ObjectVersion) or version.size < 0:
+        size = version.size if isinstance(version, ObjectVersion) else None
+        if not isinstance(size, numbers.Integral) or version.size < 0:
             raise StatusError(Code.INTERNAL, f"{path}: the fetcher's stat returned {version!r}")
         if generation not in (None, version.generation):
             raise not_found(f"{path}#{generation}")
@@ -91,4 +93,10 @@ class FetcherSource(Source):
             problem = f"{len(data)} bytes"
         raise StatusError(
             Code.INTERNAL, f"{path}: the fetcher returned {problem} for bytes {start}:{end}"
+        )
+
+    def open_inflated(self, path: str, version: ObjectVersion) -> Body:
+        raise StatusError(
+            Code.UNIMPLEMENTED,
+            f"{path}: GCS serves it only decompressed and whole, which `fetcher=` cannot read",
         )
