@@ -1,0 +1,105 @@
+"""Options, the environment, and bad input."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import PATIENCE, KiB, MiB, raises_code, random_bytes
+from reading_tools import PATH
+
+from gcsblockfs import Code
+from gcsblockfs._base.settings import Settings
+
+
+def test_defaults():
+    settings = Settings.parse()
+    assert (settings.max_bytes, settings.metadata_ttl, settings.cache_dir) == (512 * MiB, 5, None)
+    assert (settings.timeout, settings.retry_deadline) == (20, 120)
+    assert settings.read_ahead and settings.hedge
+
+
+@pytest.mark.parametrize(
+    ("given", "size"),
+    [(5, 5), ("5", 5), (1e3, 1000), ("64MiB", 64 * MiB), ("1.5 kib", 1536), ("2GB", 2 * 10**9)],
+)
+def test_sizes_are_numbers_or_text(given, size):
+    assert Settings.parse(max_bytes=given).max_bytes == size
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("max_bytes", value) for value in (-1, "lots", True, 1.5, float("inf"))],
+        *[("metadata_ttl", value) for value in (-1, "soon", float("nan"))],
+        *[("cache_block_size", 0), ("timeout", 0), ("retry_deadline", -1), ("hedge", 2)],
+        *[("read_ahead", "maybe"), ("cache_dir", ""), ("cache_dir_max_bytes", 0), ("fetcher", 3)],
+    ],
+)
+def test_bad_value_is_named(make_fs, name, value):
+    with raises_code(Code.INVALID_ARGUMENT, re.escape(f"{name}={value!r}")):
+        make_fs(**{name: value})
+
+
+def test_misspelt_option_gets_a_suggestion(make_fs):
+    with raises_code(Code.INVALID_ARGUMENT, "'max_byte'.*'max_bytes'"):
+        make_fs(max_byte=1)
+
+
+def test_options_of_other_libraries_change_nothing(server, make_fs):
+    server.put(PATH, random_bytes(MiB))
+    fs = make_fs(asynchronous=True, block_size=50 * MiB)
+    fs.open(PATH, cache_type="all", block_size=50 * MiB).read(1)
+    assert fs.stats().bytes_cached == 256 * KiB
+
+
+def test_environment_supplies_the_endpoint_and_defaults_without_an_import(server):
+    server.put(PATH, random_bytes(100 * KiB))
+    program = (
+        "import fsspec\n"
+        "for _ in range(2):\n"
+        f"    with fsspec.open('gcsblock://{PATH}') as file: file.read(1)\n"
+        "print(file.fs.stats().bytes_cached)"
+    )
+    environment = {
+        **os.environ,
+        "STORAGE_EMULATOR_HOST": server.url,
+        "FSSPEC_GCSBLOCK_MAX_BYTES": "64KiB",
+        "FSSPEC_GCSBLOCK_CACHE_BLOCK_SIZE": "4096",
+        "FSSPEC_GCSBLOCK_METADATA_TTL": "0",
+        "FSSPEC_GCSBLOCK_READ_AHEAD": "false",
+        "FSSPEC_GCSBLOCK_HEDGE": "False",
+    }
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], env=environment, timeout=3 * PATIENCE
+    )
+    assert int(output) == 16 * KiB
+    assert [request.operation for request in server.requests] == ["read", "stat"]
+    assert not any("authorization" in request.headers for request in server.requests)
+
+
+@pytest.mark.parametrize("prefix", ["", "/", "gcsblock://", "gs://", "gcs://"])
+def test_every_spelling_of_a_path_reads(server, fs, prefix):
+    server.put("bucket/a b/ü%2F#?+", b"found")
+    assert fs.cat_file(f"{prefix}bucket/a b/ü%2F#?+") == b"found"
+
+
+@pytest.mark.parametrize("path", ["gcsblock://", "gcsblock:///name", "s3://bucket/name", 7])
+def test_malformed_path_is_invalid_and_sends_nothing(server, fs, path):
+    for read in (fs.cat_file, fs.open):
+        with raises_code(Code.INVALID_ARGUMENT):
+            read(path)
+    assert server.request_count == 0
+
+
+@pytest.mark.parametrize("path", ["bucket/absent", "no-bucket/name"])
+def test_missing_object_or_bucket_is_named(fs, path):
+    for read in (fs.cat_file, fs.open):
+        with pytest.raises(FileNotFoundError, match=path):
+            read(path)
+
+
+def test_offset_that_is_no_integer_is_named(fs):
+    with raises_code(Code.INVALID_ARGUMENT, r"start=1\.5"):
+        fs.cat_file(PATH, 1.5)
