@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from glob import has_magic
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -16,6 +17,8 @@ from gcsblockfs._base.workers import run_all
 
 FILES_AT_ONCE = 100
 
+_WILDCARD = re.compile(r"[*?[]")
+
 Pair = tuple[str, str]
 # Names, each with "file" or "directory", or None if it was given rather than found.
 Expansion = Mapping[str, str | None]
@@ -23,7 +26,7 @@ Expansion = Mapping[str, str | None]
 
 def literal_start(pattern: str) -> str:
     """What every match of a glob pattern starts with."""
-    return re.split(r"[*?[]", pattern, maxsplit=1)[0]
+    return _WILDCARD.split(pattern, maxsplit=1)[0]
 
 
 class Plan:
@@ -42,13 +45,23 @@ class Plan:
         if is_paired and len(source) != len(destination):
             raise invalid(f"{method}: {len(source)} sources for {len(destination)} destinations")
         try:
+            if method != "put" and isinstance(source, str) and has_magic(source):
+                source = self._as_name(source, **options)
             getattr(AbstractFileSystem, method)(self, source, destination, **options)
         except ValueError as error:  # such as a name that would lead out of the target folder
             raise error if isinstance(error, StatusError) else invalid(str(error)) from None
         return self._pairs
 
+    def _as_name(self, source: str, recursive: bool, maxdepth: int | None) -> str:
+        """Hide the wildcards of a plain name, or fsspec takes its destination for a folder."""
+        own = self._strip_protocol(source).rstrip("/")
+        names = self.expand_path(source, recursive, maxdepth)
+        is_plain = all(name == own or name.startswith(f"{own}/") for name in names)
+        return _WILDCARD.sub("_", source) if is_plain else source
+
     def expand_path(self, path: Any, recursive: bool, maxdepth: int | None) -> list[str]:
-        self.types.update(self._expand(path, recursive, maxdepth))
+        if not self.types:
+            self.types.update(self._expand(path, recursive, maxdepth))
         return sorted(self.types)
 
     def isdir(self, path: str) -> bool:

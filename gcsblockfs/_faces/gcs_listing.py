@@ -90,8 +90,15 @@ class GCSListing(GCSInfo):
         return [entry_info(*entry) if detail else entry[0] for entry in entries]
 
     def _find(
-        self, path: str, maxdepth: int | None, withdirs: bool, prefix: str = "", **options: bool
+        self,
+        path: str,
+        maxdepth: int | None,
+        withdirs: bool,
+        prefix: str = "",
+        folders: set[str] | None = None,
+        **options: bool,
     ) -> dict[str, ObjectVersion | None]:
+        """`folders` receives every directory's name, also where an object of that name hides it."""
         check_depth(maxdepth)
         name = self._split_generation(path)
         if not name.path:
@@ -103,6 +110,8 @@ class GCSListing(GCSInfo):
             files = self._lone_file(name, options.get("versions", False))
         elif exists and not prefix and not is_bucket(root):
             directories.append(_directory_entry(root))
+        if folders is not None:
+            folders.update(directory for directory, _ in directories)
         # Where a name is both, the object wins.
         found = dict((directories if withdirs else []) + files)
         if maxdepth is not None:

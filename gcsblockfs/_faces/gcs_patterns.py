@@ -34,7 +34,9 @@ class GCSPatterns(GCSListing):
     def _is_pattern(self, path: str) -> bool:
         return has_magic(path) and self._split_generation(path).generation is None
 
-    def _matches(self, pattern: str, maxdepth: int | None, withdirs: bool) -> dict[str, Info]:
+    def _matches(
+        self, pattern: str, maxdepth: int | None, withdirs: bool, folders: set[str] | None = None
+    ) -> dict[str, Info]:
         try:
             regex = re.compile(glob_translate(pattern))
         except ValueError as error:
@@ -49,7 +51,7 @@ class GCSPatterns(GCSListing):
         suffix = "/" if pattern.endswith(("/", "/**")) else ""
         return {
             name: entry_info(name, version)
-            for name, version in self._find(f"{root}/", depth, withdirs, start).items()
+            for name, version in self._find(f"{root}/", depth, withdirs, start, folders).items()
             if regex.match(name if version else name + suffix)
         }
 
@@ -75,9 +77,11 @@ class GCSPatterns(GCSListing):
         check_depth(maxdepth)
         is_list = isinstance(path, list | tuple)
 
+        is_named = self.exists if recursive else self.isfile
+
         def expand(given: str) -> dict[str, str | None]:
-            # A list often comes from a listing, so there an object's own name beats a pattern.
-            if self._is_pattern(given) and not (is_list and self.isfile(given)):
+            # A list often comes from a listing, so there an existing name beats a pattern.
+            if self._is_pattern(given) and not (is_list and is_named(given)):
                 if matches := self._expand_pattern(given, recursive, maxdepth, markers):
                     return matches
                 if not self.exists(given):
@@ -100,17 +104,23 @@ class GCSPatterns(GCSListing):
     def _expand_pattern(
         self, pattern: str, recursive: bool, maxdepth: int | None, markers: bool
     ) -> dict[str, str | None]:
-        matches = self.glob(pattern, maxdepth, detail=True)
+        folders: set[str] = set()
+        try:
+            matches = self._matches(pattern, maxdepth, True, folders)
+        except FileNotFoundError:
+            return {}
         expansion: dict[str, str | None] = {name: info["type"] for name, info in matches.items()}
         if recursive and maxdepth != 1:
             tops = [
                 name
                 for name, kind in expansion.items()
-                if kind == "directory" and self._parent(name) not in expansion
+                if (kind == "directory" or name in folders)
+                and (maxdepth or self._parent(name) not in expansion)
             ]
             depth = maxdepth and maxdepth - 1
             for tree in run_all(
                 lambda top: self._expand_tree(top, depth, markers), tops, FILES_AT_ONCE
             ):
                 expansion.update(tree)
+            expansion.update({name: "file" for name in tops if matches[name]["type"] == "file"})
         return expansion

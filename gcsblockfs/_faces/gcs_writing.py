@@ -20,6 +20,7 @@ from gcsblockfs._base.settings import MiB, parse_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._faces.bulk import FILES_AT_ONCE, Plan, transfer_all
+from gcsblockfs._faces.gcs_info import is_bucket, prefix_of
 from gcsblockfs._faces.gcs_patterns import GCSPatterns
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._faces.read_file import ReadFile
@@ -202,6 +203,8 @@ class GCSWriting(GCSPatterns):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(rpath, str) and is_bucket(self._strip_protocol(rpath)):
+            rpath = prefix_of(rpath)  # known to be a directory, even to one who may not list it
         plan = Plan(self, self._expand)
         pairs = plan.pairs("put", lpath, rpath, recursive=recursive, maxdepth=maxdepth)
         transfer_all(pairs, partial(self.put_file, **kwargs), callback)

@@ -64,4 +64,9 @@ def distinct_local_paths(pairs: Sequence[Pair], types: Expansion) -> list[Pair]:
             other = owners.setdefault(os.path.abspath(destination), (source, destination))
             if other[1] != destination:
                 raise invalid(f"{other[0]!r} and {source!r} would both be saved as {other[1]!r}")
+    folders = {os.path.dirname(path) for path in owners}
+    while folders:
+        if clashes := folders & owners.keys():
+            raise invalid(f"{owners[min(clashes)][0]!r} would be saved as both a file and a folder")
+        folders = {os.path.dirname(folder) for folder in folders} - folders
     return [(source, os.path.abspath(destination)) for source, destination in pairs]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -23,6 +24,8 @@ logger = logging.getLogger("gcsblockfs")
 _DROPPED_COMMIT_WAIT_SECONDS = 30.0
 
 _unclosed: weakref.WeakSet[_Writer] = weakref.WeakSet()
+# Held here so that the collector cannot close a codec before the text above it is flushed.
+_open_codecs: dict[int, Any] = {}
 
 
 class _Writer(io.IOBase):
@@ -93,9 +96,23 @@ class _Writer(io.IOBase):
 def _commit_unclosed() -> None:
     for writer in list(_unclosed):
         if writer._is_dropped_unclosed():
+            _close_wrappers(writer, {id(writer)})
             writer._commit_dropped()
             with contextlib.suppress(ResourceWarning):
                 writer._warn_unclosed()
+
+
+def _close_wrappers(file: object, seen: set[int]) -> None:
+    """Close the files that others stacked on `file`, outermost first: they hold its last bytes."""
+    holders = gc.get_referrers(file)
+    if attributes := [each for each in holders if type(each) is dict]:
+        holders += gc.get_referrers(*attributes)
+    for holder in holders:
+        if issubclass(type(holder), io.IOBase) and id(holder) not in seen:
+            seen.add(id(holder))
+            _close_wrappers(holder, seen)
+            with contextlib.suppress(Exception):  # a failed upload is reported by `file` itself
+                holder.close()
 
 
 class WriteFile(_Writer, io.BufferedIOBase):
@@ -213,7 +230,7 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
 
     def __init__(self, file: WriteFile, compress: Callable[..., Any]) -> None:
         self._take_charge(file)
-        self._codec = compress(file, mode="w")
+        self._codec = _open_codecs[id(self)] = compress(file, mode="w")
         self._position = 0
         self.mode = file.mode
         self.closed = False
@@ -237,6 +254,7 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         if self.closed:
             return
         self.closed = True
+        _open_codecs.pop(id(self), None)
         try:
             self._codec.close()
         except BaseException:

@@ -7,6 +7,7 @@ share its connections, credentials, counters and retries; its own retries are of
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,6 +38,9 @@ DELETES_PER_BATCH = 100  # GCS's limit
 # An object's path, and a generation where one is meant.
 Reference = tuple[str, str | None]
 
+# `attempts` is how often this thread's latest SDK request was sent, which the SDK does not pass on.
+_latest = threading.local()
+
 
 @dataclass
 class Listing:
@@ -65,7 +69,13 @@ class _Transport:
         self, method: str, url: str, headers: Mapping[str, str], data: Any = None, **_: Any
     ) -> requests.Response:
         body = data.encode() if isinstance(data, str) else data or None
-        reply = self._session.call(method, url, headers, body)
+        _latest.attempts = 0
+
+        def counted_body() -> Any:
+            _latest.attempts += 1
+            return body
+
+        reply = self._session.call(method, url, headers, counted_body)
         response = requests.Response()
         response.status_code, response._content = reply.status, reply.data
         response.headers.update(reply.headers)
@@ -229,11 +239,11 @@ class Api:
             while references:
                 with _sdk_call(references[0][0]):
                     faults = self._send_deletes(references)
-                    transient = {}
+                    transient, is_repeat = {}, backoff.failures or _latest.attempts > 1
                     for reference, fault in faults.items():
                         if isinstance(fault, TransientFault):
                             transient[reference] = fault
-                        else:
+                        elif not (is_repeat and fault.code is Code.NOT_FOUND):  # a lost reply
                             message = f"{reference[0]}: {fault}"
                             failures[reference] = StatusError(fault.code, message)
                     references = list(transient)

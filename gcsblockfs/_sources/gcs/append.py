@@ -56,7 +56,8 @@ class Append(Upload):
                     raise Fault(Code.ABORTED, "others keep changing it; nothing was appended")
         finally:
             try:
-                self._api.delete((self._part, None))
+                # By generation, or a versioned bucket would keep it.
+                self._api.delete((self._part, self.generation))
             except FileNotFoundError:
                 pass
             except StatusError as error:

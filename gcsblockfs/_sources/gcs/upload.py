@@ -75,6 +75,7 @@ class Upload:
         self.base_size = 0
         self.size = 0
         self.crc32c = 0
+        self.generation: str | None = None  # of the stored object
 
     def send(self, payload: Payload, on_progress: Callable[[int], None] | None = None) -> None:
         """Send a multiple of `CHUNK_UNIT` bytes."""
@@ -91,8 +92,9 @@ class Upload:
             else:
                 reply = self._send_chunk(payload, True, on_progress)
             self._uri = None
-            sent = encode_crc32c(self.crc32c)
-            if reply.json().get("crc32c", sent) != sent:
+            stored, sent = reply.json(), encode_crc32c(self.crc32c)
+            self.generation = stored.get("generation")
+            if stored.get("crc32c", sent) != sent:
                 raise Fault(Code.DATA_LOSS, "the stored object's crc32c is not that of the data")
 
     def cancel(self) -> None:
