@@ -105,6 +105,11 @@ class Lane:
                 self._slots.release()
 
 
+def threads_beside() -> int:
+    """The width of the `run_all` that this thread works for, or 0."""
+    return getattr(_this_thread, "beside", 0)
+
+
 def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
     """Map `function` over `items`, `width` at a time.
 
@@ -114,7 +119,7 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
     """
     if len(items) <= 1:
         return [function(item) for item in items]
-    if getattr(_this_thread, "is_crowded", False):
+    if threads_beside() > _NESTED_WIDTH:
         width = min(width, _NESTED_WIDTH)
     width = min(width, len(items))
     results: list[Any] = [None] * len(items)
@@ -123,7 +128,7 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
     finished: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def work() -> None:
-        _this_thread.is_crowded = width > _NESTED_WIDTH
+        _this_thread.beside = width
         try:
             while True:
                 try:
@@ -135,7 +140,7 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
             errors.append(error)
             waiting.clear()
         finally:
-            _this_thread.is_crowded = False
+            _this_thread.beside = 0
             finished.put(None)
 
     try:

@@ -15,7 +15,6 @@ from gcsblockfs._faces.gcs_info import (
     is_marker,
     prefix_of,
 )
-from gcsblockfs._reading.listings import folders_in
 from gcsblockfs._reading.versions import Name
 from gcsblockfs._sources.fetcher import ObjectVersion
 
@@ -46,12 +45,11 @@ class GCSListing(GCSInfo):
     ) -> tuple[list[Entry], list[Entry], bool]:
         """The files and directories that start with `prefix`, and whether anything does."""
         listing = self._listings.under(prefix, flat=flat, all_versions=versions)
-        files: list[Entry] = [
-            (f"{path}#{version.generation}" if versions else path, version)
-            for path, version in listing.objects
-            if markers or not is_marker(path, version)
-        ]
-        return files, [*map(_directory_entry, folders_in(listing, prefix))], bool(listing)
+        found = [entry for entry in listing.objects if markers or not is_marker(*entry)]
+        files: list[Entry] = (
+            [(f"{path}#{each.generation}", each) for path, each in found] if versions else [*found]
+        )
+        return files, [*map(_directory_entry, listing.prefixes)], bool(listing)
 
     def _lone_file(self, name: Name, versions: bool) -> list[Entry]:
         if versions:

@@ -217,8 +217,7 @@ class ReadFile(io.BufferedIOBase):
     @property
     def generation(self) -> str:
         """The version that every byte of this file comes from."""
-        self._binding.is_final = True
-        return self._binding.content.version.generation
+        return self._binding.settle().version.generation
 
     @property
     def full_name(self) -> str:
@@ -226,8 +225,7 @@ class ReadFile(io.BufferedIOBase):
 
     @property
     def details(self) -> dict[str, Any]:
-        self._binding.is_final = True
-        return self.fs._details_of(self._binding.content)
+        return self.fs._details_of(self._binding.settle())
 
     def info(self) -> dict[str, Any]:
         return self.details
@@ -253,8 +251,7 @@ class ReadFile(io.BufferedIOBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._check_open()
-        self._binding.is_final = True
-        version = replace(self._binding.content.version, details=None)
+        version = replace(self._binding.settle().version, details=None)
         return _reopen, (self.fs, self._name, version, self._position)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from gcsblockfs._reading.cached_object import CachedObject
 from gcsblockfs._reading.reader import Content, Reader
@@ -38,9 +38,9 @@ class Binding:
     def is_final(self) -> bool:
         return bool(self._final)
 
-    @is_final.setter
-    def is_final(self, is_final: Literal[True]) -> None:
-        self._final.setdefault(None, self._opened)
+    def settle(self) -> Content:
+        """Make the version final, because the caller is about to learn which it is."""
+        return self._final.setdefault(None, self._opened)
 
     def use(self, read: Callable[[Content], T]) -> T:
         """Read from the bound version, which is final from then on."""

@@ -11,15 +11,14 @@ from gcsblockfs._sources.gcs.api import Api, Listing
 from gcsblockfs._sources.gcs.resources import Resource
 
 
-def folders_in(listing: Listing, prefix: str) -> set[str]:
-    """The prefixes longer than `prefix` that the listing shows to hold something."""
-    found = set(listing.prefixes)
-    for path, _ in listing.objects:
+def _add_folders(found: set[str], page: Listing, prefix: str) -> None:
+    """Add the prefixes longer than `prefix` that the page shows to hold something."""
+    found.update(page.prefixes)
+    for path, _ in page.objects:
         end = path.rfind("/") + 1
         while end > len(prefix) and path[:end] not in found:
             found.add(path[:end])
             end = path.rfind("/", 0, end - 1) + 1
-    return found
 
 
 class Listings:
@@ -31,18 +30,21 @@ class Listings:
         self._folder_kind = ("is a folder", self._scope)
 
     def under(self, prefix: str, *, flat: bool, all_versions: bool = False) -> Listing:
-        """Callers share the result, and must not change it."""
+        """Its `prefixes` are all folders, at any depth if `flat`. Callers must not change it."""
         kind = (self._scope, flat, all_versions)
         fact = self._metadata.get_listing(prefix, kind)
         if fact is not None and self._metadata.is_fresh(fact.time, self._versions.ttl):
             return fact.value  # type: ignore[no-any-return]
         ticket = self._metadata.ticket()
         listing, live = Listing(), self._versions.kind()
+        folders: set[str] = set()
         for page in self._api.list_pages(prefix, flat=flat, versions=all_versions):
             if not all_versions and len(listing) < MAX_NAMES:
                 facts = ((path, live, version) for path, version in page.objects)
                 self._metadata.put(ticket, prefix, facts)
-            listing.extend(page)
+            listing.objects += page.objects
+            _add_folders(folders, page, prefix)
+        listing.prefixes = sorted(folders)
         self._metadata.put_listing(ticket, prefix, kind, listing)
         if not all_versions:
             self._metadata.put(ticket, prefix, list(self._folder_facts(listing, prefix)))
@@ -52,9 +54,8 @@ class Listings:
         live = self._versions.kind()
         if prefix.endswith("/"):
             yield prefix, self._folder_kind, bool(listing)
-        folders = folders_in(listing, prefix)
-        paths = {path for path, _ in listing.objects} if folders else set()
-        for folder in folders:
+        paths = {path for path, _ in listing.objects} if listing.prefixes else set()
+        for folder in listing.prefixes:
             yield folder, self._folder_kind, True
             if folder[:-1] not in paths and not folder.endswith("//"):
                 yield folder[:-1], live, None

@@ -19,7 +19,8 @@ def read_all(fs, path=PATH):
 def test_small_object_costs_one_request_and_then_none(server, fs, read, size):
     server.put(PATH, DATA[:size])
     assert [read(fs), read(fs)] == [DATA[:size]] * 2
-    assert operations(server) == ["read"]
+    # An empty object's reply is a 416, which names no generation.
+    assert operations(server) == (["read"] if size else ["read", "stat"])
 
 
 def test_open_fetches_256_kib_and_pins_later_requests(server, fs):

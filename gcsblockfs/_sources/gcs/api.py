@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -34,6 +35,8 @@ from gcsblockfs._sources.gcs.resources import (
 from gcsblockfs._sources.gcs.session import Session, error_message
 
 DELETES_PER_BATCH = 100  # GCS's limit
+# Lets a request leave before work on the last page takes the GIL, for 5 ms at a time.
+_HEAD_START_SECONDS = 0.002
 
 # An object's path, and a generation where one is meant.
 Reference = tuple[str, str | None]
@@ -153,7 +156,10 @@ class Api:
             page = fetch_page().raw_page
             while True:
                 has_more = bool(page.get("nextPageToken"))
-                next_page = begin(fetch_page) if has_more and not page_size else fetch_page
+                next_page: Callable[[], Any] = fetch_page
+                if has_more and not page_size:
+                    next_page = begin(fetch_page)
+                    time.sleep(_HEAD_START_SECONDS)
                 resources = page.get("items", ())
                 yield Listing(
                     [(f"{bucket}/{each['name']}", version_of(bucket, each)) for each in resources],

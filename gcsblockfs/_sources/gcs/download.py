@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.workers import threads_beside
 from gcsblockfs._sources.fetcher import (
     Body,
     ObjectVersion,
@@ -30,6 +31,8 @@ from gcsblockfs._sources.gcs.resources import decode_crc32c, is_zonal, object_ro
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.wire import Response
 
+# In a wider call a late reply is mostly our own queue for the GIL, which a copy only lengthens.
+_WIDEST_HEDGED_CALL = 64
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _CRC32C = re.compile(r"crc32c=([^,\s]+)")
 
@@ -221,7 +224,7 @@ class GCSSource(Source):
     ) -> Response:
         session = self.session
         send = partial(session.open, "GET", self.media_url(path, generation), headers, **options)
-        if not session.hedge:
+        if not session.hedge or threads_beside() > _WIDEST_HEDGED_CALL:
             return send()
         count_copy = partial(session.counters.add, "hedges")
         return hedged(session.connections.hedge_policy, send, Response.close, count_copy)

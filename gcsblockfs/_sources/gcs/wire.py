@@ -2,7 +2,7 @@
 
 `http.client`, which urllib3 builds on, parses headers as e-mail and makes several system calls per
 request, each of which hands the GIL to another thread. For small objects that was most of our CPU
-time; docs/performance.md has the figures.
+time.
 """
 
 from __future__ import annotations
