@@ -155,7 +155,7 @@ def zip_archive():
 def test_demo(run, server, content, title):
     server.put("bucket/own", content or b"")
     url = ["gs://bucket/own"] if content else []
-    code, out, _ = run("demo", *url, "-o", "hedge=false", "-o", "read_ahead=false")
+    code, out, _ = run("demo", *url, "-o", "hedge=false")
     rows = {line.split()[0]: line.split() for line in out.decode().splitlines()}
     assert code == 0
     assert title in out.decode()

@@ -91,7 +91,10 @@ def _compare(arguments: Namespace, title: str, job: Job, expected: list[bytes] |
     for label, fs in (("uncached", uncached), ("cold", cached), ("warm", cached)):
         before, began = fs.stats(), time.perf_counter()
         found = job(fs)
-        milliseconds, used = 1000 * (time.perf_counter() - began), fs.stats() - before
+        milliseconds = 1000 * (time.perf_counter() - began)
+        while fs.stats().bytes_in_flight:  # read-ahead belongs to the run that caused it
+            time.sleep(0.01)
+        used = fs.stats() - before
         expected = expected or found
         if found != expected:
             raise StatusError(Code.DATA_LOSS, f"the {label} run read other bytes")
