@@ -37,7 +37,8 @@ class Transfer:
     def to_bytes(self) -> bytes:
         # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
         destination = io.BytesIO(bytes(self._size))
-        self.to_buffer(destination.getbuffer())
+        with destination.getbuffer() as view:  # or a failure's traceback would keep it exported
+            self.to_buffer(view)
         return destination.getvalue()
 
     def to_buffer(self, view: memoryview) -> None:
