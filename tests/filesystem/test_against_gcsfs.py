@@ -90,7 +90,8 @@ SAME = {
     "paths": lambda fs: (fs.url("bucket/s p%20+").rstrip("&"), fs.split_path("gs://bucket/a/b")),
     "write": lambda fs: (write(fs, "wb"), fs.info("bucket/a/1.txt")["contentType"]),
     "write text": lambda fs: write(fs, "w", encoding="latin-1", newline="\r\n"),
-    "create existing": lambda fs: write(fs, "xb"),
+    # Not through a file: gcsfs's failed one keeps a buffer exported, which crashes Python 3.12.1.
+    "create existing": lambda fs: fs.pipe_file("bucket/a/1.txt", b"new", mode="create"),
     "pipe": lambda fs: (fs.pipe("bucket/n.txt", b"n"), fs.info("bucket/n.txt")["contentType"])[1],
     "touch": lambda fs: fs.touch("bucket/a/1.txt"),
     "xattrs": lambda fs: (fs.setxattrs("bucket/ab", k="v"), fs.getxattr("bucket/ab", "k")),
