@@ -10,6 +10,7 @@ from typing import Any
 import fsspec
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 
+from gcsblockfs._base.ranges import split
 from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._faces.bulk import Pair, Plan, literal_start, transfer_all
@@ -131,9 +132,7 @@ class GCSBlockFileSystem(GCSWriting):
         given = self._strip_protocol(list(path) if isinstance(path, list | tuple) else [path])
         if not given:
             return
-        expansion = self._expand_live(
-            given if isinstance(path, list | tuple) else path, recursive, maxdepth
-        )
+        expansion = self._expand_live(path, recursive, maxdepth)
         for each in given:
             if expansion.get(each) == "directory" and self.isfile(each):
                 expansion[each] = "file"  # an object that shares its name with the directory
@@ -159,9 +158,7 @@ class GCSBlockFileSystem(GCSWriting):
 
         lock = threading.Lock()
         callback.set_size(len(names))
-        batches = [
-            names[at : at + DELETES_PER_BATCH] for at in range(0, len(names), DELETES_PER_BATCH)
-        ]
+        batches = [names[start:end] for start, end in split(0, len(names), DELETES_PER_BATCH)]
         errors = [
             error for found in run_all(delete_batch, batches, _BATCHES_AT_ONCE) for error in found
         ]

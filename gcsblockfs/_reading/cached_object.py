@@ -104,7 +104,7 @@ class CachedObject:
         try:
             return into(transfer)
         finally:
-            self._crc32c = transfer.crc32c if self._crc32c is None else self._crc32c
+            self._learn_crc32c(transfer.crc32c)
             self.store.counters.add("misses")
             self.store.counters.add("seconds_waiting", time.perf_counter() - began)
 
@@ -218,14 +218,14 @@ class CachedObject:
             if end - start == self.size <= EDGE_BYTES:
                 # Checked before anyone sees it, in whatever pieces it is then read.
                 blocks = list(blocks)
-                check_crc32c(self.path, blocks, self._learn_crc32c(body))
+                check_crc32c(self.path, blocks, self._learn_crc32c(body.crc32c))
             for block in blocks:
-                self._learn_crc32c(body)
+                self._learn_crc32c(body.crc32c)
                 yield block
 
-    def _learn_crc32c(self, body: Body) -> int | None:
+    def _learn_crc32c(self, crc32c: int | None) -> int | None:
         if self._crc32c is None:
-            self._crc32c = body.crc32c
+            self._crc32c = crc32c
         return self._crc32c
 
 
