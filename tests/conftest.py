@@ -7,7 +7,6 @@ for variable in list(os.environ):
     if variable.lower().endswith("_proxy") or variable.startswith(("FSSPEC_", "STORAGE_EMULATOR")):
         del os.environ[variable]
 
-import dataclasses  # noqa: E402
 import itertools  # noqa: E402
 
 import pytest  # noqa: E402
@@ -47,13 +46,8 @@ def make_fs(server, clock):
 
     def make(**options):
         defaults = {**server.storage_options, "max_bytes": own_budget, "hedge": False}
-        fs = GCSBlockFileSystem(**{**defaults, "skip_instance_cache": True, **options})
-        if fs._reader.cache.metadata.clock is not clock:
-            fs.flush_caches()
-            fs._reader.cache.metadata.clock = clock
-        session = fs._session
-        session.retry = dataclasses.replace(session.retry, clock=clock, sleep=clock.advance)
-        return fs
+        defaults.update(skip_instance_cache=True, _clock=clock)
+        return GCSBlockFileSystem(**{**defaults, **options})
 
     return make
 

@@ -26,6 +26,8 @@ class Clock:
     def advance(self, seconds):
         self.now += seconds
 
+    sleep = advance
+
 
 def random_bytes(size, seed=0):
     return random.Random(seed).randbytes(size)

@@ -9,8 +9,9 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
+from gcsblockfs._base.clock import SYSTEM_CLOCK, Clock
 from gcsblockfs._base.status import invalid
 
 KiB = 1 << 10
@@ -62,6 +63,14 @@ def parse_count(subject: str, name: str, value: Any) -> int:
     return count
 
 
+def _parse_read_ahead(name: str, value: Any) -> bool | Literal["thrifty"]:
+    if str(value).lower() == "thrifty":
+        return "thrifty"
+    if str(value).lower() not in _FLAGS:
+        raise invalid(f"{name}={value!r}: expected True, False or 'thrifty'")
+    return parse_flag(name, value)
+
+
 def _parse_folder(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise invalid(f"{name}={value!r}: expected the path of a folder")
@@ -72,12 +81,13 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "max_bytes": parse_size,
     "cache_block_size": parse_size,
     "metadata_ttl": parse_seconds,
-    "read_ahead": parse_flag,
+    "read_ahead": _parse_read_ahead,
     "hedge": parse_flag,
     "timeout": parse_seconds,
     "retry_deadline": parse_seconds,
     "cache_dir": _parse_folder,
     "cache_dir_max_bytes": parse_size,
+    "clock": lambda _, clock: clock,
 }
 
 
@@ -88,12 +98,14 @@ class Settings:
     max_bytes: int = 512 * MiB
     cache_block_size: int = 256 * KiB
     metadata_ttl: float = 5.0
-    read_ahead: bool = True
+    read_ahead: bool | Literal["thrifty"] = True
     hedge: bool = True
     timeout: float = 20.0
     retry_deadline: float = 120.0
     cache_dir: str | None = None
     cache_dir_max_bytes: int | None = None
+    # Dates metadata and paces retries. Not an option: tests pass it as `_clock`.
+    clock: Clock = SYSTEM_CLOCK
 
     @classmethod
     def parse(cls, **options: Any) -> Settings:
@@ -107,7 +119,7 @@ class Settings:
 
     @classmethod
     def names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
+        return [field.name for field in fields(cls) if field.name != "clock"]
 
 
 def format_size(count: float) -> str:

@@ -19,13 +19,13 @@ from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.stats import Counters, Stats
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.bulk import FILES_AT_ONCE, Expansion, Plan, transfer_all
 from gcsblockfs._faces.local_files import distinct_local_paths, staged
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._faces.read_file import ReadFile
-from gcsblockfs._reading.reader import Content, Reader
-from gcsblockfs._reading.shared import shared_cache
-from gcsblockfs._reading.versions import Name
+from gcsblockfs._objects.reader import Content, Reader
+from gcsblockfs._objects.shared import shared_cache
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 
 Info = dict[str, Any]

@@ -10,10 +10,10 @@ from fsspec.utils import stringify_path
 from gcsblockfs._base.settings import MiB, Settings, parse_flag, parse_size
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import invalid
+from gcsblockfs._catalog.listings import Listings
+from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.options import refuse_unknown
-from gcsblockfs._reading.listings import Listings
-from gcsblockfs._reading.versions import Name, Versions
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher, Source
 from gcsblockfs._sources.gcs.download import GCSSource
@@ -64,6 +64,7 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
         **kwargs: Any,
     ) -> None:
         kwargs.pop("_fetcher_id", None)
+        clock = kwargs.pop("_clock", None)
         if kwargs.get("session_kwargs") == {"trust_env": True}:  # proxies are always honoured
             del kwargs["session_kwargs"]
         known = [*Settings.names(), "endpoint_url", "fetcher", "requester_pays", "version_aware"]
@@ -78,6 +79,7 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
             retry_deadline=retry_deadline,
             cache_dir=cache_dir,
             cache_dir_max_bytes=cache_dir_max_bytes,
+            clock=clock,
         )
         if str(requester_pays).lower() in ("true", "false"):  # text, from a config file
             requester_pays = parse_flag("requester_pays", requester_pays)

@@ -13,12 +13,12 @@ from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.bulk import Pair, Plan, literal_start, transfer_all
 from gcsblockfs._faces.gcs_info import is_bucket, prefix_of
 from gcsblockfs._faces.gcs_writing import GCSWriting
 from gcsblockfs._faces.options import refuse_unknown
-from gcsblockfs._reading.shared import changing
-from gcsblockfs._reading.versions import Name
+from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.gcs.api import DELETES_PER_BATCH
 
 # More would pass the thousand writes a second at which a bucket starts.

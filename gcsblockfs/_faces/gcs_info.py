@@ -12,10 +12,10 @@ from typing import Any
 
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.bulk import FILES_AT_ONCE
 from gcsblockfs._faces.caching_fs import Info, file_info
 from gcsblockfs._faces.gcs_base import GCSBase
-from gcsblockfs._reading.versions import Name
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.resources import split_object_path
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gcsblockfs._base.status import invalid, not_found
+from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.caching_fs import Info, file_info
 from gcsblockfs._faces.gcs_info import (
     GCSInfo,
@@ -15,7 +16,6 @@ from gcsblockfs._faces.gcs_info import (
     is_marker,
     prefix_of,
 )
-from gcsblockfs._reading.versions import Name
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # A name, with its version if it is a file's. A listing can be long, so `info` dicts come last.

@@ -25,7 +25,7 @@ from gcsblockfs._faces.gcs_patterns import GCSPatterns
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._faces.read_file import ReadFile
 from gcsblockfs._faces.write_file import CompressedWriter, TextWriter, WriteFile
-from gcsblockfs._reading.shared import changing
+from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.gcs.append import Append
 from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.resources import describe

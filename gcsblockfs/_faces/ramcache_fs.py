@@ -15,11 +15,11 @@ from fsspec.implementations.chained import ChainedFileSystem
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.bulk import Expansion, literal_start
 from gcsblockfs._faces.caching_fs import CachingFileSystem, Info, file_info
 from gcsblockfs._faces.options import refuse_unknown
-from gcsblockfs._reading.shared import changing
-from gcsblockfs._reading.versions import Name
+from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fsspec_fetcher import FsspecFetcher, UncacheableError
 

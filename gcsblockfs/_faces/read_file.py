@@ -10,10 +10,10 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from gcsblockfs._base.status import closed_file, invalid
-from gcsblockfs._reading.binding import Binding
-from gcsblockfs._reading.cached_object import CachedObject
-from gcsblockfs._reading.reader import Content
-from gcsblockfs._reading.versions import Name
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._objects.binding import Binding
+from gcsblockfs._objects.cached_object import CachedObject
+from gcsblockfs._objects.reader import Content
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from gcsblockfs._base.status import (
     read_result,
 )
 from gcsblockfs._faces.caching_fs import CachingFileSystem
-from gcsblockfs._reading.binding import Binding
+from gcsblockfs._objects.binding import Binding
 
 
 class _File:

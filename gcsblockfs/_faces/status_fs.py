@@ -20,7 +20,7 @@ from gcsblockfs._base.workers import run_all
 from gcsblockfs._faces.bulk import FILES_AT_ONCE, literal_start
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.status_files import RandomAccessFile, WritableFile
-from gcsblockfs._reading.binding import Binding
+from gcsblockfs._objects.binding import Binding
 
 P = ParamSpec("P")
 S = TypeVar("S")

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gcsblockfs._base.status import Code, StatusError, closed_file, own_copy
-from gcsblockfs._reading.shared import changing
+from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Payload, Upload
 
 logger = logging.getLogger("gcsblockfs")

@@ -1,1 +1,1 @@
-"""One object version read through the cache: metadata, joined ranges and read-ahead."""
+"""Import paths that stored pickles name."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import abc
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, Self, runtime_checkable
 
 from gcsblockfs._base.status import Code, StatusError
@@ -24,6 +25,19 @@ class ObjectVersion:
     is_growing: bool = field(default=False, kw_only=True)
     # More keys for `info()`, such as "mtime".
     details: Mapping[str, Any] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    # When its bytes were stored, in seconds since 1970 by the server's clock.
+    written_at: float | None = field(default=None, kw_only=True, compare=False, repr=False)
+    # Nothing is fetched on a guess from "NEARLINE", "COLDLINE" and "ARCHIVE" without need.
+    storage_class: str | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+
+def _restore(version: ObjectVersion, state: list[Any]) -> None:
+    # A stored pickle may have fewer fields. Each later one defaults to None.
+    for each, value in itertools.zip_longest(fields(version), state):
+        object.__setattr__(version, each.name, value)
+
+
+ObjectVersion.__setstate__ = _restore  # type: ignore[attr-defined]
 
 
 @runtime_checkable
@@ -89,6 +103,10 @@ class Source(abc.ABC):
     def host_scope(self) -> str:
         """Like `scope`, but equal across the processes of a host. May do I/O."""
         return self.scope
+
+    def server_time(self) -> float | None:
+        """A time that the server's clock has certainly reached, if it has told one. No I/O."""
+        return None
 
     @abc.abstractmethod
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:

@@ -8,7 +8,17 @@ from helpers import PATIENCE
 
 import gcsblockfs
 
-LAYERS = ["_base", "_cache", "_sources", "_reading", "_faces"]
+LAYERS = [
+    "_base",
+    "_cache",
+    "_sources",
+    "_scheduler",
+    "_catalog",
+    "_prediction",
+    "_objects",
+    "_namespace",
+    "_faces",
+]
 
 
 def test_using_the_bare_cache_loads_no_fsspec_http_or_gcs():

@@ -8,9 +8,9 @@ import pyarrow.parquet
 import pytest
 from helpers import KiB, MiB
 
-from gcsblockfs._reading.parquet import ParquetColumns
-from gcsblockfs._reading.predictors import Crowded, Sequential, Strided, widen_to_edge
-from gcsblockfs._reading.read_ahead import Windows
+from gcsblockfs._objects.read_ahead import Windows
+from gcsblockfs._prediction.parquet import ParquetColumns
+from gcsblockfs._prediction.predictors import Crowded, Sequential, Strided, widen_to_edge
 
 BLOCK = 256 * KiB
 WINDOW = 64 * MiB
@@ -84,7 +84,7 @@ def test_scattered_reads_predict_next_to_nothing(predictor):
 
 
 def test_scans_share_the_room_for_read_ahead(monkeypatch):
-    monkeypatch.setattr("gcsblockfs._reading.read_ahead._SCAN_IDLE_SECONDS", 1e9)
+    monkeypatch.setattr("gcsblockfs._objects.read_ahead._SCAN_IDLE_SECONDS", 1e9)
     windows = Windows(64 * MiB)
     alone = windows.size()
     windows.note_scan("a", False), windows.note_scan("b", False)

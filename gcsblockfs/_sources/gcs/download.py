@@ -10,12 +10,10 @@ import contextlib
 import re
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._base.workers import threads_beside
 from gcsblockfs._sources.fetcher import (
     Body,
     ObjectVersion,
@@ -26,13 +24,10 @@ from gcsblockfs._sources.fetcher import (
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
-from gcsblockfs._sources.gcs.hedging import hedged
 from gcsblockfs._sources.gcs.resources import decode_crc32c, is_zonal, object_route
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.wire import Response
 
-# In a wider call a late reply is mostly our own queue for the GIL, which a copy only lengthens.
-_WIDEST_HEDGED_CALL = 64
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _CRC32C = re.compile(r"crc32c=([^,\s]+)")
 
@@ -209,6 +204,9 @@ class GCSSource(Source):
         with about(self.session.endpoint):
             return f"{self.session.endpoint} {self.session.credential.host_identity()}"
 
+    def server_time(self) -> float | None:
+        return self.session.server_time()
+
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:
         version = self.api.stat(path, generation)
         if generation and generation.lstrip("0") not in ("", version.generation):
@@ -222,12 +220,7 @@ class GCSSource(Source):
     def _get(
         self, path: str, generation: str | None, headers: dict[str, str], **options: Any
     ) -> Response:
-        session = self.session
-        send = partial(session.open, "GET", self.media_url(path, generation), headers, **options)
-        if not session.hedge or threads_beside() > _WIDEST_HEDGED_CALL:
-            return send()
-        count_copy = partial(session.counters.add, "hedges")
-        return hedged(session.connections.hedge_policy, send, Response.close, count_copy)
+        return self.session.get_hedged(self.media_url(path, generation), headers, **options)
 
     def open_range(
         self, path: str, version: ObjectVersion, start: int, end: int, retry: bool = True

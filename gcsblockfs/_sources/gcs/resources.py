@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import functools
 import re
 from collections.abc import Mapping
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -59,6 +61,14 @@ def decode_crc32c(text: str | None) -> int | None:
     return int.from_bytes(raw, "big") if len(raw) == 4 else None
 
 
+@functools.lru_cache(maxsize=64)
+def parse_http_date(text: str | None) -> float | None:
+    try:
+        return parsedate_to_datetime(text).timestamp() if text else None
+    except (ValueError, OverflowError):
+        return None
+
+
 def is_zonal(storage_class: str | None) -> bool:
     return storage_class == "RAPID"
 
@@ -79,6 +89,8 @@ def version_of(bucket: str, resource: Resource) -> ObjectVersion:
         content_encoding=resource.get("contentEncoding"),
         is_growing=is_growing,
         details=resource,
+        written_at=resource["ctime"].timestamp() if "ctime" in resource else None,
+        storage_class=resource.get("storageClass"),
     )
 
 

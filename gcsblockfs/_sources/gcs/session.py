@@ -9,20 +9,26 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, invalid
+from gcsblockfs._base.workers import threads_beside
 from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, connections_to, network_fault
 from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for, default_search
 from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
+from gcsblockfs._sources.gcs.hedging import hedged
+from gcsblockfs._sources.gcs.resources import parse_http_date
 from gcsblockfs._sources.gcs.wire import RequestContent, Response
 
 logger = logging.getLogger("gcsblockfs")
 
 _REDIRECTS_FOLLOWED = 3
+# In a wider call a late reply is mostly our own queue for the GIL, which a copy only lengthens.
+_WIDEST_HEDGED_CALL = 64
 # An upload URI works without credentials, and a proxy's error page may quote it.
 _UPLOAD_ID = re.compile(r"(upload_id=)[^&\s\"']+")
 
@@ -63,10 +69,13 @@ class Session:
         self.connections = connections_to(self.endpoint)
         self.counters = counters
         self.hedge = settings.hedge
-        self.retry = RetryPolicy(settings.retry_deadline, counters)
+        self.retry = RetryPolicy(
+            settings.retry_deadline, counters, settings.clock, settings.clock.sleep
+        )
         self._timeout = None if settings.timeout == math.inf else settings.timeout
         self._project = project or os.environ.get("GCSFS_DEFAULT_PROJECT")
         self._requester_pays = requester_pays
+        self._server_time: float | None = None
 
     @property
     def project(self) -> str | None:
@@ -86,10 +95,24 @@ class Session:
             raise Fault(Code.INVALID_ARGUMENT, "requester_pays=True needs a project= to bill")
         return project
 
+    def server_time(self) -> float | None:
+        """A time that the server's clock has certainly reached, if it has told one."""
+        return self._server_time
+
     def url(self, route: str, **query: Any) -> str:
         query["userProject"] = self.user_project
         given = {name: value for name, value in query.items() if value is not None}
         return f"{self.endpoint}{route}?{urlencode(given, quote_via=quote)}"
+
+    def get_hedged(
+        self, url: str, headers: Mapping[str, str], accept: tuple[int, ...] = ()
+    ) -> Response:
+        """`open` for a GET, of which a second copy is sent if the first is slow."""
+        send = partial(self.open, "GET", url, headers, accept=accept)
+        if not self.hedge or threads_beside() > _WIDEST_HEDGED_CALL:
+            return send()
+        count_copy = partial(self.counters.add, "hedges")
+        return hedged(self.connections.hedge_policy, send, Response.close, count_copy)
 
     def open(
         self,
@@ -142,6 +165,7 @@ class Session:
             target = url[len(connections.origin) :]
             response = connections.send(method, target, headers, content, self._timeout)
             outcome = str(response.status)
+            self._server_time = parse_http_date(response.headers.get("date")) or self._server_time
             return response
         finally:
             if logger.isEnabledFor(logging.DEBUG):

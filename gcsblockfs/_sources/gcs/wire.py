@@ -110,22 +110,36 @@ class Response:
 
     def read(self, count: int) -> bytes:
         """Up to `count` bytes of the body as sent; empty at its end. Raises if it breaks off."""
+        if (connection := self._readable()) is None or not count:
+            return b""
+        data = connection.reader.read(min(count, self._remaining or count))
+        self._consumed(connection, len(data))
+        return data
+
+    def readinto(self, view: memoryview) -> int:
+        """Like `read`, but returns as soon as some bytes have arrived."""
+        if (connection := self._readable()) is None or not view:
+            return 0
+        count: int = connection.reader.readinto1(view[: self._remaining])
+        self._consumed(connection, count)
+        return count
+
+    def _readable(self) -> Connection | None:
         if self._connection is not None and self.is_chunked and not self._remaining:
             self._begin_chunk(self._connection)
-        if (connection := self._connection) is None:
-            return b""
+        return self._connection
+
+    def _consumed(self, connection: Connection, count: int) -> None:
         if self._remaining is None:
-            return connection.reader.read(count)
-        data = connection.reader.read(min(count, self._remaining))
-        if count and not data:
+            return
+        if not count:
             raise ProtocolError("the reply was cut short")
-        self._remaining -= len(data)
+        self._remaining -= count
         if not self._remaining:
             if not self.is_chunked:
                 self._finish()
             elif connection.read_line().strip():
                 raise ProtocolError("the reply's chunks are malformed")
-        return data
 
     def _begin_chunk(self, connection: Connection) -> None:
         if not (match := _CHUNK_LINE.fullmatch(connection.read_line())):

@@ -9,14 +9,15 @@ from functools import partial
 
 from cachetools import LRUCache
 
+from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import blocks_of, join_blocks
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.workers import Lane
 from gcsblockfs._cache.store import BlockStore
-from gcsblockfs._reading.metadata import MetadataCache
-from gcsblockfs._reading.read_ahead import Advisor, Windows
+from gcsblockfs._catalog.metadata import MetadataCache
+from gcsblockfs._objects.read_ahead import Advisor, Windows
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # Reads never queue behind these: they have threads of their own.
@@ -30,9 +31,9 @@ def file_key(scope: str, path: str, version: ObjectVersion) -> str:
 
 
 class SharedCache:
-    def __init__(self, block_size: int, max_bytes: int) -> None:
+    def __init__(self, block_size: int, max_bytes: int, clock: Clock) -> None:
         self.store = BlockStore(block_size, max_bytes)
-        self.metadata = MetadataCache()
+        self.metadata = MetadataCache(clock)
         self.windows = Windows(max_bytes)
         self.lane = Lane(_READ_AHEAD_REQUESTS)
         self.after_fork()
@@ -79,7 +80,7 @@ _caches: Registry[SharedCache] = Registry()
 
 
 def shared_cache(settings: Settings) -> SharedCache:
-    key = (settings.cache_block_size, settings.max_bytes)
+    key = (settings.cache_block_size, settings.max_bytes, settings.clock)
     return _caches.get(key, lambda: SharedCache(*key))
 
 

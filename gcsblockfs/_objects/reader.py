@@ -8,13 +8,13 @@ from typing import BinaryIO, TypeVar
 from gcsblockfs._base.ranges import Slice, blocks_of_spans, slice_span
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.workers import run_all
-from gcsblockfs._reading.cached_object import CachedObject
-from gcsblockfs._reading.first_fetch import FirstFetch
-from gcsblockfs._reading.inflated import InflatedObject, inflated_size
-from gcsblockfs._reading.metadata import Ticket
-from gcsblockfs._reading.predictors import STREAMS
-from gcsblockfs._reading.shared import SharedCache
-from gcsblockfs._reading.versions import Name, Versions
+from gcsblockfs._catalog.metadata import Ticket
+from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._objects.cached_object import CachedObject
+from gcsblockfs._objects.first_fetch import FirstFetch
+from gcsblockfs._objects.inflated import InflatedObject, inflated_size
+from gcsblockfs._objects.shared import SharedCache
+from gcsblockfs._prediction.predictors import STREAMS
 from gcsblockfs._sources.fetcher import ObjectVersion, Source, VersionGoneError
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Mark
 from gcsblockfs._cache.store import FirstUses
-from gcsblockfs._reading.parquet import ParquetColumns
-from gcsblockfs._reading.predictors import Crowded, Prediction, Predictor, Sequential, Strided
+from gcsblockfs._prediction.parquet import ParquetColumns
+from gcsblockfs._prediction.predictors import Crowded, Prediction, Predictor, Sequential, Strided
 
 # Enough to keep 16 streams busy through a 40 ms round trip.
 _LARGEST_WINDOW = 128 * MiB

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from gcsblockfs._reading.metadata import MAX_NAMES
-from gcsblockfs._reading.versions import Versions
+from gcsblockfs._catalog.metadata import MAX_NAMES
+from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._sources.gcs.api import Api, Listing
 from gcsblockfs._sources.gcs.resources import Resource
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._reading.predictors import Prediction
+from gcsblockfs._prediction.predictors import Prediction
 
 logger = logging.getLogger("gcsblockfs")
 

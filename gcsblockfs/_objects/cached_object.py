@@ -12,10 +12,10 @@ from gcsblockfs._base.ranges import Span, blocks_of, blocks_of_spans, clamp, joi
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import OPENED, Flight, Loader, Mark
 from gcsblockfs._cache.store import FirstUses
-from gcsblockfs._reading.integrity import check_crc32c, until_sound
-from gcsblockfs._reading.predictors import EDGE_BYTES, STREAMS, widen_to_edge
-from gcsblockfs._reading.shared import SharedCache, file_key
-from gcsblockfs._reading.streaming import Transfer
+from gcsblockfs._objects.integrity import check_crc32c, until_sound
+from gcsblockfs._objects.shared import SharedCache, file_key
+from gcsblockfs._objects.streaming import Transfer
+from gcsblockfs._prediction.predictors import EDGE_BYTES, STREAMS, widen_to_edge
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source
 
 T = TypeVar("T")

@@ -18,8 +18,8 @@ from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import GiB, KiB, format_size
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._reading.cached_object import CachedObject
-from gcsblockfs._reading.integrity import CorruptError, until_sound
+from gcsblockfs._objects.cached_object import CachedObject
+from gcsblockfs._objects.integrity import CorruptError, until_sound
 from gcsblockfs._sources.fetcher import TranscodedError
 
 # A megabyte can inflate to a gigabyte, so the stored size gives a caller no warning.

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from gcsblockfs._reading.cached_object import CachedObject
-from gcsblockfs._reading.reader import Content, Reader
-from gcsblockfs._reading.versions import Name
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._objects.cached_object import CachedObject
+from gcsblockfs._objects.reader import Content, Reader
 from gcsblockfs._sources.fetcher import VersionGoneError
 
 T = TypeVar("T")

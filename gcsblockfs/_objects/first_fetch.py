@@ -8,10 +8,10 @@ from typing import Self
 from gcsblockfs._base.ranges import Slice, blocks_of, round_up, slice_span
 from gcsblockfs._cache.blocks import Flight
 from gcsblockfs._cache.store import BlockStore
-from gcsblockfs._reading.cached_object import LARGEST_REQUEST, CachedObject
-from gcsblockfs._reading.predictors import EDGE_BYTES
-from gcsblockfs._reading.shared import file_key
-from gcsblockfs._reading.versions import Name, Versions
+from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._objects.cached_object import LARGEST_REQUEST, CachedObject
+from gcsblockfs._objects.shared import file_key
+from gcsblockfs._prediction.predictors import EDGE_BYTES
 from gcsblockfs._sources.fetcher import Body, ObjectVersion
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from gcsblockfs._base.ranges import Span, clamp, round_up, split
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.workers import run_all
-from gcsblockfs._reading.predictors import STREAMS
+from gcsblockfs._prediction.predictors import STREAMS
 from gcsblockfs._sources.fetcher import Body
 
 _SMALLEST_PART = 2 * MiB

@@ -1,0 +1,1 @@
+"""What is known about names: versions, absences and listings."""

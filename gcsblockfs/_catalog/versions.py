@@ -1,0 +1,67 @@
+"""Which version a name means, for one source and one `metadata_ttl`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gcsblockfs._base.status import NotFoundError, not_found
+from gcsblockfs._catalog.metadata import MetadataCache, Ticket
+from gcsblockfs._sources.fetcher import ObjectVersion, Source
+
+
+class Name(NamedTuple):
+    """A path, and a generation where the caller asked for one."""
+
+    path: str
+    generation: str | None = None
+
+
+class Versions:
+    def __init__(self, metadata: MetadataCache, source: Source, ttl: float) -> None:
+        self.metadata = metadata
+        self.source = source
+        self.ttl = ttl
+
+    def kind(self, generation: str | None = None) -> tuple[str, str | None]:
+        """The kind of fact whose value is a version, or None for an absent object."""
+        return self.source.scope, generation
+
+    def last_seen(self, name: Name) -> ObjectVersion | None:
+        fact = self.metadata.get(name.path, self.kind(name.generation))
+        return fact.value if fact else None
+
+    def known(self, name: Name) -> ObjectVersion | None:
+        """The version, if cached metadata can be trusted for it. Raises for a known absence."""
+        fact = self.metadata.get(name.path, self.kind(name.generation))
+        if fact is None or not self.metadata.is_fresh(fact.time, self.ttl):
+            return None
+        if fact.value is None:
+            raise not_found(name.path)
+        version: ObjectVersion = fact.value
+        return None if version.is_growing else version
+
+    def get(self, name: Name, with_details: bool = False) -> ObjectVersion:
+        known = self.known(name)
+        if known is not None and not (with_details and known.details is None):
+            return known
+        return self.ask(name, "stat", lambda: self.source.stat(*name))
+
+    def ask(self, name: Name, how: str, ask: Callable[[], ObjectVersion]) -> ObjectVersion:
+        """Learn and record a version. Threads that ask in the same way share one request."""
+        path, kind = name.path, self.kind(name.generation)
+
+        def ask_and_record(ticket: Ticket) -> ObjectVersion:
+            try:
+                version = ask()
+            except NotFoundError:
+                self.metadata.put(ticket, path, [(path, kind, None)])
+                raise
+            self.metadata.put(ticket, path, [(path, kind, version)])
+            return version
+
+        return self.metadata.ask_once(path, (kind, how), self.ttl, ask_and_record)
+
+    def forget(self, name: Name) -> None:
+        """Distrust what is known of a name, because its version turned out to be gone."""
+        self.metadata.invalidate(name.path, is_write=False)

@@ -1,0 +1,1 @@
+"""Events in, guesses out. No I/O, locks or clocks."""

@@ -1,0 +1,1 @@
+"""When each request runs, and what the link can carry."""
