@@ -114,7 +114,10 @@ class Connections:
             if isinstance(error, TimeoutError):
                 self._idle.clear()  # if the route has died, each would cost another timeout
             if isinstance(error, NETWORK_ERRORS):
-                raise network_fault(error) from None
+                fault = network_fault(error)
+                if isinstance(fault, TransientFault) and connection is None:
+                    fault.may_have_landed = False
+                raise fault from None
             raise
 
     def _release(self, connection: Connection) -> None:

@@ -41,9 +41,10 @@ _CODE_BY_HTTP_STATUS = {
 class Fault(Exception):
     """A request failed for good."""
 
-    def __init__(self, code: Code, cause: str) -> None:
+    def __init__(self, code: Code, cause: str, status: int | None = None) -> None:
         super().__init__(cause)
         self.code = code
+        self.status = status  # of the HTTP reply, if there was one
         # Whether an earlier attempt may have taken effect, its reply being lost.
         self.follows_retry = False
 
@@ -51,15 +52,24 @@ class Fault(Exception):
 class TransientFault(Fault):
     """A request failed, and may succeed if it is sent again."""
 
-    def __init__(self, cause: str, code: Code = Code.UNAVAILABLE) -> None:
-        super().__init__(code, cause)
+    def __init__(
+        self,
+        cause: str,
+        code: Code = Code.UNAVAILABLE,
+        status: int | None = None,
+        *,
+        may_have_landed: bool = True,
+    ) -> None:
+        super().__init__(code, cause, status)
+        # False if this attempt certainly changed nothing.
+        self.may_have_landed = may_have_landed
 
 
 def http_fault(status: int, message: str) -> Fault:
     cause = f"HTTP {status}: {message}" if message else f"HTTP {status}"
     if status in (408, 429) or (status >= 500 and status != 501):
-        return TransientFault(cause)
-    return Fault(_CODE_BY_HTTP_STATUS.get(status, Code.UNKNOWN), cause)
+        return TransientFault(cause, status=status, may_have_landed=status != 429)
+    return Fault(_CODE_BY_HTTP_STATUS.get(status, Code.UNKNOWN), cause, status)
 
 
 @contextmanager
@@ -88,7 +98,7 @@ class RetryPolicy:
             except TransientFault as fault:
                 backoff.wait(fault)
             except Fault as fault:
-                fault.follows_retry = backoff.failures > 0
+                fault.follows_retry |= backoff.may_have_landed
                 raise
 
 
@@ -98,6 +108,8 @@ class Backoff:
     def __init__(self, policy: RetryPolicy, subject: str) -> None:
         self._policy = policy
         self._subject = subject
+        # Whether any attempt that failed may have taken effect.
+        self.may_have_landed = False
         self.made_progress()
 
     def made_progress(self) -> None:
@@ -108,10 +120,13 @@ class Backoff:
         """Wait before the next attempt, or raise if the deadline has passed."""
         policy = self._policy
         self.failures += 1
+        self.may_have_landed |= fault.may_have_landed
         remaining = policy.deadline - (policy.clock() - self._since)
         if remaining < 1e-6:  # rounding can leave a remainder too small to sleep away
             cause = f"{fault} (gave up after {self.failures} attempts and {policy.deadline:g} s)"
-            raise Fault(fault.code, cause) from None
+            final = Fault(fault.code, cause, fault.status)
+            final.follows_retry = self.may_have_landed
+            raise final from None
         longest = min(_LONGEST_WAIT_SECONDS, _FIRST_WAIT_SECONDS * 2 ** min(self.failures - 1, 16))
         seconds = min(remaining, longest * policy.jitter())
         logger.debug("retrying %s in %.2f s: %s", self._subject, seconds, fault)

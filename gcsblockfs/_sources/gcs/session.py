@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import html
 import json
 import logging
 import math
 import os
 import re
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -31,6 +33,9 @@ _REDIRECTS_FOLLOWED = 3
 _WIDEST_HEDGED_CALL = 64
 # An upload URI works without credentials, and a proxy's error page may quote it.
 _UPLOAD_ID = re.compile(r"(upload_id=)[^&\s\"']+")
+_XML_ERROR_PART = re.compile(r"<(Code|Message|Details)>([^<]*)</\1>")
+_IDEMPOTENCY_TOKEN = "X-Goog-Gcs-Idempotency-Token"
+_YES, _NO = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0", "none", "")
 
 # A function, where the body is a stream, so that it can be sent again.
 RequestBody = bytes | Callable[[], RequestContent] | None
@@ -74,7 +79,7 @@ class Session:
         )
         self._timeout = None if settings.timeout == math.inf else settings.timeout
         self._project = project or os.environ.get("GCSFS_DEFAULT_PROJECT")
-        self._requester_pays = requester_pays
+        self.requester_pays = _parse_requester_pays(requester_pays)
         self._server_time: float | None = None
 
     @property
@@ -89,8 +94,8 @@ class Session:
     @property
     def user_project(self) -> str | None:
         """Who is billed in a requester-pays bucket."""
-        if isinstance(self._requester_pays, str) or not self._requester_pays:
-            return self._requester_pays or None
+        if isinstance(self.requester_pays, str) or not self.requester_pays:
+            return self.requester_pays or None
         if (project := self.project) is None:
             raise Fault(Code.INVALID_ARGUMENT, "requester_pays=True needs a project= to bill")
         return project
@@ -123,13 +128,22 @@ class Session:
         *,
         signed: bool = True,
         accept: tuple[int, ...] = (),
+        patience: float = 0,
     ) -> Response:
-        """One attempt, up to the reply's headers. A status that is not 2xx or accepted raises."""
+        """One attempt, up to the reply's headers. A status that is not 2xx or accepted raises.
+
+        The server may be silent for `patience` seconds, even if `timeout` is shorter.
+        """
+        timeout = self._timeout and max(self._timeout, patience)
         may_refresh, redirects = True, 0
         while True:
             sent = {"User-Agent": "gcsblockfs", **headers}
-            token = self.credential.authorize(sent, self._timeout) if signed else None
-            response = self._send(method, url, sent, body)
+            try:
+                token = self.credential.authorize(sent, self._timeout) if signed else None
+            except TransientFault as failure:
+                failure.may_have_landed = False
+                raise
+            response = self._send(method, url, sent, body, timeout)
             status = response.status
             if status < 300 or status in accept:
                 return response
@@ -138,22 +152,28 @@ class Session:
                 may_refresh = False
                 try:
                     self.credential.refresh(token, self._timeout)
-                except TransientFault:
+                except TransientFault as failure:
+                    failure.may_have_landed = False
                     raise
                 except Fault as failure:
-                    raise Fault(failure.code, f"{fault}; {failure}") from None
+                    raise Fault(failure.code, f"{fault}; {failure}", status) from None
             elif status < 400 and (location := response.headers.get("location")):
                 url, redirects = urljoin(url, location), redirects + 1
                 if not url.startswith(self.endpoint + "/") or redirects > _REDIRECTS_FOLLOWED:
                     host = urlsplit(url).netloc
-                    raise Fault(Code.UNAVAILABLE, f"refused to follow a redirect to {host}")
+                    raise Fault(Code.UNAVAILABLE, f"refused to follow a redirect to {host}", status)
             elif status in (401, 403) and signed and token is None:
-                raise Fault(fault.code, f"{fault} ({HOW_TO_LOG_IN})")
+                raise Fault(fault.code, f"{fault} ({HOW_TO_LOG_IN})", status)
             else:
                 raise fault
 
     def _send(
-        self, method: str, url: str, headers: Mapping[str, str], body: RequestBody
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: RequestBody,
+        timeout: float | None,
     ) -> Response:
         self.counters.add("requests")
         began, outcome = time.perf_counter(), "failed"
@@ -163,7 +183,7 @@ class Session:
             if not url.startswith(f"{connections.origin}/"):  # an upload URI may lie elsewhere
                 connections = connections_to(url)
             target = url[len(connections.origin) :]
-            response = connections.send(method, target, headers, content, self._timeout)
+            response = connections.send(method, target, headers, content, timeout)
             outcome = str(response.status)
             self._server_time = parse_http_date(response.headers.get("date")) or self._server_time
             return response
@@ -188,15 +208,29 @@ class Session:
             response.close()
 
     def call(
-        self, method: str, url: str, headers: Mapping[str, str], body: RequestBody = None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: RequestBody = None,
+        **options: Any,
     ) -> Reply:
-        """A request that is safe to repeat, retried until it has a whole reply."""
-        subject = f"{method} {url.partition('?')[0]}"
-        return self.retry.call(subject, lambda: self.exchange(method, url, headers, body))
+        """A request that is safe to repeat, retried until it has a whole reply.
 
-    def call_with_json(self, method: str, url: str, resource: Mapping[str, Any]) -> Reply:
+        All attempts at a change carry one token, by which GCS knows a repeat.
+        """
+        if method not in ("GET", "HEAD"):
+            headers = {_IDEMPOTENCY_TOKEN: str(uuid.uuid4()), **headers}
+        subject = f"{method} {url.partition('?')[0]}"
+        return self.retry.call(
+            subject, lambda: self.exchange(method, url, headers, body, **options)
+        )
+
+    def call_with_json(
+        self, method: str, url: str, resource: Mapping[str, Any], **options: Any
+    ) -> Reply:
         headers = {"Content-Type": "application/json; charset=UTF-8"}
-        return self.call(method, url, headers, json.dumps(resource).encode())
+        return self.call(method, url, headers, json.dumps(resource).encode(), **options)
 
 
 def _parse_endpoint(url: Any) -> str:
@@ -211,6 +245,16 @@ def _parse_endpoint(url: Any) -> str:
     raise invalid(f"endpoint_url={url!r}: expected a URL such as 'https://host:port'")
 
 
+def _parse_requester_pays(value: Any) -> bool | str:
+    """A flag, which arrives as text from environment variables, or the project to bill."""
+    text = str(value).strip()
+    if text.lower() in _YES + _NO:
+        return text.lower() in _YES
+    if isinstance(value, str | int) and re.fullmatch(r"[\w.:-]+", text):
+        return text
+    raise invalid(f"requester_pays={value!r}: expected True, False or the project to bill")
+
+
 def _error_message(response: Response) -> str:
     try:
         return error_message(response.read_decoded())
@@ -221,8 +265,11 @@ def _error_message(response: Response) -> str:
 
 
 def error_message(body: bytes) -> str:
+    """The server's reason, from an error of the JSON API, of the XML API, or in plain text."""
     try:
         text = str(json.loads(body)["error"]["message"])
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         text = body.decode(errors="replace")
+        if parts := _XML_ERROR_PART.findall(text):
+            text = html.unescape(": ".join(part for _, part in parts))
     return _UPLOAD_ID.sub(r"\1<hidden>", " ".join(text.split()))[:400]
