@@ -10,6 +10,7 @@ import random
 import signal
 import socket
 import ssl
+import struct
 import subprocess
 import sys
 import threading
@@ -34,6 +35,7 @@ from google.cloud import storage
 from google.oauth2.credentials import Credentials
 
 from gcsblockfs.testing import LocalGCS, LoggedRequest
+from gcsblockfs.testing._network import Network, Pacer
 
 KIB = 1024
 QUANTUM = 256 * KIB
@@ -522,6 +524,99 @@ class TestFaults:
             assert list(pool.map(lambda _: ask(server, "GET", MEDIA).body, "ab")) == [b"new"] * 2
 
 
+class SimulatedTime:
+    """Stands in for the time of the server's network: a sleep moves it on at once."""
+
+    def __init__(self, monkeypatch):
+        self.now = 0.0
+        monkeypatch.setattr(Network, "now", lambda _: self.now)
+        monkeypatch.setattr(Network, "sleep", lambda _, seconds: self.sleep(seconds))
+
+    def sleep(self, seconds):
+        self.now += max(seconds, 0)
+
+
+class TestNetwork:
+    @pytest.fixture
+    def simulated(self, monkeypatch):
+        return SimulatedTime(monkeypatch)
+
+    @pytest.mark.parametrize(("stream_rate", "slowest"), [(None, 1e6), (2e6, 1e6), (5e5, 5e5)])
+    def test_the_lower_rate_paces_both_directions(self, server, simulated, stream_rate, slowest):
+        server.link_rate, server.stream_rate = 1e6, stream_rate
+        ask(server, "POST", f"{UPLOAD}?uploadType=media&name=digits", BIG)
+        assert simulated.now == pytest.approx(len(BIG) / slowest, rel=0.01)
+        assert ask(server, "GET", MEDIA).body == BIG
+        assert simulated.now == pytest.approx(2 * len(BIG) / slowest, rel=0.01)
+
+    def test_bodies_take_turns_on_the_link(self, monkeypatch):
+        waits = []
+        monkeypatch.setattr(Network, "now", lambda _: 0.0)
+        monkeypatch.setattr(Network, "sleep", lambda _, seconds: waits.append(seconds))
+        network = Network(0, None, link_rate=64 * KIB, connect_latency=0)
+        first, second, upload = (
+            Pacer(network, n) for n in (network.down, network.down, network.up)
+        )
+        for pacer in (first, second, upload, first, second):
+            pacer.wait_for(pacer.slice_bytes)
+        assert waits == [1, 2, 1, 3, 4]
+
+    def test_a_connection_is_paid_for_once_and_not_by_control_routes(self, server, simulated):
+        server.latency, server.connect_latency = 1, 10
+        ask(server, "GET", "/_local/counters")
+        with connect(server.url) as connection:
+            for _ in range(2):
+                connection.request("GET", MEDIA)
+                connection.getresponse().read()
+        assert simulated.now == 12
+
+    @pytest.mark.parametrize("turns_read", [0, 2])
+    def test_a_client_that_hangs_up_leaves_the_link(self, server, monkeypatch, turns_read):
+        hung_up, turns = threading.Event(), []
+
+        def sleep(_, seconds):
+            if seconds > 0:
+                turns.append(threading.current_thread())
+                assert len(turns) <= turns_read or hung_up.wait(TIMEOUT)
+
+        monkeypatch.setattr(Network, "sleep", sleep)
+        server.put("bkt/digits", BIG)
+        server.link_rate = 1
+        with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), TIMEOUT) as sock:
+            sock.sendall(f"GET {MEDIA} HTTP/1.1\r\n\r\n".encode())
+            received = b""
+            while len(received) <= turns_read * 64 * KIB:
+                received += sock.recv(len(BIG))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        hung_up.set()
+        for thread in turns[:1]:
+            thread.join(TIMEOUT)
+        assert len(turns) <= turns_read + 1
+        assert server.bytes_sent == turns_read * 64 * KIB
+
+    def test_an_upload_that_is_cut_off_counts(self, server):
+        server.link_rate = 1e12
+        with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), TIMEOUT) as sock:
+            head = f"POST {UPLOAD}?name=new HTTP/1.1\r\nContent-Length: {len(BIG)}\r\n\r\n"
+            sock.sendall(head.encode() + BIG[:QUANTUM])
+            sock.shutdown(socket.SHUT_WR)
+            assert sock.recv(KIB) == b""
+        assert (server.bytes_received, server.names("bkt")) == (QUANTUM, ["digits"])
+
+
+def test_dates_follow_the_servers_clock():
+    with LocalGCS(clock=lambda: 86400.75, object_age=3600) as server:
+        server.put("bkt/digits", DIGITS)
+        server.put("bkt/young", DIGITS, age=1)
+        server.advance(60)
+        headers = ask(server, "GET", MEDIA, Range="bytes=0-1").headers
+        assert headers["Date"] == "Fri, 02 Jan 1970 00:01:00 GMT"
+        assert headers["Last-Modified"] == "Thu, 01 Jan 1970 23:00:00 GMT"
+        assert ask(server, "GET", f"{OBJECTS}/young").json()["updated"].endswith("23:59:59.750Z")
+        uploaded = ask(server, "POST", f"{UPLOAD}?name=new", b"x").json()
+        assert uploaded["updated"] == "1970-01-02T00:01:00.750Z"
+
+
 class TestServer:
     def test_log_and_keep_alive(self, server):
         with connect(server.url) as connection:
@@ -584,6 +679,9 @@ class TestServer:
                 url = process.stdout.readline().strip()
                 put = ask_url(url, "PUT", "/_local/objects/bkt/digits?contentType=a/b", DIGITS)
                 ask_url(url, "POST", "/_local/network", {"latency": 0.001, "stream_rate": 1e9})
+                link = {"link_rate": 1e9, "connect_latency": 0.001}
+                assert ask_url(url, "POST", "/_local/network", link).status == 200
+                assert ask_url(url, "POST", "/_local/network", {"closing": 1}).status == 400
                 ask_url(url, "POST", "/_local/inject", {"kind": "status", "status": 429})
                 assert ask_url(url, "POST", "/_local/inject", {"kind": "explode"}).status == 400
                 assert ask_url(url, "GET", MEDIA).status == 429

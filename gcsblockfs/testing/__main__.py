@@ -21,6 +21,9 @@ def _make_parser() -> argparse.ArgumentParser:
     add("--port", type=int, default=0, metavar="N", help="default: any free port")
     add("--latency", type=float, default=0.0, metavar="S", help="seconds added to each request")
     add("--stream-rate", type=float, metavar="BYTES_PER_S", help="pace of each body")
+    add("--link-rate", type=float, metavar="BYTES_PER_S", help="pace of all bodies together")
+    add("--connect-latency", type=float, default=0.0, metavar="S", help="cost of a new connection")
+    add("--object-age", type=float, default=0.0, metavar="S", help="age of objects that are put")
     add("--certfile", metavar="F", help="serve HTTPS with this PEM certificate chain")
     add("--keyfile", metavar="F", help="its private key, if not in the same file")
     add("--bucket", action="append", default=[], metavar="NAME", help="create it; repeatable")
@@ -35,6 +38,9 @@ def _serve(options: argparse.Namespace) -> None:
     with LocalGCS(
         latency=options.latency,
         stream_rate=options.stream_rate,
+        link_rate=options.link_rate,
+        connect_latency=options.connect_latency,
+        object_age=options.object_age,
         port=options.port,
         ssl_context=ssl_context,
     ) as server:

@@ -51,6 +51,7 @@ def create_bucket(store: Store, call: Call) -> Reply:
         raise ApiError(400, f"Invalid bucket name: {call.bucket!r}")
     bucket = Bucket(
         call.bucket,
+        store.clock,
         versioning=_is_switched_on(call.resource.get("versioning"), "enabled"),
         requester_pays=_is_switched_on(call.resource.get("billing"), "requesterPays"),
     )

@@ -14,6 +14,9 @@ _MAX_HEAD_BYTES = 64 * 1024
 class Disconnected(Exception):
     """The connection is over, by the client's choice or a fault's."""
 
+    def __init__(self, unsent_bytes: int = 0) -> None:
+        self.unsent_bytes = unsent_bytes  # of the `send` that found it out
+
 
 class Connection:
     """Used by one thread. Every socket error surfaces as `Disconnected`."""
@@ -35,10 +38,12 @@ class Connection:
             request.body = memoryview(self._read_exactly(length, pacer))
 
     def send(self, data: bytes | memoryview) -> None:
+        sent = 0
         try:
-            self._socket.sendall(data)
+            while (sent := sent + self._socket.send(data[sent:])) < len(data):
+                pass
         except OSError:
-            raise Disconnected from None
+            raise Disconnected(len(data) - sent) from None
 
     def reset_on_close(self) -> None:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -76,9 +81,10 @@ class Connection:
             data = bytearray(length)
         except (MemoryError, OverflowError):
             raise ApiError(413) from None
+        step = pacer.slice_bytes if pacer else SLICE_BYTES
         with memoryview(data) as view:
-            for offset in range(0, length, SLICE_BYTES):
-                piece = view[offset : offset + SLICE_BYTES]
+            for offset in range(0, length, step):
+                piece = view[offset : offset + step]
                 self._fill(piece)
                 if pacer:
                     pacer.wait_for(len(piece))

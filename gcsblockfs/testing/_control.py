@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from gcsblockfs.testing._faults import FaultPlan
 from gcsblockfs.testing._log import TrafficLog
 from gcsblockfs.testing._messages import ApiError, Reply, Request, json_reply, parse_json_object
-from gcsblockfs.testing._network import Network
+from gcsblockfs.testing._network import SETTINGS, Network
 from gcsblockfs.testing._store import Store
 
 CONTROL_PREFIX = "/_local/"
@@ -40,6 +40,10 @@ class Control:
                 self._log.reset()
             case "POST", ["network"]:
                 self._shape_network(parse_json_object(request.body))
+            case "POST", ["advance"]:
+                self._store.clock.offset += float(
+                    parse_json_object(request.body).get("seconds", "")
+                )
             case "POST", ["inject"]:
                 arguments = parse_json_object(request.body)
                 self._faults.add(arguments.pop("kind", ""), **arguments)
@@ -57,14 +61,15 @@ class Control:
         return {}
 
     def _shape_network(self, settings: dict[str, Any]) -> None:
-        latency = float(settings.pop("latency", self._network.latency) or 0)
-        stream_rate = float(settings.pop("stream_rate", self._network.stream_rate) or 0)
-        if settings:
-            raise ValueError(f"unknown network settings: {sorted(settings)}")
-        self._network.latency, self._network.stream_rate = latency, stream_rate or None
+        if unknown := settings.keys() - SETTINGS:
+            raise ValueError(f"unknown network settings: {sorted(unknown)}")
+        values = {name: float(value or 0) for name, value in settings.items()}
+        for name, value in values.items():
+            setattr(self._network, name, (value or None) if name.endswith("_rate") else value)
 
     def _put(self, bucket: str, name: str, request: Request) -> int:
         fields: dict[str, Any] = dict(request.query)
         if "metadata" in fields:
             fields["metadata"] = parse_json_object(memoryview(fields["metadata"].encode()))
-        return self._store.put(bucket, name, bytes(request.body), fields)
+        age = float(fields.pop("age")) if "age" in fields else None
+        return self._store.put(bucket, name, bytes(request.body), fields, age)

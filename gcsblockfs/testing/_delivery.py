@@ -1,10 +1,10 @@
-"""Puts a reply on the wire, at the stream rate and with the faults that act on bodies."""
+"""Puts a reply on the wire, at the network's pace and with the faults that act on bodies."""
 
 from gcsblockfs.testing._connection import Connection, Disconnected
 from gcsblockfs.testing._faults import Fault, with_one_byte_flipped
 from gcsblockfs.testing._log import TrafficLog
 from gcsblockfs.testing._messages import Reply
-from gcsblockfs.testing._network import SLICE_BYTES, Network, Pacer
+from gcsblockfs.testing._network import Network, Pacer
 
 # Up to here, copying the body behind the head is cheaper than a second system call.
 _COALESCE_BYTES = 16 * 1024
@@ -17,14 +17,14 @@ class Delivery:
     """The sending of one reply."""
 
     def __init__(
-        self, connection: Connection, reply: Reply, network: Network, log: TrafficLog
+        self, connection: Connection, reply: Reply, network: Network, log: TrafficLog, date: str
     ) -> None:
         self._connection = connection
         self._reply = reply
         self._network = network
         self._log = log
-        self._pacer = Pacer(network)
-        self._unsent_head = reply.head()
+        self._pacer = Pacer(network, network.down)
+        self._unsent_head = reply.head(date)
         self._is_chunked = not isinstance(reply.body, memoryview)
 
     def run(self, fault: Fault) -> None:
@@ -56,7 +56,7 @@ class Delivery:
             raise Disconnected
         while not fault.released.wait(_HANG_UP_POLL_SECONDS):
             self._connection.check_client_is_there()
-        self._pacer = Pacer(self._network)  # time spent stalled earns no burst
+        self._pacer = Pacer(self._network, self._network.down)  # a stall earns no burst
         self._send(body[after:])
 
     def _send_in_drips(self, body: memoryview, fault: Fault) -> None:
@@ -72,13 +72,24 @@ class Delivery:
             self._unsent_head = b""
 
     def _send(self, data: memoryview) -> None:
-        if len(data) > _COALESCE_BYTES or self._network.stream_rate:
+        if len(data) > _COALESCE_BYTES or self._pacer.is_limited:
             self._send_head()
-        for offset in range(0, len(data), SLICE_BYTES):
-            piece = data[offset : offset + SLICE_BYTES]
+        if data and self._pacer.is_limited:
+            self._connection.check_client_is_there()  # one that has left takes no turn
+        step = self._pacer.slice_bytes
+        for offset in range(0, len(data), step):
+            piece = data[offset : offset + step]
             self._pacer.wait_for(len(piece))
-            if self._reply.is_object_data:
-                self._log.count_sent(len(piece))
+            # Counted first and taken back on failure, so a client never holds uncounted bytes.
+            self._count(len(piece))
             framed = b"%x\r\n" % len(piece) + piece + b"\r\n" if self._is_chunked else piece
-            self._connection.send(self._unsent_head + framed if self._unsent_head else framed)
+            try:
+                self._connection.send(self._unsent_head + framed if self._unsent_head else framed)
+            except Disconnected as hang_up:
+                self._count(-min(hang_up.unsent_bytes, len(piece)))
+                raise
             self._unsent_head = b""
+
+    def _count(self, byte_count: int) -> None:
+        if self._reply.is_object_data:
+            self._log.count_sent(byte_count)

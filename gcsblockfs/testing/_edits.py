@@ -1,6 +1,5 @@
 """Operations that change objects without uploading data."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +37,7 @@ def patch(store: Store, call: Call) -> Reply:
             old,
             fields=untouched | writable_fields(changes),
             metageneration=old.metageneration + 1,
-            updated=time.time(),
+            updated=store.clock.now(),
         )
         store.bucket(call.bucket).update_locked(old, new)
     return json_reply(new.encoded_resource)

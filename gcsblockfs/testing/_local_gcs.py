@@ -2,11 +2,13 @@
 
 import copy
 import ssl
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 from gcsblockfs.testing._access import ALL_PERMISSIONS
+from gcsblockfs.testing._clock import Clock
 from gcsblockfs.testing._listener import Listener
 from gcsblockfs.testing._log import LoggedRequest
 from gcsblockfs.testing._messages import ApiError
@@ -23,6 +25,10 @@ class LocalGCS:
     Args:
         latency: Seconds added to each request.
         stream_rate: Bytes per second for each body, in either direction; None for no limit.
+        link_rate: Bytes per second for all bodies together, in each direction; None for no limit.
+        connect_latency: Seconds from the opening of a connection until it serves a request.
+        clock: Gives the time of day in seconds since 1970, for `Date` and the dates of objects.
+        object_age: How many seconds in the past `put` dates its objects.
         port: The port to listen on; 0 picks a free one.
         ssl_context: A server-side context, to serve HTTPS.
         page_size: The most entries in one page of a listing.
@@ -33,13 +39,19 @@ class LocalGCS:
         *,
         latency: float = 0.0,
         stream_rate: float | None = None,
+        link_rate: float | None = None,
+        connect_latency: float = 0.0,
+        clock: Callable[[], float] = time.time,
+        object_age: float = 0.0,
         port: int = 0,
         ssl_context: ssl.SSLContext | None = None,
         page_size: int = 1000,
     ) -> None:
         scheme = "https" if ssl_context else "http"
-        self._service = Service(Network(latency, stream_rate), page_size, scheme)
+        network = Network(latency, stream_rate, link_rate, connect_latency)
+        self._service = Service(network, Clock(clock), page_size, scheme)
         self._store = self._service.store
+        self.object_age = object_age
         self._port = port
         self._ssl_context = ssl_context
         self._listener: Listener | None = None
@@ -49,7 +61,7 @@ class LocalGCS:
     def __enter__(self) -> Self:
         if self._listener:
             raise RuntimeError("this LocalGCS is already running")
-        self._service.network.closing.clear()
+        self._service.network.open()
         self._listener = Listener(self._port, self._ssl_context, self._service.serve)
         self._url = self._listener.url
         return self
@@ -103,6 +115,24 @@ class LocalGCS:
         self._service.network.stream_rate = bytes_per_second
 
     @property
+    def link_rate(self) -> float | None:
+        """Bytes per second for all bodies together, in each direction, or None for no limit."""
+        return self._service.network.link_rate
+
+    @link_rate.setter
+    def link_rate(self, bytes_per_second: float | None) -> None:
+        self._service.network.link_rate = bytes_per_second
+
+    @property
+    def connect_latency(self) -> float:
+        """Seconds from the opening of a connection until it serves a request."""
+        return self._service.network.connect_latency
+
+    @connect_latency.setter
+    def connect_latency(self, seconds: float) -> None:
+        self._service.network.connect_latency = seconds
+
+    @property
     def page_size(self) -> int:
         """The most entries in one page of a listing."""
         return self._service.page_size
@@ -122,6 +152,26 @@ class LocalGCS:
     def token_lifetime(self, seconds: float) -> None:
         self._service.access.token_lifetime = seconds
 
+    # Time of day
+
+    @property
+    def object_age(self) -> float:
+        """How many seconds in the past `put` dates its objects. Uploads are dated now."""
+        return self._store.object_age
+
+    @object_age.setter
+    def object_age(self, seconds: float) -> None:
+        self._store.object_age = seconds
+
+    def now(self) -> float:
+        """Return the server's time of day, in seconds since 1970."""
+        return self._store.clock.now()
+
+    def advance(self, seconds: float) -> None:
+        """Move the server's time of day on, which makes every object that much older."""
+        with self._store.lock:
+            self._store.clock.offset += seconds
+
     # Buckets and objects
 
     def create_bucket(
@@ -132,13 +182,21 @@ class LocalGCS:
             bucket = self._store.ensure_bucket(name)
             bucket.versioning, bucket.requester_pays = versioning, requester_pays
 
-    def put(self, path: str, data: bytes | bytearray | memoryview, **resource_fields: Any) -> int:
+    def put(
+        self,
+        path: str,
+        data: bytes | bytearray | memoryview,
+        *,
+        age: float | None = None,
+        **resource_fields: Any,
+    ) -> int:
         """Store an object, creating its bucket if need be, and return its generation.
 
-        Fields have their JSON API names, such as `contentEncoding` and `metadata`.
+        Fields have their JSON API names, such as `contentEncoding` and `metadata`. The object is
+        dated `age` seconds in the past; the default is `object_age`.
         """
         with _as_builtin_errors(path):
-            return self._store.put(*_split(path), bytes(data), copy.deepcopy(resource_fields))
+            return self._store.put(*_split(path), bytes(data), copy.deepcopy(resource_fields), age)
 
     def get(self, path: str) -> bytes:
         """Return the live object's bytes as stored, or raise `KeyError`."""
@@ -174,7 +232,7 @@ class LocalGCS:
 
     @property
     def bytes_sent(self) -> int:
-        """Bytes of object data sent, counted just before each slice goes out."""
+        """Bytes of object data sent, including those of replies that the client gave up on."""
         return self._service.log.bytes_sent
 
     @property

@@ -50,7 +50,11 @@ class TrafficLog:
 
     def count_sent(self, byte_count: int) -> None:
         with self._lock:
-            self.bytes_sent += byte_count
+            self.bytes_sent = max(self.bytes_sent + byte_count, 0)  # a reset may come between
+
+    def count_received(self, byte_count: int) -> None:
+        with self._lock:
+            self.bytes_received += byte_count
 
     def count_fault(self) -> None:
         with self._lock:

@@ -45,9 +45,11 @@ class Reply:
     body: memoryview | Iterator[bytes] = NO_BYTES
     is_object_data: bool = False
 
-    def head(self) -> bytes:
+    def head(self, date: str = "") -> bytes:
         lines = [f"HTTP/1.1 {self.status} {_PHRASES.get(self.status, 'Error')}"]
         lines += [f"{name}: {value}" for name, value in self.headers.items()]
+        if date:
+            lines.append(f"Date: {date}")
         if not isinstance(self.body, memoryview):
             lines.append("Transfer-Encoding: chunked")
         elif self.status not in _BODILESS_STATUSES:

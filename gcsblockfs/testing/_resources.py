@@ -5,12 +5,12 @@ import hashlib
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from email.utils import formatdate
 from functools import cached_property
 from typing import Any
 
 import google_crc32c
 
+from gcsblockfs.testing._clock import http_date
 from gcsblockfs.testing._messages import ApiError
 
 _MAX_NAME_BYTES = 1024
@@ -97,7 +97,7 @@ class StoredObject:
                 header: resource[key] for key, header in _HEADER_BY_FIELD.items() if key in resource
             },
             "ETag": resource["etag"],
-            "Last-Modified": formatdate(self.updated, usegmt=True),
+            "Last-Modified": http_date(self.updated),
             "x-goog-generation": resource["generation"],
             "x-goog-metageneration": resource["metageneration"],
             "x-goog-stored-content-length": resource["size"],

@@ -6,6 +6,7 @@ No lock is held from one of these steps to the next, so a hook may use the whole
 from gcsblockfs.testing import _buckets, _edits, _reads
 from gcsblockfs.testing._access import Access
 from gcsblockfs.testing._batch import run_batch
+from gcsblockfs.testing._clock import Clock, http_date
 from gcsblockfs.testing._connection import Connection, Disconnected
 from gcsblockfs.testing._control import CONTROL_PREFIX, Control
 from gcsblockfs.testing._delivery import Delivery
@@ -31,10 +32,10 @@ _FAULTLESS_HANDLERS = {
 
 
 class Service:
-    def __init__(self, network: Network, page_size: int, scheme: str) -> None:
+    def __init__(self, network: Network, clock: Clock, page_size: int, scheme: str) -> None:
         self.network = network
         self.page_size = page_size
-        self.store = Store()
+        self.store = Store(clock)
         self.uploads = Uploads(self.store)
         self.access = Access()
         self.faults = FaultPlan()
@@ -44,11 +45,17 @@ class Service:
 
     def serve(self, connection: Connection) -> None:
         """Answer requests until either side ends the connection."""
+        # Counted from now, so that a connection opened ahead of its use has paid already.
+        usable_at = self.network.now() + self.network.connect_latency
         while True:
             try:
                 request = connection.read_head()
                 is_control = request.path.startswith(CONTROL_PREFIX)
-                connection.read_body(request, None if is_control else Pacer(self.network))
+                if is_control:
+                    connection.read_body(request, None)
+                else:
+                    self.network.sleep(usable_at - self.network.now())
+                    self._read_body(connection, request)
             except ApiError as error:  # where the next request starts is now unknown
                 _send_unshaped(connection, error.reply())
                 return
@@ -60,6 +67,15 @@ class Service:
             if request.headers.get("connection", "").lower() == "close" or request.method == "HEAD":
                 return
             del request  # an idle connection should not keep the last upload in memory
+
+    def _read_body(self, connection: Connection, request: Request) -> None:
+        pacer = Pacer(self.network, self.network.up)
+        try:
+            connection.read_body(request, pacer)
+        except Disconnected:
+            if request.method == "PUT" or request.path.startswith("/upload/"):
+                self.log.count_received(pacer.byte_count)
+            raise
 
     def _serve_request(self, connection: Connection, request: Request) -> None:
         call = route(request)
@@ -75,9 +91,11 @@ class Service:
             fault.params["hook"](entry)
         elif fault.kind == "corrupt" and call.data:
             call.data, fault = with_one_byte_flipped(call.data), NO_FAULT
+        # Taken first: whatever is written after the object was chosen is no older than this.
+        date = http_date(self.store.clock.now())
         reply = self._answer(call, fault)
         entry.status = reply.status
-        Delivery(connection, reply, self.network, self.log).run(fault)
+        Delivery(connection, reply, self.network, self.log, date).run(fault)
 
     def _answer_inside_batch(self, call: Call) -> Reply:
         fault = self._take_fault(call, only_kind="status")

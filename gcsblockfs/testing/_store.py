@@ -7,10 +7,10 @@ atomic. Hashing and sending happen outside it.
 import bisect
 import random
 import threading
-import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gcsblockfs.testing._clock import Clock
 from gcsblockfs.testing._messages import ApiError, optional_count
 from gcsblockfs.testing._resources import Content, StoredObject, check_object_name, timestamp
 
@@ -26,12 +26,16 @@ class Bucket:
     """`names` is sorted, and holds exactly the keys of `live` and `noncurrent`."""
 
     name: str
+    clock: Clock
     versioning: bool = False
     requester_pays: bool = False
-    created: float = field(default_factory=time.time)
+    created: float = field(init=False)
     names: list[str] = field(default_factory=list)
     live: dict[str, StoredObject] = field(default_factory=dict)
     noncurrent: dict[str, list[StoredObject]] = field(default_factory=dict)  # never an empty list
+
+    def __post_init__(self) -> None:
+        self.created = self.clock.now()
 
     def versions_locked(self, name: str) -> list[StoredObject]:
         live = [self.live[name]] if name in self.live else []
@@ -72,12 +76,14 @@ class Bucket:
     def _retire_locked(self, name: str) -> None:
         stored = self.live.pop(name)
         if self.versioning:
-            fields = stored.fields | {"timeDeleted": timestamp(time.time())}
+            fields = stored.fields | {"timeDeleted": timestamp(self.clock.now())}
             self.noncurrent.setdefault(name, []).append(replace(stored, fields=fields))
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self.object_age = 0.0  # of what `put` stores
         self.lock = threading.RLock()
         self.buckets: dict[str, Bucket] = {}
         # Servers that reuse a port must not look to a client's cache like the same data.
@@ -93,7 +99,7 @@ class Store:
         if not name or "/" in name:
             raise ApiError(400, f"Invalid bucket name: {name!r}")
         with self.lock:
-            return self.buckets.setdefault(name, Bucket(name))
+            return self.buckets.setdefault(name, Bucket(name, self.clock))
 
     def find(self, bucket_name: str, name: str, generation: int | None = None) -> StoredObject:
         with self.lock:
@@ -120,6 +126,7 @@ class Store:
         content: Content,
         fields: dict[str, Any],
         preconditions: dict[str, str],
+        age: float = 0.0,
     ) -> StoredObject:
         check_object_name(name)
         with self.lock:
@@ -127,18 +134,21 @@ class Store:
             check_preconditions(bucket.live.get(name), preconditions)
             self._ring_position = (self._ring_position + _GENERATION_STEP) % _GENERATION_RING
             generation = _GENERATION_BASE + self._ring_position
-            now = time.time()
+            now = self.clock.now() - age
             stored = StoredObject(bucket_name, name, generation, content, fields, now, now)
             bucket.add_locked(stored)
         return stored
 
-    def put(self, bucket_name: str, name: str, data: bytes, fields: dict[str, Any]) -> int:
+    def put(
+        self, bucket_name: str, name: str, data: bytes, fields: dict[str, Any], age: float | None
+    ) -> int:
         """Write without the API's restrictions, making the bucket if need be."""
         check_object_name(name)
         self.ensure_bucket(bucket_name)
         fields = {key: value for key, value in fields.items() if value is not None}
         content = Content.of(data, with_md5=fields.get("storageClass") != "RAPID")
-        return self.write(bucket_name, name, content, fields, {}).generation
+        age = self.object_age if age is None else age
+        return self.write(bucket_name, name, content, fields, {}, age).generation
 
     def grow(self, bucket_name: str, name: str, data: bytes) -> None:
         while True:
@@ -146,7 +156,7 @@ class Store:
             content = Content.of(old.content.data + data, with_md5=False)
             with self.lock:
                 if self.find(bucket_name, name) is old:
-                    new = replace(old, content=content, updated=time.time())
+                    new = replace(old, content=content, updated=self.clock.now())
                     self.bucket(bucket_name).update_locked(old, new)
                     return
 
