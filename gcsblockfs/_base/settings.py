@@ -83,6 +83,8 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "metadata_ttl": parse_seconds,
     "read_ahead": _parse_read_ahead,
     "hedge": parse_flag,
+    "inflate": parse_flag,
+    "parallel_upload": parse_flag,
     "timeout": parse_seconds,
     "retry_deadline": parse_seconds,
     "cache_dir": _parse_folder,
@@ -100,6 +102,8 @@ class Settings:
     metadata_ttl: float = 5.0
     read_ahead: bool | Literal["thrifty"] = True
     hedge: bool = True
+    inflate: bool = True
+    parallel_upload: bool = False
     timeout: float = 20.0
     retry_deadline: float = 120.0
     cache_dir: str | None = None

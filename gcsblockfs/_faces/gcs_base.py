@@ -50,6 +50,8 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
         metadata_ttl: float | None = None,
         read_ahead: bool | None = None,
         hedge: bool | None = None,
+        inflate: bool | None = None,
+        parallel_upload: bool | None = None,
         timeout: float | None = None,
         retry_deadline: float | None = None,
         fetcher: ObjectFetcher | None = None,
@@ -69,12 +71,14 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
             del kwargs["session_kwargs"]
         known = [*Settings.names(), "endpoint_url", "fetcher", "requester_pays", "version_aware"]
         refuse_unknown(type(self).__name__, kwargs, [*known, "project", "token"])
-        settings = Settings.parse(
+        settings = self._settings = Settings.parse(
             max_bytes=max_bytes,
             cache_block_size=cache_block_size,
             metadata_ttl=metadata_ttl,
             read_ahead=read_ahead,
             hedge=hedge,
+            inflate=inflate,
+            parallel_upload=parallel_upload,
             timeout=requests_timeout if timeout is None else timeout,
             retry_deadline=retry_deadline,
             cache_dir=cache_dir,
