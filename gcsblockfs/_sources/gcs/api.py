@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import json
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import google.auth.credentials
@@ -22,21 +20,21 @@ from google.cloud import storage
 from google.cloud.storage.batch import Batch
 
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._base.workers import begin
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about, http_fault
+from gcsblockfs._sources.gcs.pages import Page, pages
 from gcsblockfs._sources.gcs.resources import (
     Resource,
+    bucket_route,
+    malformed,
     object_route,
     split_object_path,
     split_path,
     version_of,
 )
-from gcsblockfs._sources.gcs.session import Session, error_message
+from gcsblockfs._sources.gcs.session import Reply, Session, error_message
 
 DELETES_PER_BATCH = 100  # GCS's limit
-# Lets a request leave before work on the last page takes the GIL, for 5 ms at a time.
-_HEAD_START_SECONDS = 0.002
 
 # An object's path, and a generation where one is meant.
 Reference = tuple[str, str | None]
@@ -101,6 +99,12 @@ def _sdk_call(subject: str) -> Iterator[None]:
             raise Fault(Code.UNKNOWN, cause) from None
 
 
+def _resource(reply: Reply) -> Resource:
+    if not isinstance(resource := reply.json(), dict):
+        raise malformed("not a JSON object")
+    return resource
+
+
 class Api:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -127,47 +131,56 @@ class Api:
         bucket, name = split_object_path(path)
         return self._bucket(bucket).blob(name, generation=generation and int(generation))
 
+    def _get(self, route: str, **query: Any) -> Resource:
+        return _resource(self._session.call("GET", self._session.url(route, **query), {}))
+
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:
-        with _sdk_call(path):
-            blob = self._blob(path, generation)
-            blob.reload(retry=None)
-            return version_of(blob.bucket.name, blob._properties)
+        with about(repr(path)):
+            resource = self._get(object_route(path), generation=generation or None)
+        return version_of(path.partition("/")[0], resource)
+
+    def pages(
+        self,
+        prefix: str,
+        *,
+        flat: bool,
+        versions: bool = False,
+        start: str | None = None,
+        end: str | None = None,
+        match_glob: str | None = None,
+        page_size: int | None = None,
+        fields: str | None = None,
+    ) -> Iterator[Page]:
+        """Everything whose path starts with `prefix`; one level of it unless `flat`.
+
+        A page may be empty without being the last. `start` (inclusive), `end` (exclusive) and
+        `match_glob` lack the bucket, as a page's names do, and an emulator may ignore them.
+        """
+        with about(repr(prefix)):
+            yield from pages(
+                self._session,
+                f"{bucket_route(prefix)}/o",
+                prefix=split_path(prefix)[1] or None,
+                delimiter=None if flat else "/",
+                includeFoldersAsPrefixes=None if flat else "true",
+                versions="true" if versions else None,
+                startOffset=start,
+                endOffset=end,
+                matchGlob=match_glob,
+                maxResults=page_size,
+                fields=fields and f"items({fields}),prefixes,nextPageToken",
+                prettyPrint="false",
+            )
 
     def list_pages(
         self, prefix: str, *, flat: bool, versions: bool = False, page_size: int | None = None
     ) -> Iterator[Listing]:
-        """Everything whose path starts with `prefix`; one level of it unless `flat`.
-
-        A page may be empty without being the last. Unless `page_size` is given, the next one is
-        on its way while the caller works through this one.
-        """
-        bucket, name_prefix = split_path(prefix)
-        with _sdk_call(prefix):
-            listing = self._client.list_blobs(
-                self._bucket(bucket),
-                prefix=name_prefix or None,
-                delimiter=None if flat else "/",
-                include_folders_as_prefixes=None if flat else True,
-                versions=versions or None,
-                page_size=page_size,
-                retry=None,
+        bucket = prefix.partition("/")[0]
+        for page in self.pages(prefix, flat=flat, versions=versions, page_size=page_size):
+            yield Listing(
+                [(f"{bucket}/{each['name']}", version_of(bucket, each)) for each in page.items],
+                [f"{bucket}/{each}" for each in page.prefixes],
             )
-            fetch_page = partial(next, listing.pages)
-            page = fetch_page().raw_page
-            while True:
-                has_more = bool(page.get("nextPageToken"))
-                next_page: Callable[[], Any] = fetch_page
-                if has_more and not page_size:
-                    next_page = begin(fetch_page)
-                    time.sleep(_HEAD_START_SECONDS)
-                resources = page.get("items", ())
-                yield Listing(
-                    [(f"{bucket}/{each['name']}", version_of(bucket, each)) for each in resources],
-                    [f"{bucket}/{each}" for each in page.get("prefixes", ())],
-                )
-                if not has_more:
-                    return
-                page = next_page().raw_page
 
     def list_first(self, prefix: str, count: int) -> Listing:
         """At least `count` entries of one level, if there are as many."""
@@ -178,16 +191,30 @@ class Api:
                 break
         return first
 
+    def is_directory(self, prefix: str) -> bool:
+        """Whether something lies under `prefix`, which ends in a slash, or it is a folder."""
+        if name := split_path(prefix)[1]:
+            # An empty folder shows only from above, where rights on the prefix alone do not reach.
+            with suppress(PermissionError):
+                first = self._first_name(prefix[:-1], start=name, end=f"{name[:-1]}0")
+                if first in (None, name):  # otherwise the endpoint ignores offsets
+                    return first == name
+        return self._first_name(prefix) is not None
+
+    def _first_name(self, prefix: str, **bounds: Any) -> str | None:
+        for page in self.pages(prefix, flat=False, page_size=1, **bounds):
+            if names := page.prefixes + [each["name"] for each in page.items]:
+                return min(names)
+        return None
+
     def list_buckets(self) -> list[Resource]:
-        with _sdk_call("the list of buckets"):
-            pages = self._client.list_buckets(project=self._session.project, retry=None).pages
-            return [resource for page in pages for resource in page.raw_page.get("items", ())]
+        with about("the list of buckets"):
+            found = pages(self._session, "/storage/v1/b", project=self._session.project or "-")
+            return [resource for page in found for resource in page.items]
 
     def get_bucket(self, name: str) -> Resource:
-        with _sdk_call(name):
-            bucket = self._bucket(name)
-            bucket.reload(retry=None)
-            return dict(bucket._properties)
+        with about(repr(name)):
+            return self._get(bucket_route(name), projection="noAcl")
 
     def create_bucket(self, name: str, resource: Resource, **query: Any) -> None:
         with about(name):

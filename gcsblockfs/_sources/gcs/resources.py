@@ -11,14 +11,17 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
-from gcsblockfs._base.status import invalid
+from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._sources.fetcher import ObjectVersion
+from gcsblockfs._sources.gcs.faults import Fault
 
 Resource = dict[str, Any]
 
 # Looser than GCS's own rule, since emulators allow short and upper-case names.
 _BUCKET = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _LONGEST_NAME_BYTES = 1024
+# GCS's own limit is 5 TiB.
+LARGEST_OBJECT_BYTES = 1 << 46
 
 
 def split_path(path: str) -> tuple[str, str]:
@@ -42,6 +45,10 @@ def split_object_path(path: str) -> tuple[str, str]:
     if len(name.encode()) > _LONGEST_NAME_BYTES:
         raise invalid(f"{path!r}: an object's name has at most {_LONGEST_NAME_BYTES} bytes")
     return bucket, name
+
+
+def bucket_route(path: str) -> str:
+    return f"/storage/v1/b/{split_path(path)[0]}"
 
 
 def object_route(path: str) -> str:
@@ -73,18 +80,42 @@ def is_zonal(storage_class: str | None) -> bool:
     return storage_class == "RAPID"
 
 
+def malformed(what: str) -> Fault:
+    return Fault(Code.UNKNOWN, f"unreadable reply ({what[:200]}); is the endpoint right?")
+
+
+def size_of(bucket: str, resource: Resource) -> int:
+    try:
+        if 0 <= (size := int(resource.get("size", 0))) <= LARGEST_OBJECT_BYTES:
+            return size
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise _unreadable(bucket, resource, f"a size of {resource['size']!r}")
+
+
+def _unreadable(bucket: str, resource: Resource, what: str) -> StatusError:
+    path = f"{bucket}/{resource.get('name', '')}"
+    return StatusError(Code.UNKNOWN, f"{path!r}: {malformed(what)}")
+
+
 def version_of(bucket: str, resource: Resource) -> ObjectVersion:
     """Takes over `resource`, which becomes the version's details under gcsfs's `info` keys."""
-    resource.update(
-        name=f"{bucket}/{resource['name']}", size=int(resource.get("size", 0)), type="file"
-    )
+    try:
+        version = _version_of(resource, size_of(bucket, resource))
+        resource.update(name=f"{bucket}/{resource['name']}", size=version.size, type="file")
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise _unreadable(bucket, resource, repr(error)) from None
+    return version
+
+
+def _version_of(resource: Resource, size: int) -> ObjectVersion:
     for key, field in (("mtime", "updated"), ("ctime", "timeCreated")):
         if field in resource:
             resource[key] = datetime.fromisoformat(resource[field])
     is_growing = is_zonal(resource.get("storageClass")) and "timeFinalized" not in resource
     return ObjectVersion(
         str(resource.get("generation", "")),
-        resource["size"],
+        size,
         crc32c=None if is_growing else decode_crc32c(resource.get("crc32c")),
         content_encoding=resource.get("contentEncoding"),
         is_growing=is_growing,
