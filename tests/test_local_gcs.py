@@ -274,7 +274,22 @@ class TestReads:
         answer = ask(server, "GET", MEDIA, Range=f"bytes={asked}")
         assert (answer.status, answer.body, server.bytes_sent) == (status, body, len(body))
         assert answer.headers["Content-Range"] == content_range
-        assert ("x-goog-hash" in answer.headers) == (body == DIGITS)
+        for name in ("hash", "stored-content-length", "stored-content-encoding"):
+            assert (f"x-goog-{name}" in answer.headers) == (status == 200)
+
+    def test_a_missing_object_is_a_line_of_text(self, server):
+        answer = ask(server, "GET", f"{OBJECTS}/gone?alt=media")
+        assert (answer.status, answer.body) == (404, b"No such object: bkt/gone")
+
+    def test_metadata_can_lag_behind_the_data(self, server):
+        server.put("bkt/digits", b"", storageClass="RAPID")
+        server.grow("bkt/digits", b"ab", lag=True)
+        server.grow("bkt/digits", b"cd", lag=True)
+        assert ask(server, "GET", f"{OBJECTS}/digits").json()["size"] == "0"
+        assert ask(server, "GET", OBJECTS).json()["items"][0]["size"] == "0"
+        assert ask(server, "GET", MEDIA, Range="bytes=1-").headers["Content-Range"] == "bytes 1-3/4"
+        server.grow("bkt/digits", b"")
+        assert ask(server, "GET", f"{OBJECTS}/digits").json()["size"] == "4"
 
     @pytest.mark.parametrize("data", [b"", DIGITS])
     def test_range_past_the_end(self, server, data):
@@ -313,7 +328,7 @@ class TestReads:
         assert (answer.status, answer.body) == expected
         assert ("Content-Encoding" in answer.headers) != inflated
         assert ("Content-Length" in answer.headers) != inflated
-        assert answer.headers["x-goog-stored-content-encoding"] == "gzip"
+        assert answer.headers["x-goog-stored-content-encoding"] == ("gzip" if inflated else None)
 
     def test_growing_keeps_the_generation(self, server):
         generation = server.put("bkt/digits", b"ab", storageClass="RAPID")
@@ -345,6 +360,86 @@ def test_listings(server, query, pages):
     for name in ("d/e/f.txt", "d/a.txt", "d/", "d"):
         server.put(f"bkt/{name}", b"")
     assert list_pages(server, query) == pages
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("?fields=items(name,size)&maxResults=1", {"items": [{"name": "d/a", "size": "0"}]}),
+        (
+            "?fields=items/name,prefixes&delimiter=/",
+            {"items": [{"name": "digits"}], "prefixes": ["d/"]},
+        ),
+        ("?fields=prefixes", {}),
+        ("/d%2Fa?fields=size,metadata/k", {"size": "0", "metadata": {"k": "1"}}),
+    ],
+)
+def test_fields_leave_out_all_that_is_not_named(server, target, expected):
+    server.put("bkt/d/a", b"", metadata={"k": "1", "other": "2"})
+    ask(server, "GET", f"{OBJECTS}?fields=items(generation)")
+    assert ask(server, "GET", OBJECTS + target).json() == expected
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "fields=items(name",
+        "fields=a,,b",
+        "fields=a)",
+        "matchGlob=*&delimiter=-",
+        "matchGlob=" + "x" * 1025,
+    ],
+    ids=range(5),
+)
+def test_malformed_listings_are_refused(server, query):
+    assert ask(server, "GET", f"{OBJECTS}?{query}").status == 400
+
+
+def test_kms_keys(server, client, bucket):
+    key = "projects/p/locations/us/keyRings/r/cryptoKeys/k"
+    secret = bucket.blob("secret", kms_key_name=key)
+    secret.upload_from_string(DIGITS)
+    assert (secret.kms_key_name, secret.crc32c) == (f"{key}/cryptoKeyVersions/1", crc32c(DIGITS))
+    (listed,) = client.list_blobs("bkt", prefix="secret")
+    assert (listed.crc32c, listed.md5_hash) == (None, None)
+    for named in (None, key):
+        copy = bucket.blob("copy", kms_key_name=named)
+        copy.rewrite(secret)
+        query, sources = f"kmsKeyName={named or ''}", {"sourceObjects": [{"name": "secret"}]}
+        joined = ask(server, "POST", f"{OBJECTS}/joined/compose?{query}", sources).json()
+        assert copy.kms_key_name == joined.get("kmsKeyName") == (named and secret.kms_key_name)
+    assert ask(server, "POST", f"{UPLOAD}?name=x&kmsKeyName={secret.kms_key_name}").status == 400
+    assert bucket.move_blob(secret, "moved").kms_key_name == secret.kms_key_name
+
+
+class TestXmlReads:
+    def test_ranges_carry_the_hash_of_the_whole(self, server):
+        generation = server.put("bkt/d/a b", DIGITS)
+        answer = ask(server, "GET", f"/bkt/d/a%20b?generation={generation}", Range="bytes=2-4")
+        assert (answer.status, answer.body) == (206, b"234")
+        assert answer.headers["x-goog-hash"].startswith(f"crc32c={crc32c(DIGITS)},md5=")
+        assert answer.headers["x-goog-stored-content-length"] == "10"
+        assert [(entry.operation, entry.api) for entry in server.requests] == [("read", "xml")]
+
+    def test_head_has_no_body_and_keeps_the_connection(self, server):
+        with connect(server.url) as connection:
+            for name, status in [("gone", 404), ("digits", 200), ("digits", 200)]:
+                connection.request("HEAD", f"/bkt/{name}")
+                response = connection.getresponse()
+                assert (response.status, response.read()) == (status, b"")
+        assert (response.headers["Content-Length"], server.bytes_sent) == ("10", 0)
+
+    def test_refusals(self, server):
+        assert b"<Code>NoSuchKey</Code>" in ask(server, "GET", "/bkt/digits?generation=1").body
+        assert b"<Code>NoSuchBucket</Code>" in ask(server, "GET", "/other/digits").body
+        assert ask(server, "GET", "/bkt/digits", x_goog_if_generation_match="1").status == 412
+        server.create_bucket("bkt", requester_pays=True)
+        assert ask(server, "GET", "/bkt/digits").status == 400
+        assert ask(server, "GET", "/bkt/digits", x_goog_user_project="me").status == 200
+        server.without = ["xml"]
+        assert ask(server, "GET", "/bkt/digits", x_goog_user_project="me").status == 404
+        with pytest.raises(ValueError, match="grpc"):
+            server.without = ["grpc"]
 
 
 class TestUploads:
@@ -445,6 +540,11 @@ class TestFaults:
         assert answer.headers["Content-Range"] == content_range
         assert ask(server, "GET", MEDIA, Range="bytes=2-5").body == b"2345"
         assert server.faults_injected == 1
+
+    def test_headers(self, server):
+        server.inject("headers", headers={"date": None, "X-Goog-Generation": "7"})
+        headers = ask(server, "GET", MEDIA).headers
+        assert (headers["Date"], headers.get_all("x-goog-generation")) == (None, ["7"])
 
     def test_matching(self, server):
         server.inject("status", name="other", status=500)

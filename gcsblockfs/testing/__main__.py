@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from gcsblockfs.testing import LocalGCS
+from gcsblockfs.testing._features import FEATURES
 
 # Python runs signal handlers in the main thread, which sleeps on if another one took the signal.
 _SIGNAL_POLL_SECONDS = 0.2
@@ -24,6 +25,7 @@ def _make_parser() -> argparse.ArgumentParser:
     add("--link-rate", type=float, metavar="BYTES_PER_S", help="pace of all bodies together")
     add("--connect-latency", type=float, default=0.0, metavar="S", help="cost of a new connection")
     add("--object-age", type=float, default=0.0, metavar="S", help="age of objects that are put")
+    add("--without", action="append", default=[], choices=FEATURES, help="lack it; repeatable")
     add("--certfile", metavar="F", help="serve HTTPS with this PEM certificate chain")
     add("--keyfile", metavar="F", help="its private key, if not in the same file")
     add("--bucket", action="append", default=[], metavar="NAME", help="create it; repeatable")
@@ -41,6 +43,7 @@ def _serve(options: argparse.Namespace) -> None:
         link_rate=options.link_rate,
         connect_latency=options.connect_latency,
         object_age=options.object_age,
+        without=options.without,
         port=options.port,
         ssl_context=ssl_context,
     ) as server:

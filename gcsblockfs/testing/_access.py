@@ -71,7 +71,9 @@ class Access:
                 iam_name = "buckets" if permission == "buckets" else f"objects.{permission}"
                 lack = f"does not have storage.{iam_name} access to this resource."
                 if authorization is None:
-                    raise ApiError(401, f"Anonymous caller {lack}", "required")
+                    raise ApiError(
+                        403 if call.api == "xml" else 401, f"Anonymous caller {lack}", "required"
+                    )
                 raise ApiError(403, f"The caller {lack}")
 
     def issue_token(self, call: Call) -> Reply:

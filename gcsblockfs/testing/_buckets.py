@@ -16,11 +16,16 @@ _UNBILLED_OPERATIONS = ("upload_chunk", "cancel_upload", "create_bucket")
 def check_billing(store: Store, call: Call) -> None:
     if call.request.query.get("userProject") or call.operation in _UNBILLED_OPERATIONS:
         return
+    if call.api == "xml" and call.request.headers.get("x-goog-user-project"):
+        return
     for name in (call.bucket, call.destination[0]):
         bucket = store.buckets.get(name)
         if bucket and bucket.requester_pays:
             raise ApiError(
-                400, "Bucket is a requester pays bucket but no user project provided.", "required"
+                400,
+                "Bucket is a requester pays bucket but no user project provided.",
+                "required",
+                xml_code="UserProjectMissing",
             )
 
 

@@ -1,9 +1,11 @@
 """Puts a reply on the wire, at the network's pace and with the faults that act on bodies."""
 
+from dataclasses import replace
+
 from gcsblockfs.testing._connection import Connection, Disconnected
 from gcsblockfs.testing._faults import Fault, with_one_byte_flipped
 from gcsblockfs.testing._log import TrafficLog
-from gcsblockfs.testing._messages import Reply
+from gcsblockfs.testing._messages import NO_BYTES, Reply
 from gcsblockfs.testing._network import Network, Pacer
 
 # Up to here, copying the body behind the head is cheaper than a second system call.
@@ -31,6 +33,9 @@ class Delivery:
         body = self._reply.body
         if fault.kind == "lose_reply":
             raise Disconnected
+        if self._reply.is_head_only:
+            body, self._is_chunked = NO_BYTES, False
+            self._reply = replace(self._reply, body=body)
         if fault.kind in ("cut", "stall"):
             self._send_interrupted(self._reply.whole_body(), fault)
         elif fault.kind == "drip":

@@ -54,7 +54,8 @@ def compose(store: Store, call: Call) -> Reply:
         raise ApiError(400, "The source objects must have the same storage class.")
     content = Content.of(b"".join(source.content.data for source in sources), with_md5=False)
     check_hashes(content, destination)
-    fields = writable_fields(destination) | encryption_fields(call.request.headers)
+    fields = writable_fields(destination)
+    fields |= encryption_fields(call.request.headers, call.request.query.get("kmsKeyName"))
     fields["componentCount"] = sum(source.fields.get("componentCount", 1) for source in sources)
     stored = store.write(call.bucket, call.name, content, fields, call.request.query)
     return json_reply(stored.encoded_resource)
@@ -97,7 +98,7 @@ def rewrite(store: Store, call: Call) -> Reply:
             return json_reply(answer | {"rewriteToken": f"{source.generation}-{rewritten}"})
         # Metadata in the request replaces the source's; it is not merged with it.
         fields = writable_fields(call.resource) or writable_fields(source.fields)
-        fields |= encryption_fields(headers)
+        fields |= encryption_fields(headers, query.get("destinationKmsKeyName"))
         copy = store.write(*call.destination, source.content, fields, query)
     return json_reply(copy.resource if call.is_copy_to else answer | {"resource": copy.resource})
 

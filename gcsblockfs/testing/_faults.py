@@ -35,6 +35,7 @@ _KINDS = {
     "partial_chunk": _Kind(frozenset({"upload_chunk"}), optional=("keep",)),
     "empty_page": _Kind(frozenset({"list"})),
     "redirect": _Kind(required=("location",)),
+    "headers": _Kind(required=("headers",)),
     "call": _Kind(required=("hook",)),
 }
 
@@ -53,6 +54,10 @@ def _is_valid_parameter(name: str, value: Any) -> bool:
             return isinstance(value, int)
         case "location":
             return isinstance(value, str)
+        case "headers":
+            return isinstance(value, dict) and all(
+                isinstance(v, str | None) for v in value.values()
+            )
         case _:
             return callable(value)
 

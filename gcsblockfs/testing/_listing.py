@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gcsblockfs.testing._faults import Fault
+from gcsblockfs.testing._fields import parse_selection
 from gcsblockfs.testing._messages import ApiError, Reply, is_true, json_reply, optional_count
 from gcsblockfs.testing._resources import StoredObject
 from gcsblockfs.testing._routes import Call
@@ -18,6 +19,7 @@ _Position = tuple[str, int]
 # An object, or a prefix that stands for many.
 _Entry = StoredObject | str
 
+_MAX_GLOB_BYTES = 1024
 _GLOB_TOKEN = re.compile(r"\\.|\*\*/?|\[!?[^\]]+\]|.", re.DOTALL)
 _GLOB_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -32,12 +34,18 @@ def list_objects(store: Store, call: Call, fault: Fault, page_size: int) -> Repl
     if fault.kind == "empty_page":
         found, next_position = [], start
 
-    members = [b'"kind": "storage#objects"']
-    if next_position:
+    selection = parse_selection(query.get("fields", ""))
+    if selection is None or "*" in selection:
+        selection = dict.fromkeys(("kind", "nextPageToken", "prefixes", "items"))
+    members = [b'"kind": "storage#objects"'] if "kind" in selection else []
+    if next_position and "nextPageToken" in selection:
         members.append(b'"nextPageToken": "%b"' % _encode_token(next_position))
-    if prefixes := [entry for _, entry in found if isinstance(entry, str)]:
+    prefixes = [entry for _, entry in found if isinstance(entry, str)]
+    if prefixes and "prefixes" in selection:
         members.append(b'"prefixes": %b' % json.dumps(prefixes).encode())
-    if items := [entry.encoded_resource for _, entry in found if not isinstance(entry, str)]:
+    if len(found) > len(prefixes) and "items" in selection:
+        of_item = selection["items"]
+        items = [entry.listed(of_item) for _, entry in found if not isinstance(entry, str)]
         members.append(b'"items": [%b]' % b", ".join(items))
     return json_reply(b"{%b}" % b", ".join(members))
 
@@ -49,7 +57,7 @@ def _walk_locked(
     end_offset = query.get("endOffset")
     all_versions = is_true(query, "versions")
     with_markers = is_true(query, "includeTrailingDelimiter")
-    glob = _compile_glob(query["matchGlob"]) if query.get("matchGlob") else None
+    glob = _glob_of(query)
     names = bucket.names
     index = bisect.bisect_left(names, max(prefix, query.get("startOffset", ""), start[0]))
     while index < len(names):
@@ -90,6 +98,17 @@ def _decode_token(token: str) -> _Position:
         return name, max(int(ordinal), 0)
     except ValueError:
         raise ApiError(400, "Invalid value for pageToken.") from None
+
+
+def _glob_of(query: dict[str, str]) -> re.Pattern[str] | None:
+    glob = query.get("matchGlob")
+    if not glob:
+        return None
+    if len(glob.encode()) > _MAX_GLOB_BYTES or query.get("delimiter", "") not in ("", "/"):
+        raise ApiError(
+            400, f"matchGlob takes at most {_MAX_GLOB_BYTES} bytes, and no delimiter but /."
+        )
+    return _compile_glob(glob)
 
 
 def _compile_glob(glob: str) -> re.Pattern[str]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from gcsblockfs.testing._access import ALL_PERMISSIONS
 from gcsblockfs.testing._clock import Clock
+from gcsblockfs.testing._features import checked_features
 from gcsblockfs.testing._listener import Listener
 from gcsblockfs.testing._log import LoggedRequest
 from gcsblockfs.testing._messages import ApiError
@@ -17,7 +18,7 @@ from gcsblockfs.testing._service import Service
 
 
 class LocalGCS:
-    """An in-memory server for the GCS JSON API on 127.0.0.1, running inside a `with` block.
+    """An in-memory server for the GCS APIs on 127.0.0.1, running inside a `with` block.
 
     Paths are "bucket/name". Every method is safe to call from any thread. Those that set up or
     inspect objects bypass the network, so they are not logged, shaped, faulted or refused.
@@ -29,6 +30,7 @@ class LocalGCS:
         connect_latency: Seconds from the opening of a connection until it serves a request.
         clock: Gives the time of day in seconds since 1970, for `Date` and the dates of objects.
         object_age: How many seconds in the past `put` dates its objects.
+        without: Features that this endpoint lacks, such as "xml"; docs/testing.md lists them.
         port: The port to listen on; 0 picks a free one.
         ssl_context: A server-side context, to serve HTTPS.
         page_size: The most entries in one page of a listing.
@@ -43,6 +45,7 @@ class LocalGCS:
         connect_latency: float = 0.0,
         clock: Callable[[], float] = time.time,
         object_age: float = 0.0,
+        without: Iterable[str] = (),
         port: int = 0,
         ssl_context: ssl.SSLContext | None = None,
         page_size: int = 1000,
@@ -52,6 +55,7 @@ class LocalGCS:
         self._service = Service(network, Clock(clock), page_size, scheme)
         self._store = self._service.store
         self.object_age = object_age
+        self.without = without
         self._port = port
         self._ssl_context = ssl_context
         self._listener: Listener | None = None
@@ -144,6 +148,15 @@ class LocalGCS:
         self._service.page_size = entries
 
     @property
+    def without(self) -> frozenset[str]:
+        """The features that this endpoint lacks."""
+        return self._service.without
+
+    @without.setter
+    def without(self, features: Iterable[str]) -> None:
+        self._service.without = checked_features(features)
+
+    @property
     def token_lifetime(self) -> float:
         """The `expires_in` of issued tokens, in seconds. Only `revoke` ends a token."""
         return self._service.access.token_lifetime
@@ -208,10 +221,13 @@ class LocalGCS:
         with _as_builtin_errors(path):
             self._store.delete(*_split(path), {})
 
-    def grow(self, path: str, data: bytes | bytearray | memoryview) -> None:
-        """Append to an object within its generation, as writers to zonal buckets do."""
+    def grow(self, path: str, data: bytes | bytearray | memoryview, *, lag: bool = False) -> None:
+        """Append to an object within its generation, as writers to zonal buckets do.
+
+        With `lag`, its metadata keeps the old size and checksum until a `grow` without it.
+        """
         with _as_builtin_errors(path):
-            self._store.grow(*_split(path), bytes(data))
+            self._store.grow(*_split(path), bytes(data), lag=lag)
 
     def names(self, bucket: str) -> list[str]:
         """Return the sorted names of a bucket's live objects, or raise `KeyError`."""

@@ -15,7 +15,7 @@ class LoggedRequest:
 
     `bucket` and `name` are empty where the operation has none; for a rewrite or a move they
     are the source's. `headers` has lower-case keys. `status` is 0 until the server has chosen
-    its reply, which is before it sends any of it.
+    its reply, which is before it sends any of it. `api` is "json" or "xml".
     """
 
     operation: str
@@ -25,6 +25,7 @@ class LoggedRequest:
     query: dict[str, str]
     headers: dict[str, str]
     status: int = 0
+    api: str = "json"
 
 
 class TrafficLog:
@@ -39,7 +40,13 @@ class TrafficLog:
     def record(self, call: Call, *, inside_batch: bool = False) -> LoggedRequest:
         request = call.request
         entry = LoggedRequest(
-            call.operation, request.method, call.bucket, call.name, request.query, request.headers
+            call.operation,
+            request.method,
+            call.bucket,
+            call.name,
+            request.query,
+            request.headers,
+            api=call.api,
         )
         with self._lock:
             self._entries.append(entry)

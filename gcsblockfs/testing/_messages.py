@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote_plus
+from xml.sax.saxutils import escape
 
 NO_BYTES = memoryview(b"")
 
@@ -24,6 +25,16 @@ _REASONS = {
     416: "requestedRangeNotSatisfiable",
     429: "rateLimitExceeded",
     499: "clientClosedRequest",
+}
+_XML_CODES = {
+    400: "InvalidArgument",
+    401: "AuthenticationRequired",
+    403: "AccessDenied",
+    404: "NoSuchKey",
+    412: "PreconditionFailed",
+    416: "InvalidRange",
+    429: "SlowDown",
+    503: "ServiceUnavailable",
 }
 _BODILESS_STATUSES = (204, 304)
 
@@ -44,6 +55,7 @@ class Reply:
     # An iterator is a body of unknown length, sent with chunked transfer encoding.
     body: memoryview | Iterator[bytes] = NO_BYTES
     is_object_data: bool = False
+    is_head_only: bool = False  # the head describes the body, which is not sent
 
     def head(self, date: str = "") -> bytes:
         lines = [f"HTTP/1.1 {self.status} {_PHRASES.get(self.status, 'Error')}"]
@@ -62,12 +74,15 @@ class Reply:
 
 
 class ApiError(Exception):
-    """A refusal, answered with an error body in the JSON API's shape."""
+    """A refusal, answered with an error body in the shape of the API that was called."""
 
-    def __init__(self, status: int, message: str = "", reason: str = "") -> None:
+    def __init__(
+        self, status: int, message: str = "", reason: str = "", *, xml_code: str = ""
+    ) -> None:
         super().__init__(message or _PHRASES.get(status, "Error"))
         self.status = status
         self.reason = reason or _REASONS.get(status, "backendError")
+        self.xml_code = xml_code or _XML_CODES.get(status, "InternalError")
 
     def reply(self) -> Reply:
         if self.status in _BODILESS_STATUSES:
@@ -75,6 +90,25 @@ class ApiError(Exception):
         detail = {"message": str(self), "domain": "global", "reason": self.reason}
         error = {"code": self.status, "message": str(self), "errors": [detail]}
         return json_reply({"error": error}, self.status)
+
+    def text_reply(self) -> Reply:
+        headers = {"Content-Type": "text/html; charset=UTF-8"}
+        return Reply(self.status, headers, memoryview(str(self).encode()))
+
+    def xml_reply(self) -> Reply:
+        if self.status in _BODILESS_STATUSES:
+            return Reply(self.status)
+        members = xml_members(Code=self.xml_code, Message=self)
+        return xml_reply(f"<Error>{members}</Error>", self.status)
+
+
+def xml_members(**members: object) -> str:
+    return "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in members.items())
+
+
+def xml_reply(element: str, status: int = 200) -> Reply:
+    body = f"<?xml version='1.0' encoding='UTF-8'?>{element}".encode()
+    return Reply(status, {"Content-Type": "application/xml; charset=UTF-8"}, memoryview(body))
 
 
 def json_reply(document: dict[str, Any] | bytes, status: int = 200) -> Reply:

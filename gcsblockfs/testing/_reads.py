@@ -16,6 +16,11 @@ from gcsblockfs.testing._routes import Call
 from gcsblockfs.testing._store import Store
 
 _RANGE = re.compile(r"bytes=([0-9]{0,30})-([0-9]{0,30})")
+_NOT_ON_JSON_RANGES = (
+    "x-goog-hash",
+    "x-goog-stored-content-length",
+    "x-goog-stored-content-encoding",
+)
 _RANGE_FAULTS = ("wrong_range", "short_range", "wrong_length")
 _COMPRESSED_TYPES = frozenset(
     f"application/{subtype}" for subtype in ("gzip", "x-gzip", "zip", "x-bzip2", "x-xz", "zstd")
@@ -23,6 +28,8 @@ _COMPRESSED_TYPES = frozenset(
 
 
 def stat(store: Store, call: Call, fault: Fault) -> Reply:
+    if call.api == "xml":
+        return read(store, call, fault)  # a HEAD, so the body stays behind
     return json_reply(_select(store, call, fault).encoded_resource)
 
 
@@ -30,7 +37,10 @@ def read(store: Store, call: Call, fault: Fault) -> Reply:
     request_headers = call.request.headers
     stored = _select(store, call, fault)
     check_key(stored, request_headers.get(KEY_HASH_HEADER))
-    headers = dict(stored.media_headers)
+    headers = stored.media_headers()
+    if call.api == "xml":
+        custom = stored.fields.get("metadata", {})
+        headers |= {f"x-goog-meta-{k}": v for k, v in custom.items() if f"{k}{v}".isprintable()}
     if _is_transcoded(stored, request_headers.get("accept-encoding", "")):
         del headers["Content-Encoding"]
         return Reply(200, headers, _inflate(stored.content.data), is_object_data=True)
@@ -45,7 +55,7 @@ def read(store: Store, call: Call, fault: Fault) -> Reply:
 
     start, end = span
     if start >= size:
-        reply = ApiError(416, "The requested range cannot be satisfied.").reply()
+        reply = call.refusal(ApiError(416, "The requested range cannot be satisfied."))
         reply.headers["Content-Range"] = f"bytes */{size}"
         return reply
     if fault.kind == "wrong_range":
@@ -55,15 +65,16 @@ def read(store: Store, call: Call, fault: Fault) -> Reply:
     elif fault.kind == "short_range":
         end = start + max((end - start) // 2, 1)
     headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
-    if end - start < size:
-        del headers["x-goog-hash"]
+    if call.api == "json":
+        for name in _NOT_ON_JSON_RANGES:
+            del headers[name]
     if fault.kind == "wrong_length":
         end = start + (end - start) // 2
     return Reply(206, headers, data[start:end], is_object_data=True)
 
 
 def _select(store: Store, call: Call, fault: Fault) -> StoredObject:
-    query = {} if fault.kind == "ignore_generation" else call.request.query
+    query = {} if fault.kind == "ignore_generation" else call.version_query()
     return store.select(call.bucket, call.name, query)
 
 

@@ -3,14 +3,15 @@
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
 
 from gcsblockfs.testing._clock import http_date
+from gcsblockfs.testing._fields import Selection, select
 from gcsblockfs.testing._messages import ApiError
 
 _MAX_NAME_BYTES = 1024
@@ -23,7 +24,8 @@ _HEADER_BY_FIELD = {
     "cacheControl": "Cache-Control",
     "storageClass": "x-goog-storage-class",
 }
-WRITABLE_FIELDS = frozenset({*_HEADER_BY_FIELD, "metadata", "customTime", "kmsKeyName"})
+WRITABLE_FIELDS = frozenset({*_HEADER_BY_FIELD, "metadata", "customTime"})
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 _DEFAULT_FIELDS = {"contentType": "application/octet-stream", "storageClass": "STANDARD"}
 
 
@@ -31,12 +33,13 @@ def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+@lru_cache(maxsize=1024)
 def timestamp(seconds: float) -> str:
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Content:
     """Data with its hashes, shared by every copy of an object."""
 
@@ -50,8 +53,13 @@ class Content:
             hashes["md5Hash"] = to_base64(hashlib.md5(data, usedforsecurity=False).digest())
         return cls(data, hashes)
 
+    @property
+    def hash_header(self) -> str:
+        md5 = f",md5={self.hashes['md5Hash']}" if "md5Hash" in self.hashes else ""
+        return f"crc32c={self.hashes['crc32c']}{md5}"
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False, slots=True)
 class StoredObject:
     """One generation of an object. Any change replaces it, so its cached forms stay true."""
 
@@ -63,9 +71,18 @@ class StoredObject:
     created: float
     updated: float
     metageneration: int = 1
+    described: Content | None = None  # what the metadata tells of, where it lags behind the data
+    # Made at once, so that the first client to list a large folder waits no longer than the next.
+    encoded_resource: bytes = field(init=False)
+    _last_listed: tuple[Selection | None, bytes] | None = field(init=False, default=None)
+    _media_headers: dict[str, str] | None = field(init=False, default=None)
 
-    @cached_property
+    def __post_init__(self) -> None:
+        self.encoded_resource = _encode(self.resource).encode()
+
+    @property
     def resource(self) -> dict[str, Any]:
+        content = self.described or self.content
         return {
             "kind": "storage#object",
             "id": f"{self.bucket}/{self.name}/{self.generation}",
@@ -73,25 +90,36 @@ class StoredObject:
             "bucket": self.bucket,
             "generation": str(self.generation),
             "metageneration": str(self.metageneration),
-            "size": str(len(self.content.data)),
+            "size": str(len(content.data)),
             "etag": to_base64(f"{self.generation}.{self.metageneration}".encode()),
             "timeCreated": timestamp(self.created),
             "updated": timestamp(self.updated),
-            **self.content.hashes,
+            **content.hashes,
             **_DEFAULT_FIELDS,
             **self.fields,
         }
 
-    @cached_property
-    def encoded_resource(self) -> bytes:
-        return json.dumps(self.resource).encode()
+    def listed(self, selection: Selection | None) -> bytes:
+        """Return the object as an item of a listing."""
+        hides_hashes = "kmsKeyName" in self.fields
+        if selection is None and not hides_hashes:
+            return self.encoded_resource
+        last = self._last_listed
+        if last is None or last[0] is not selection:
+            resource = self.resource
+            if hides_hashes:
+                del resource["crc32c"]
+                resource.pop("md5Hash", None)
+            last = self._last_listed = selection, _encode(select(resource, selection)).encode()
+        return last[1]
 
-    @cached_property
     def media_headers(self) -> dict[str, str]:
+        """Return the headers of a whole read, in a dict that the caller may change."""
+        self._media_headers = self._media_headers or self._make_media_headers()
+        return self._media_headers.copy()
+
+    def _make_media_headers(self) -> dict[str, str]:
         resource = self.resource
-        hashes = f"crc32c={resource['crc32c']}"
-        if "md5Hash" in resource:
-            hashes += f",md5={resource['md5Hash']}"
         return {
             **{
                 header: resource[key] for key, header in _HEADER_BY_FIELD.items() if key in resource
@@ -100,9 +128,9 @@ class StoredObject:
             "Last-Modified": http_date(self.updated),
             "x-goog-generation": resource["generation"],
             "x-goog-metageneration": resource["metageneration"],
-            "x-goog-stored-content-length": resource["size"],
+            "x-goog-stored-content-length": str(len(self.content.data)),
             "x-goog-stored-content-encoding": resource.get("contentEncoding", "identity"),
-            "x-goog-hash": hashes,
+            "x-goog-hash": self.content.hash_header,
         }
 
 

@@ -4,10 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-from gcsblockfs.testing._messages import NO_BYTES, ApiError, Request, parse_json_object
+from gcsblockfs.testing._messages import NO_BYTES, ApiError, Reply, Request, parse_json_object
 from gcsblockfs.testing._multipart import split_parts
 
 _OBJECT_OPERATIONS = {"GET": "stat", "PATCH": "patch", "DELETE": "delete"}
+_JSON_ROOTS = ("download", "storage", "upload", "batch")
+_PARAMETER_BY_XML_HEADER = {
+    "x-goog-if-generation-match": "ifGenerationMatch",
+    "x-goog-if-metageneration-match": "ifMetagenerationMatch",
+}
 _WITH_JSON_BODY = {"start_upload", "compose", "rewrite", "patch", "create_bucket"}
 
 
@@ -15,6 +20,7 @@ _WITH_JSON_BODY = {"start_upload", "compose", "rewrite", "patch", "create_bucket
 class Call:
     request: Request
     operation: str = "unknown"
+    api: str = "json"
     bucket: str = ""
     name: str = ""
     destination: tuple[str, str] = ("", "")  # bucket and name, for a rewrite or a move
@@ -24,18 +30,34 @@ class Call:
     # Kept and not raised, so that a malformed request is logged like any other.
     error: ApiError | None = None
 
+    def refusal(self, error: ApiError) -> Reply:
+        if self.api == "xml":
+            return error.xml_reply()
+        is_text = self.operation == "read" and error.status == 404
+        return error.text_reply() if is_text else error.reply()
 
-def route(request: Request) -> Call:
+    def version_query(self) -> dict[str, str]:
+        """Return the generation and preconditions asked for, in the JSON API's words."""
+        query, headers = self.request.query, self.request.headers
+        if self.api == "json":
+            return query
+        asked = {
+            key: headers[name] for name, key in _PARAMETER_BY_XML_HEADER.items() if name in headers
+        }
+        return asked | ({"generation": query["generation"]} if "generation" in query else {})
+
+
+def route(request: Request, without: frozenset[str] = frozenset()) -> Call:
     call = Call(request)
     try:
-        _identify(call)
+        _identify(call, without)
         _read_body(call)
     except ApiError as error:
         call.error = error
     return call
 
 
-def _identify(call: Call) -> None:
+def _identify(call: Call, without: frozenset[str]) -> None:
     method = call.request.method
     try:
         segments = [unquote(part, errors="strict") for part in call.request.path[1:].split("/")]
@@ -51,6 +73,9 @@ def _identify(call: Call) -> None:
             call.operation = "batch"
         case ["token"] if method == "POST":
             call.operation = "token"
+        case [bucket, *rest] if bucket and bucket not in _JSON_ROOTS and "xml" not in without:
+            call.api, call.bucket, call.name = "xml", bucket, "/".join(rest)
+            _identify_xml(call)
     if call.operation == "unknown":
         raise ApiError(404, f"No such route: {method} {call.request.path}")
 
@@ -80,6 +105,11 @@ def _identify_under_buckets(call: Call, segments: list[str]) -> None:
             call.operation = "get_bucket"
         case "DELETE", [_] | [_, ""]:
             call.operation = "delete_bucket"
+
+
+def _identify_xml(call: Call) -> None:
+    if call.name:
+        call.operation = {"GET": "read", "HEAD": "stat"}.get(call.request.method, "unknown")
 
 
 def _identify_upload(call: Call) -> None:
@@ -129,3 +159,5 @@ def _complete_upload_resource(call: Call, content_type: str | None) -> None:
         call.resource["contentType"] = content_type
     if encoding := call.request.query.get("contentEncoding"):
         call.resource["contentEncoding"] = encoding
+    if key_name := call.request.query.get("kmsKeyName"):
+        call.resource["kmsKeyName"] = key_name

@@ -3,6 +3,9 @@
 No lock is held from one of these steps to the next, so a hook may use the whole server.
 """
 
+import json
+from dataclasses import replace
+
 from gcsblockfs.testing import _buckets, _edits, _reads
 from gcsblockfs.testing._access import Access
 from gcsblockfs.testing._batch import run_batch
@@ -11,9 +14,10 @@ from gcsblockfs.testing._connection import Connection, Disconnected
 from gcsblockfs.testing._control import CONTROL_PREFIX, Control
 from gcsblockfs.testing._delivery import Delivery
 from gcsblockfs.testing._faults import NO_FAULT, Fault, FaultPlan, with_one_byte_flipped
+from gcsblockfs.testing._fields import parse_selection, select
 from gcsblockfs.testing._listing import list_objects
 from gcsblockfs.testing._log import TrafficLog
-from gcsblockfs.testing._messages import ApiError, Reply, Request
+from gcsblockfs.testing._messages import ApiError, Reply, Request, json_reply
 from gcsblockfs.testing._network import Network, Pacer
 from gcsblockfs.testing._routes import Call, route
 from gcsblockfs.testing._store import Store
@@ -35,6 +39,7 @@ class Service:
     def __init__(self, network: Network, clock: Clock, page_size: int, scheme: str) -> None:
         self.network = network
         self.page_size = page_size
+        self.without: frozenset[str] = frozenset()
         self.store = Store(clock)
         self.uploads = Uploads(self.store)
         self.access = Access()
@@ -63,8 +68,9 @@ class Service:
                 _send_unshaped(connection, self._control.answer(request))
             else:
                 self._serve_request(connection, request)
-            # No route takes HEAD, and its client will not read the body of the refusal.
-            if request.headers.get("connection", "").lower() == "close" or request.method == "HEAD":
+            if request.headers.get("connection", "").lower() == "close" or (
+                is_control and request.method == "HEAD"
+            ):
                 return
             del request  # an idle connection should not keep the last upload in memory
 
@@ -78,7 +84,7 @@ class Service:
             raise
 
     def _serve_request(self, connection: Connection, request: Request) -> None:
-        call = route(request)
+        call = route(request, self.without)
         fault = self._take_fault(call)
         entry = self.log.record(call)
         self.network.sleep(self.network.latency)
@@ -94,6 +100,11 @@ class Service:
         # Taken first: whatever is written after the object was chosen is no older than this.
         date = http_date(self.store.clock.now())
         reply = self._answer(call, fault)
+        if fault.kind == "headers":
+            reply = _with_headers(reply, fault.params["headers"])
+            date = "" if "date" in map(str.lower, fault.params["headers"]) else date
+        if request.method == "HEAD":
+            reply = replace(reply, is_head_only=True)
         entry.status = reply.status
         Delivery(connection, reply, self.network, self.log, date).run(fault)
 
@@ -112,17 +123,23 @@ class Service:
 
     def _answer(self, call: Call, fault: Fault) -> Reply:
         if fault.kind == "status":
-            return ApiError(fault.params.get("status", 503)).reply()
+            return call.refusal(ApiError(fault.params.get("status", 503)))
         if fault.kind == "redirect":
             return Reply(307, {"Location": fault.params["location"]})
         if call.error:
-            return call.error.reply()
+            return call.refusal(call.error)
         try:
             self.access.check(call)
             _buckets.check_billing(self.store, call)
-            return self._perform(call, fault)
+            selection = parse_selection(call.request.query.get("fields", ""))
+            reply = self._perform(call, fault)
         except ApiError as error:
-            return error.reply()
+            return call.refusal(error)
+        is_json = not reply.is_object_data and "json" in reply.headers.get("Content-Type", "")
+        # A listing selects as it goes, which is cheaper.
+        if selection and is_json and reply.status == 200 and call.operation != "list":
+            return json_reply(select(json.loads(bytes(reply.whole_body())), selection))
+        return reply
 
     def _perform(self, call: Call, fault: Fault) -> Reply:
         match call.operation:
@@ -148,6 +165,12 @@ class Service:
                 return self.access.issue_token(call)
             case operation:
                 return _FAULTLESS_HANDLERS[operation](self.store, call)
+
+
+def _with_headers(reply: Reply, changes: dict[str, str | None]) -> Reply:
+    changed = {name.lower() for name in changes}
+    kept = {name: text for name, text in reply.headers.items() if name.lower() not in changed}
+    return replace(reply, headers=kept | {k: v for k, v in changes.items() if v is not None})
 
 
 def _send_unshaped(connection: Connection, reply: Reply) -> None:

@@ -92,7 +92,7 @@ class Store:
     def bucket(self, name: str) -> Bucket:
         bucket = self.buckets.get(name)
         if bucket is None:
-            raise ApiError(404, "The specified bucket does not exist.")
+            raise ApiError(404, "The specified bucket does not exist.", xml_code="NoSuchBucket")
         return bucket
 
     def ensure_bucket(self, name: str) -> Bucket:
@@ -150,13 +150,18 @@ class Store:
         age = self.object_age if age is None else age
         return self.write(bucket_name, name, content, fields, {}, age).generation
 
-    def grow(self, bucket_name: str, name: str, data: bytes) -> None:
+    def grow(self, bucket_name: str, name: str, data: bytes, *, lag: bool) -> None:
         while True:
             old = self.find(bucket_name, name)
             content = Content.of(old.content.data + data, with_md5=False)
             with self.lock:
                 if self.find(bucket_name, name) is old:
-                    new = replace(old, content=content, updated=self.clock.now())
+                    if lag:
+                        new = replace(old, content=content, described=old.described or old.content)
+                    else:
+                        new = replace(
+                            old, content=content, described=None, updated=self.clock.now()
+                        )
                     self.bucket(bucket_name).update_locked(old, new)
                     return
 

@@ -48,7 +48,7 @@ class Uploads:
 
     def start(self, call: Call, scheme: str) -> Reply:
         check_object_name(call.name)
-        writable_fields(call.resource)
+        _fields_of(call)
         self._store.bucket(call.bucket)
         upload_id = secrets.token_hex(16)
         with self._lock:
@@ -105,9 +105,14 @@ class Uploads:
         content = Content.of(data)
         check_hashes(content, first.resource)
         check_hashes(content, _parse_hash_header(last.request.headers.get("x-goog-hash", "")))
-        fields = writable_fields(first.resource) | encryption_fields(first.request.headers)
+        fields = _fields_of(first)
         stored = self._store.write(first.bucket, first.name, content, fields, first.request.query)
         return json_reply(stored.encoded_resource)
+
+
+def _fields_of(call: Call) -> dict[str, Any]:
+    key_fields = encryption_fields(call.request.headers, call.resource.get("kmsKeyName"))
+    return writable_fields(call.resource) | key_fields
 
 
 def check_hashes(content: Content, claimed: dict[str, Any]) -> None:
