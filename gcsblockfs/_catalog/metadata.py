@@ -23,6 +23,7 @@ from cachetools import LRUCache
 
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.status import StatusError, own_copy
+from gcsblockfs._sources.fetcher import ObjectVersion
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -166,6 +167,15 @@ class MetadataCache:
         if below:
             self._written.clear()  # voids every ticket
         return forgotten
+
+    def forget_written(self, path: str, below: bool) -> list[tuple[str, str, ObjectVersion]]:
+        """Invalidate after our own write. Returns the versions whose blocks must go."""
+        return [
+            (kind[0], name, fact.value)
+            for name, facts in self.invalidate(path, below).items()
+            for kind, fact in facts.items()
+            if isinstance(fact.value, ObjectVersion) and isinstance(kind, tuple)
+        ]
 
     def expire(self, prefix: str) -> None:
         """Like `invalidate`, but versions stay as last seen, so their blocks can be renewed."""

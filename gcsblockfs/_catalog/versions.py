@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from gcsblockfs._base.status import NotFoundError, not_found
 from gcsblockfs._catalog.metadata import MetadataCache, Ticket
@@ -65,3 +66,24 @@ class Versions:
     def forget(self, name: Name) -> None:
         """Distrust what is known of a name, because its version turned out to be gone."""
         self.metadata.invalidate(name.path, is_write=False)
+
+    def ticket(self) -> Ticket:
+        return self.metadata.ticket()
+
+    def record(self, ticket: Ticket, name: Name, version: ObjectVersion | None) -> None:
+        self.metadata.put(ticket, name.path, [(name.path, self.kind(name.generation), version)])
+
+    def is_current(self, ticket: Ticket, path: str) -> bool:
+        is_fresh = self.metadata.is_fresh(ticket.time, self.ttl)
+        return is_fresh and not self.metadata.is_overtaken(ticket, path)
+
+    def may_have_written(self, ticket: Ticket, path: str) -> bool:
+        return self.metadata.may_have_written(ticket, path)
+
+    def siblings(self, path: str) -> tuple[Any, int] | None:
+        return None
+
+    def renew(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(Exception):
+                self.get(Name(path))
