@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gcsblockfs._base.settings import parse_count
 from gcsblockfs._base.status import (
@@ -18,6 +18,9 @@ from gcsblockfs._base.status import (
 )
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._objects.binding import Binding
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
 
 
 class _File:
@@ -48,10 +51,15 @@ class RandomAccessFile(_File):
             raise out_of_range(f"{self._path}: only {len(data)} of {n} bytes at {offset}", data)
         return data
 
-    def read_into(self, offset: int, buffer: Any) -> ReadResult:
+    def read_into(self, offset: int, buffer: Buffer) -> ReadResult:
+        """Fill `buffer`, and report instead of raising.
+
+        The count is short with `OUT_OF_RANGE`, and -1, the buffer unchanged, with any other error.
+        """
         return read_result(functools.partial(self.read, offset), buffer, self._path)
 
     def close(self) -> None:
+        """Later reads fail with `FAILED_PRECONDITION`. Cached blocks stay."""
         self._binding = None
 
 
@@ -81,12 +89,14 @@ class WritableFile(_File):
             self._failure = as_status_error(error, self._path)
             raise self._failure  # noqa: B904 (it chains the cause)
 
-    def append(self, data: Any) -> None:
+    def append(self, data: Buffer) -> None:
+        """Add bytes at the end. After a failure, every later call repeats it."""
         with self._writing():
             self._file = self._file or self._fs.open(self._path, "ab")
             self._position += self._file.write(data)
 
     def tell(self) -> int:
+        """The file's length, with all that has been appended."""
         self._check_usable()
         return self._position
 
@@ -100,6 +110,7 @@ class WritableFile(_File):
     flush = sync
 
     def close(self) -> None:
+        """Store what no `sync` has. A second call does nothing."""
         if not self._is_closed:
             try:
                 self.sync()

@@ -30,6 +30,8 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class FileStatistics(NamedTuple):
+    """Bytes, and nanoseconds since the epoch. Both are 0 for a directory."""
+
     length: int
     mtime_nsec: int
     is_directory: bool
@@ -53,7 +55,10 @@ def _wrong_kind(path: str, problem: str) -> StatusError:
 
 
 class StatusFileSystem:
-    """Every failure is a `StatusError`; docs/status-api.md lists each operation's codes."""
+    """TensorFlow's filesystem operations, over a `GCSBlockFileSystem` or `RamCacheFileSystem`.
+
+    Every failure is a `StatusError`; docs/status-api.md lists each operation's codes.
+    """
 
     def __init__(self, fs: CachingFileSystem) -> None:
         if not isinstance(fs, CachingFileSystem):
@@ -65,6 +70,7 @@ class StatusFileSystem:
         return str(self._fs._strip_protocol(uri))
 
     def flush_caches(self) -> None:
+        """Empty this process's cached blocks and metadata."""
         self._fs.flush_caches()
 
     def _refuse_directory(self, path: str) -> None:
@@ -77,6 +83,7 @@ class StatusFileSystem:
 
     @_coded
     def new_random_access_file(self, path: str) -> RandomAccessFile:
+        """Open a file to read. `NOT_FOUND`, or `FAILED_PRECONDITION` for a directory."""
         if path.endswith("/") or "/" not in self.translate_name(path):
             self.get_file_size(path)
         name, reader = self._fs._name(path), self._fs._reader
@@ -88,16 +95,19 @@ class StatusFileSystem:
 
     @_coded
     def new_writable_file(self, path: str) -> WritableFile:
+        """Open a file to replace. The old content stays until the first `sync` or `close`."""
         self._refuse_directory(path)
         return WritableFile(self._fs, path, "wb")
 
     @_coded
     def new_appendable_file(self, path: str) -> WritableFile:
+        """Open a file to add to its end. A missing one is created at `sync` or `close`."""
         self._refuse_directory(path)
         return WritableFile(self._fs, path, "ab")
 
     @_coded
     def new_read_only_memory_region_from_file(self, path: str) -> memoryview:
+        """The whole file, read into memory. `INVALID_ARGUMENT` if it is empty."""
         self._refuse_directory(path)
         if not (data := self._fs.cat_file(path)):
             raise invalid(f"{path}: an empty file has no memory region")
@@ -105,6 +115,7 @@ class StatusFileSystem:
 
     @_coded
     def create_dir(self, path: str) -> None:
+        """Create one directory. `ALREADY_EXISTS`, or `NOT_FOUND` if its parent is missing."""
         if self._fs.exists(self.translate_name(path).removesuffix("/")):
             raise StatusError(Code.ALREADY_EXISTS, f"{path}: it already exists")
         self._require_directory(self._fs._parent(path))
@@ -112,6 +123,10 @@ class StatusFileSystem:
 
     @_coded
     def recursively_create_dir(self, path: str) -> None:
+        """Create a directory and its missing parents, but not a missing bucket above them.
+
+        `FAILED_PRECONDITION` if a file is in the way.
+        """
         lineage = [self.translate_name(path).rstrip("/")]
         while (parent := posixpath.dirname(lineage[0])).strip("/"):
             lineage.insert(0, parent)
@@ -125,17 +140,22 @@ class StatusFileSystem:
 
     @_coded
     def delete_file(self, path: str) -> None:
+        """Delete a file. `NOT_FOUND`, or `FAILED_PRECONDITION` for a directory."""
         self._refuse_directory(path)
         self._fs.rm_file(path)
 
     @_coded
     def delete_dir(self, path: str) -> None:
+        """Delete an empty directory. `FAILED_PRECONDITION` for a file, or if it is not empty."""
         if self.get_children(path):
             raise _wrong_kind(path, "the directory is not empty")
         self._fs.rmdir(path)
 
     def delete_recursively(self, path: str) -> None:
-        """A failure carries `undeleted_files` and `undeleted_dirs`: what is still there."""
+        """Delete a file, or a directory and all under it. A bucket is only emptied.
+
+        A failure carries `undeleted_files` and `undeleted_dirs`: counts of what is still there.
+        """
         try:
             self._delete_tree(path)
         except StatusError as error:
@@ -162,12 +182,14 @@ class StatusFileSystem:
 
     @_coded
     def rename_file(self, src: str, dst: str) -> None:
+        """Move a file, replacing `dst`. `FAILED_PRECONDITION` if either is a directory."""
         self._check_pair(src, dst)
         if self.translate_name(src) != self.translate_name(dst):
             self._fs.mv_file(src, dst)
 
     @_coded
     def copy_file(self, src: str, dst: str) -> None:
+        """Copy a file, replacing `dst`. `FAILED_PRECONDITION` if either is a directory."""
         self._check_pair(src, dst)
         self._fs.cp_file(src, dst)
 
@@ -178,6 +200,7 @@ class StatusFileSystem:
 
     @_coded
     def stat(self, path: str) -> FileStatistics:
+        """The length, time and kind of a file or directory, or else `NOT_FOUND`."""
         info = self._fs.info(path)
         if info["type"] == "directory":
             return FileStatistics(0, 0, True)
@@ -190,9 +213,11 @@ class StatusFileSystem:
 
     @_coded
     def is_directory(self, path: str) -> bool:
+        """True for a directory, False for a file, and `NOT_FOUND` if there is neither."""
         return not self._fs.isfile(path) and self.stat(path).is_directory
 
     def get_file_size(self, path: str) -> int:
+        """The length in bytes. `NOT_FOUND`, or `FAILED_PRECONDITION` for a directory."""
         statistics = self.stat(path)
         if statistics.is_directory:
             raise _wrong_kind(path, "is a directory")
@@ -200,7 +225,7 @@ class StatusFileSystem:
 
     @_coded
     def get_children(self, path: str) -> list[str]:
-        """The names in a directory, relative to it."""
+        """The sorted names in a directory, relative to it. `FAILED_PRECONDITION` for a file."""
         self._require_directory(path)
         names = self._fs.ls(path, detail=False)
         return sorted({posixpath.basename(name.removesuffix("/")) for name in names})
@@ -217,9 +242,12 @@ class StatusFileSystem:
 
     @_coded
     def path_exists(self, path: str) -> bool:
+        """Whether a file or directory is there. A refusal or an outage raises."""
         return bool(self._fs.exists(path))
 
     def paths_exist(self, paths: Iterable[str]) -> list[Status]:
+        """For each path, in order: `OK`, `NOT_FOUND`, or what kept it from being checked."""
+
         def check(path: str) -> Status:
             try:
                 is_there = self.path_exists(path)
