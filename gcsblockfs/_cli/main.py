@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from gcsblockfs import __version__
 from gcsblockfs._base.ranges import Slice
-from gcsblockfs._cli.output import printable
+from gcsblockfs._cli.output import warn
 
 _FAILED = 1
 # As a shell reports a process that the signal ended.
@@ -40,8 +40,15 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, module: str, summary: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary)
+    def command(
+        name: str, module: str, summary: str, has_sizes: bool = False
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, add_help=not has_sizes)
+        if has_sizes:
+            added.add_argument("--help", action="help", help="show this help message and exit")
+            added.add_argument(
+                "-h", "--human-readable", action="store_true", help="show sizes such as 1.5 MiB"
+            )
         added.set_defaults(run=(module, name))
         added.add_argument(
             "-o",
@@ -55,7 +62,9 @@ def _parser() -> argparse.ArgumentParser:
         )
         return added
 
-    ls = command("ls", "objects", "list a directory, a pattern's matches, or the buckets")
+    ls = command(
+        "ls", "objects", "list a directory, a pattern's matches, or the buckets", has_sizes=True
+    )
     ls.add_argument("url", nargs="?", default="gcsblock://", metavar="URL")
     ls.add_argument("-l", "--long", action="store_true", help="show sizes and times")
     ls.add_argument("-r", "-R", "--recursive", action="store_true", help="list every object below")
@@ -63,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     stat = command("stat", "objects", "show an object's metadata as JSON")
     stat.add_argument("url", metavar="URL")
 
-    cat = command("cat", "objects", "write objects to standard output")
+    cat = command("cat", "objects", "write objects, or a pattern's matches, to standard output")
     cat.add_argument("urls", nargs="+", metavar="URL")
     cat.add_argument(
         "--range",
@@ -73,10 +82,35 @@ def _parser() -> argparse.ArgumentParser:
         help="bytes as in a Python slice: 0:1024, or --range=-8: for the last eight",
     )
 
-    cp = command("cp", "objects", "copy to, from or within GCS")
-    cp.add_argument("source", metavar="SOURCE")
-    cp.add_argument("destination", metavar="DESTINATION")
-    cp.add_argument("-r", "-R", "--recursive", action="store_true", help="copy directories")
+    du = command("du", "objects", "show the bytes stored under each directory", has_sizes=True)
+    du.add_argument("urls", nargs="+", metavar="URL")
+    du.add_argument("-s", "--summarize", action="store_true", help="show only each URL's total")
+
+    cp = command("cp", "transfers", "copy to, from or within GCS; - is standard input or output")
+    mv = command("mv", "transfers", "move to, from or within GCS")
+    for each in (cp, mv):
+        each.add_argument("sources", nargs="+", metavar="SOURCE")
+        each.add_argument("destination", metavar="DESTINATION")
+
+    rm = command("rm", "objects", "delete objects, or a pattern's matches")
+    rm.add_argument("urls", nargs="+", metavar="URL")
+    for each in (cp, mv, rm):
+        each.add_argument("-r", "-R", "--recursive", action="store_true", help="take directories")
+
+    sync = command("sync", "sync", "copy the files of a directory that differ by size or checksum")
+    sync.add_argument("source", metavar="SOURCE")
+    sync.add_argument("destination", metavar="DESTINATION")
+    sync.add_argument("-n", "--dry-run", action="store_true", help="only show what would be done")
+    sync.add_argument("--delete", action="store_true", help="also delete what SOURCE lacks")
+    sync.allow_abbrev = False  # deleting is asked for in full
+    for each in (cp, mv, sync):
+        each.add_argument(
+            "--parallel-upload",
+            dest="options",
+            action="append_const",
+            const=("parallel_upload", True),
+            help="send large files in parts, side by side; such objects have no MD5",
+        )
 
     demo = command("demo", "demo", "time the same reads uncached, cold and warm")
     demo.add_argument(
@@ -95,7 +129,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words in (["ls", "-h"], ["du", "-h"]):  # with nothing to measure, it asks for help
+        words[1] = "--help"
+    arguments = _parser().parse_args(words)
     module, function = arguments.run
     try:
         # Imported only now, so that help and usage errors are prompt.
@@ -109,8 +146,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except Exception as error:
         is_expected = isinstance(error, OSError | ValueError)
-        print(
-            f"gcsblockfs: {printable(str(error) if is_expected else repr(error))}", file=sys.stderr
-        )
+        warn(str(error) if is_expected else repr(error))
         return _FAILED
     return 0

@@ -1,45 +1,58 @@
-"""`ls`, `stat`, `cat` and `cp`."""
+"""`ls`, `stat`, `cat`, `du` and `rm`."""
 
 from __future__ import annotations
 
 import json
-import os
 import sys
 from argparse import Namespace
+from collections import Counter
 from datetime import datetime
 from glob import has_magic
 from typing import Any
 
-from fsspec.callbacks import DEFAULT_CALLBACK, Callback, TqdmCallback
-
-from gcsblockfs._base.ranges import slice_span, split
-from gcsblockfs._base.settings import MiB
-from gcsblockfs._base.status import Code, StatusError, invalid, not_found
+from gcsblockfs._base.ranges import Slice, slice_span, split
+from gcsblockfs._base.settings import MiB, format_size
+from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._cli.output import show
+from gcsblockfs._cli.places import as_folder, folders_above, is_url, matching_infos
+from gcsblockfs._cli.progress import notice, progress
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+
+_LAST_CHARACTER = chr(sys.maxunicode)
 
 
 def filesystem(arguments: Namespace, **overrides: Any) -> GCSBlockFileSystem:
     return GCSBlockFileSystem(**{**dict(arguments.options), **overrides})
 
 
+def needs_recursive(operand: str, verb: str) -> StatusError:
+    return StatusError(Code.FAILED_PRECONDITION, f"{operand}: is a directory; {verb} it with -r")
+
+
+def _protocol(url: str) -> str:
+    return url.partition("://")[0] if is_url(url) else "gcsblock"
+
+
+def _size(arguments: Namespace, size: int) -> str:
+    return format_size(size) if arguments.human_readable else str(size)
+
+
 def ls(arguments: Namespace) -> None:
     fs, url = filesystem(arguments), arguments.url
     if has_magic(url) and not fs.exists(url):
-        if not (entries := list(fs.glob(url, detail=True).values())):
-            raise not_found(url)
+        entries = matching_infos(fs, url)
     elif arguments.recursive:
         if not (entries := list(fs.find(url, detail=True).values())):
             fs.info(url)  # raises unless it is an empty directory
     else:
         entries = fs.ls(url, detail=True)
-    protocol = url.partition("://")[0] if "://" in url else "gcsblock"
     for info in entries:
-        name, is_file = f"{protocol}://{info['name']}", info["type"] == "file"
+        name, is_file = f"{_protocol(url)}://{info['name']}", info["type"] == "file"
         line = name if is_file or name.endswith("/") else f"{name}/"
-        if arguments.long:
+        if arguments.long or arguments.human_readable:
             time = f"{info['mtime']:%Y-%m-%dT%H:%M:%SZ}" if "mtime" in info else "-"
-            line = f"{info['size'] if is_file else '-':>14}  {time:<20}  {line}"
+            size = _size(arguments, info["size"]) if is_file else "-"
+            line = f"{size:>14}  {time:<20}  {line}"
         show(line)
 
 
@@ -53,11 +66,15 @@ def stat(arguments: Namespace) -> None:
 
 
 def cat(arguments: Namespace) -> None:
+    write_out(arguments, arguments.urls, arguments.range)
+
+
+def write_out(arguments: Namespace, urls: list[str], span: Slice = (None, None)) -> None:
     # One pass: a large cache would hold nothing that is read again.
     fs = filesystem(arguments, **{"max_bytes": 128 * MiB, **dict(arguments.options)})
-    for url in arguments.urls:
-        with fs.open(url) as file:
-            start, end = slice_span(arguments.range[0], arguments.range[1], file.size)
+    for path in (path for url in urls for path in _objects(fs, url)):
+        with fs.open(path) as file:
+            start, end = slice_span(span[0], span[1], file.size)
             file.seek(start)
             for first, stop in split(start, end, 8 * MiB):
                 # Unbuffered, as under `python -u`, a write may take only part of its bytes.
@@ -66,37 +83,49 @@ def cat(arguments: Namespace) -> None:
                     unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
 
 
-class _Progress(TqdmCallback):  # type: ignore[misc]
-    """A bar of files, or of bytes when there is only one file."""
-
-    def __init__(self) -> None:
-        super().__init__({"unit": "file"})
-
-    def call(self, *args: Any, **kwargs: Any) -> None:
-        if self.size > 1:
-            super().call(*args, **kwargs)
-
-    def branched(self, source: str, destination: str, **kwargs: Any) -> Callback:
-        if self.size > 1:
-            return DEFAULT_CALLBACK
-        return TqdmCallback({"unit": "B", "unit_scale": True, "unit_divisor": 1024})
+def _objects(fs: GCSBlockFileSystem, url: str) -> list[str]:
+    if not has_magic(url) or fs.isfile(url):
+        return [url]
+    if not (names := [info["name"] for info in matching_infos(fs, url) if info["type"] == "file"]):
+        raise StatusError(Code.NOT_FOUND, f"{url}: matches only directories")
+    return names
 
 
-def cp(arguments: Namespace) -> None:
-    fs, source, destination = filesystem(arguments), arguments.source, arguments.destination
-    is_from_gcs, is_to_gcs = "://" in source, "://" in destination
-    if not (is_from_gcs or is_to_gcs):
-        raise invalid(f"neither {source!r} nor {destination!r} is a URL such as gs://bucket/name")
-    is_directory = fs.isdir(source) if is_from_gcs else os.path.isdir(source)
-    if is_directory and not arguments.recursive:
-        raise StatusError(Code.FAILED_PRECONDITION, f"{source}: is a directory; copy it with -r")
-    if not (is_from_gcs or has_magic(source)):
-        os.stat(source)
-    with _Progress() if sys.stderr.isatty() else DEFAULT_CALLBACK as progress:
-        copy = fs.put if not is_from_gcs else fs.copy if is_to_gcs else fs.get
-        if not is_from_gcs and has_magic(source) and os.path.isfile(source):
-            # The shell has done the globbing, so this is the file's own name.
-            is_into = destination.endswith("/") or fs.isdir(destination)
-            inside = f"{destination.rstrip('/')}/{os.path.basename(source)}"
-            source, destination = [source], [inside if is_into else destination]
-        copy(source, destination, recursive=arguments.recursive, callback=progress)
+def du(arguments: Namespace) -> None:
+    fs = filesystem(arguments)
+    for url in arguments.urls:
+        for info in matching_infos(fs, url):
+            if info["type"] == "file":
+                # `info` has the inflated size of a gzip-encoded object; a listing, the stored one.
+                is_encoded = info.get("contentEncoding") == "gzip"
+                totals = {info["name"]: fs.du(info["name"]) if is_encoded else info["size"]}
+            else:
+                totals = _folder_totals(fs, as_folder(info["name"]), arguments.summarize)
+            for name, size in totals.items():
+                show(f"{_size(arguments, size)}\t{_protocol(url)}://{name}")
+
+
+def _folder_totals(fs: GCSBlockFileSystem, root: str, only_root: bool) -> dict[str, int]:
+    """The bytes under each folder from `root` down, each after those inside it."""
+    with notice(f"listing {root}"):
+        sizes = fs.du(root, total=False)
+    totals = Counter({root: sum(sizes.values())})
+    for path, size in {} if only_root else sizes.items():
+        for folder in folders_above(path.removeprefix(root)):
+            totals[f"{root}{folder}/"] += size
+    return {name: totals[name] for name in sorted(totals, key=lambda name: name + _LAST_CHARACTER)}
+
+
+def rm(arguments: Namespace) -> None:
+    fs = filesystem(arguments)
+    for url in arguments.urls:  # all are checked before anything goes
+        if not is_url(url):
+            raise invalid(f"{url!r} is no URL such as gs://bucket/name")
+        if not fs.split_path(url)[1].strip("/"):
+            raise invalid(f"{url}: is a whole bucket; to empty it, name '{url.rstrip('/')}/**'")
+        with notice(f"listing {url}"):
+            kinds = {info["type"] for info in matching_infos(fs, url)}
+        if "file" not in kinds and not arguments.recursive:
+            raise needs_recursive(url, "remove")
+    with progress("deleting") as callback:
+        fs.rm(arguments.urls, recursive=arguments.recursive, callback=callback)

@@ -12,3 +12,7 @@ def printable(text: str) -> str:
 def show(line: str) -> None:
     """Print a line: escaped on a terminal, exact for a program that reads it."""
     print(printable(line) if sys.stdout.isatty() else line)
+
+
+def warn(message: str) -> None:
+    print(f"gcsblockfs: {printable(message)}", file=sys.stderr)
