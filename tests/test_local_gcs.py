@@ -7,6 +7,7 @@ import io
 import json
 import os
 import random
+import select
 import signal
 import socket
 import ssl
@@ -516,6 +517,152 @@ class TestPermissions:
         form = "grant_type=urn:ietf:params:oauth:grant-type:jwt-bearer&assertion=a.b.c"
         issued = ask(server, "POST", "/token", form).json()
         assert (issued["access_token"], issued["expires_in"]) == ("local-token-2", 5)
+
+
+class TestLimitedRights:
+    @pytest.mark.parametrize(
+        ("method", "target", "body", "status"),
+        [
+            ("GET", "/team%2Fa", None, 200),
+            ("GET", "/team", None, 403),
+            ("GET", "?prefix=team/", None, 200),
+            ("GET", "?prefix=team", None, 403),
+            ("POST", "/digits/rewriteTo/b/bkt/o/team%2Fb", None, 200),
+            ("POST", "/team%2Fa/rewriteTo/b/bkt/o/b", None, 403),
+            ("POST", "/digits/moveTo/o/team%2Fb", None, 403),
+            ("POST", "/team%2Fb/compose", {"sourceObjects": [{"name": "digits"}]}, 200),
+            ("POST", "/team%2Fb/compose", {"sourceObjects": [{"name": "other"}]}, 403),
+            (
+                "POST",
+                "/team%2Fb/compose",
+                {"sourceObjects": [{"name": "digits"}], "deleteSourceObjects": True},
+                403,
+            ),
+        ],
+    )
+    def test_prefixes(self, server, method, target, body, status):
+        server.put("bkt/team/a", b"")
+        server.grant("t", prefix="bkt/team/")
+        server.grant("t", ["get"], prefix="bkt/digits")
+        assert (
+            ask(server, method, OBJECTS + target, body, Authorization="Bearer t").status == status
+        )
+
+    def test_asking_for_ones_permissions(self, server, bucket):
+        asked = ["storage.objects.get", "storage.objects.list", "storage.folders.delete"]
+        assert bucket.test_iam_permissions(asked) == asked
+        server.grant(None, ["get", "folders"])
+        server.grant(None, ["list"], prefix="bkt/team/")
+        assert bucket.test_iam_permissions(asked) == asked[::2]
+
+
+class TestChanges:
+    @pytest.mark.parametrize("state", ["remembered", "forgotten", "unsupported"])
+    def test_a_repeated_token_spares_a_rivals_object(self, server, state):
+        server.without = ["idempotency_tokens"] if state == "unsupported" else []
+        token = {"X_Goog_Gcs_Idempotency_Token": "1"}
+        assert ask(server, "DELETE", f"{OBJECTS}/digits", **token).status == 204
+        server.put("bkt/digits", b"rival")
+        server.advance(61 if state == "forgotten" else 0)
+        assert ask(server, "DELETE", f"{OBJECTS}/digits", **token).status == 204
+        assert server.names("bkt") == (["digits"] if state == "remembered" else [])
+
+    @pytest.mark.parametrize(("without", "left"), [([], []), (["delete_source_objects"], ["tail"])])
+    def test_compose_can_delete_its_sources(self, server, bucket, without, left):
+        server.without = without
+        server.put("bkt/tail", b"!")
+        sources = [bucket.blob("digits"), bucket.blob("tail")]
+        bucket.blob("digits").compose(sources, delete_source_objects=True)
+        assert (server.get("bkt/digits"), server.names("bkt")) == (DIGITS + b"!", ["digits", *left])
+
+    def test_missing_routes(self, server):
+        server.without = ["batch", "move"]
+        assert ask(server, "POST", "/batch/storage/v1").status == 404
+        assert ask(server, "POST", f"{OBJECTS}/digits/moveTo/o/b").status == 404
+
+    def test_a_lost_upload_stays_lost(self, server):
+        server.inject("lose_upload")
+        uri = start_upload(server)
+        assert [ask(server, "PUT", uri, b"x").status for _ in range(2)] == [410, 410]
+        assert (server.open_uploads, server.names("bkt")) == (0, ["digits"])
+
+    def test_a_slow_rewrite_is_silent_until_its_bytes_have_moved(self, server):
+        server.inject("slow_rewrite", rate=0.001)
+        with connect(server.url) as connection:
+            connection.request("POST", f"{OBJECTS}/digits/rewriteTo/b/bkt/o/copy")
+            assert select.select([connection.sock], [], [], 0.05)[0] == []
+            server.clear_faults()
+            assert json.load(connection.getresponse())["done"]
+
+    def test_the_step_of_a_rewrite_is_whole_mebibytes_and_fixed(self, server):
+        server.put("bkt/big", BIG)
+        target = f"{OBJECTS}/big/rewriteTo/b/bkt/o/copy?maxBytesRewrittenPerCall="
+        assert ask(server, "POST", f"{target}1000").status == 400
+        token = ask(server, "POST", f"{target}{1 << 20}").json()["rewriteToken"]
+        assert ask(server, "POST", f"{target}{2 << 20}&rewriteToken={token}").status == 400
+        second = ask(server, "POST", f"{target}{1 << 20}&rewriteToken={token}").json()
+        assert second["totalBytesRewritten"] == str(2 << 20)
+
+
+class TestFolders:
+    FOLDERS = "/storage/v1/b/bkt/folders"
+
+    @pytest.fixture(autouse=True)
+    def tree(self, server):
+        server.put("bkt/d/e/f", b"x")
+        server.create_bucket("bkt", hierarchical=True)
+        server.create_folder("bkt/d/empty")
+
+    def test_a_folder_outlives_its_objects(self, server):
+        assert ask(server, "DELETE", f"{self.FOLDERS}/d%2Fe%2F").status == 409
+        server.delete("bkt/d/e/f")
+        assert ask(server, "GET", f"{self.FOLDERS}/d%2Fe%2F").json()["name"] == "d/e/"
+        assert list_pages(server, "delimiter=/") == [["digits"]]
+        names = ["d", "d%2Fe", "d%2Fempty", "d", "d"]
+        statuses = [ask(server, "DELETE", f"{self.FOLDERS}/{name}%2F").status for name in names]
+        assert (statuses, server.folders("bkt")) == ([409, 204, 204, 204, 404], [])
+
+    def test_listings(self, server):
+        server.put("bkt/d/e/", b"")
+        server.put("bkt/d/e0", b"")
+        server.page_size = 1
+        query = "delimiter=/&includeFoldersAsPrefixes=true&includeTrailingDelimiter=true&prefix="
+        assert list_pages(server, f"{query}d/") == [["d/e/"], ["d/e/"], ["d/e0"], ["d/empty/"]]
+        assert list_pages(server, f"{query}d/empty/") == [[]]
+        assert ask(server, "GET", f"{OBJECTS}?includeFoldersAsPrefixes=true").status == 400
+        page = ask(server, "GET", f"{self.FOLDERS}?prefix=d/&pageToken=d/e/").json()
+        assert (page["items"][0]["name"], page["nextPageToken"]) == ("d/e/", "d/empty/")
+
+    def test_creating(self, server):
+        queries = ["", "?recursive=true", ""]
+        statuses = [ask(server, "POST", self.FOLDERS + q, {"name": "x/y/"}).status for q in queries]
+        assert (statuses, server.folders("bkt")[-2:]) == ([404, 200, 409], ["x/", "x/y/"])
+
+    @pytest.mark.parametrize("fails", [False, True])
+    def test_renaming(self, server, fails):
+        server.inject("unfinished_operation")
+        assert ask(server, "POST", f"{self.FOLDERS}/d%2Fe/renameTo/folders/d%2Fempty").status == 409
+        server.inject("failed_operation", times=int(fails))
+        started = ask(server, "POST", f"{self.FOLDERS}/d%2F/renameTo/folders/n%2F").json()
+        target = "/storage/v1/b/" + started["name"].removeprefix("projects/_/buckets/")
+        first, second = (ask(server, "GET", target).json() for _ in range(2))
+        assert [state["done"] for state in (started, first, second)] == [False, False, True]
+        assert ("error" in second, "response" in second) == (fails, not fails)
+        top = "d" if fails else "n"
+        assert server.folders("bkt") == [f"{top}/", f"{top}/e/", f"{top}/empty/"]
+        assert server.get(f"bkt/{top}/e/f") == b"x"
+
+    def test_kinds_of_bucket(self, server):
+        def layout():
+            return ask(server, "GET", "/storage/v1/b/bkt/storageLayout").json()
+
+        assert layout()["hierarchicalNamespace"] == {"enabled": True}
+        server.create_bucket("bkt", zonal=True)
+        assert layout()["locationType"] == "zone"
+        assert ask(server, "POST", f"{UPLOAD}?name=new", b"x").status == 400
+        server.create_bucket("bkt")
+        assert "hierarchicalNamespace" not in layout()
+        assert ask(server, "GET", f"{self.FOLDERS}/d%2F").status == 409
 
 
 class TestFaults:

@@ -11,6 +11,7 @@ from gcsblockfs.testing._store import Bucket, Store
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 # A resumable upload is billed to the project that started it.
 _UNBILLED_OPERATIONS = ("upload_chunk", "cancel_upload", "create_bucket")
+_NOT_IN_ZONAL_BUCKETS = ("upload", "start_upload", "compose", "rewrite")
 
 
 def check_billing(store: Store, call: Call) -> None:
@@ -27,6 +28,18 @@ def check_billing(store: Store, call: Call) -> None:
                 "required",
                 xml_code="UserProjectMissing",
             )
+
+
+def check_supported(store: Store, call: Call) -> None:
+    if call.operation in _NOT_IN_ZONAL_BUCKETS:
+        for name in (call.bucket, call.destination[0]):
+            if (bucket := store.buckets.get(name)) and bucket.zonal:
+                raise ApiError(400, "This operation is not supported in a zonal bucket.")
+
+
+def get_layout(store: Store, call: Call) -> Reply:
+    bucket = store.bucket(call.bucket)
+    return json_reply({"kind": "storage#storageLayout", "bucket": bucket.name, **_layout(bucket)})
 
 
 def get_bucket(store: Store, call: Call) -> Reply:
@@ -59,6 +72,7 @@ def create_bucket(store: Store, call: Call) -> Reply:
         store.clock,
         versioning=_is_switched_on(call.resource.get("versioning"), "enabled"),
         requester_pays=_is_switched_on(call.resource.get("billing"), "requesterPays"),
+        hierarchical=_is_switched_on(call.resource.get("hierarchicalNamespace"), "enabled"),
     )
     with store.lock:
         if store.buckets.setdefault(bucket.name, bucket) is not bucket:
@@ -68,7 +82,8 @@ def create_bucket(store: Store, call: Call) -> Reply:
 
 def delete_bucket(store: Store, call: Call) -> Reply:
     with store.lock:
-        if store.bucket(call.bucket).names:
+        bucket = store.bucket(call.bucket)
+        if bucket.names or bucket.folders:
             raise ApiError(409, "The bucket you tried to delete is not empty.")
         del store.buckets[call.bucket]
     return Reply(204)
@@ -78,6 +93,15 @@ def _is_switched_on(section: object, key: str) -> bool:
     return isinstance(section, dict) and bool(section.get(key))
 
 
+def _layout(bucket: Bucket) -> dict[str, Any]:
+    layout: dict[str, Any] = {"location": "US", "locationType": "multi-region"}
+    if bucket.zonal:
+        layout = {"location": "US-CENTRAL1", "locationType": "zone"}
+    if bucket.hierarchical:
+        layout["hierarchicalNamespace"] = {"enabled": True}
+    return layout
+
+
 def _resource(bucket: Bucket) -> dict[str, Any]:
     return {
         "kind": "storage#bucket",
@@ -85,9 +109,8 @@ def _resource(bucket: Bucket) -> dict[str, Any]:
         "name": bucket.name,
         "projectNumber": "0",
         "metageneration": "1",
-        "location": "US",
-        "locationType": "multi-region",
-        "storageClass": "STANDARD",
+        **_layout(bucket),
+        "storageClass": "RAPID" if bucket.zonal else "STANDARD",
         "timeCreated": timestamp(bucket.created),
         "updated": timestamp(bucket.created),
         "versioning": {"enabled": bucket.versioning},

@@ -9,6 +9,7 @@ from gcsblockfs.testing._encryption import (
     check_key,
     encryption_fields,
 )
+from gcsblockfs.testing._faults import Fault
 from gcsblockfs.testing._messages import ApiError, Reply, json_reply, optional_count, parse_count
 from gcsblockfs.testing._resources import WRITABLE_FIELDS, Content, StoredObject, writable_fields
 from gcsblockfs.testing._routes import Call
@@ -16,6 +17,7 @@ from gcsblockfs.testing._store import Store
 from gcsblockfs.testing._uploads import check_hashes
 
 _MAX_COMPOSE_SOURCES = 32
+_REWRITE_QUANTUM = 1024 * 1024
 # Far below GCS's threshold, so that a test can reach the rewrite loop with a small object.
 _ONE_CALL_REWRITE_BYTES = 4 * 1024 * 1024
 
@@ -57,7 +59,14 @@ def compose(store: Store, call: Call) -> Reply:
     fields = writable_fields(destination)
     fields |= encryption_fields(call.request.headers, call.request.query.get("kmsKeyName"))
     fields["componentCount"] = sum(source.fields.get("componentCount", 1) for source in sources)
-    stored = store.write(call.bucket, call.name, content, fields, call.request.query)
+    with store.lock:
+        stored = store.write(call.bucket, call.name, content, fields, call.request.query)
+        if call.resource.get("deleteSourceObjects"):
+            bucket = store.bucket(call.bucket)
+            for source in sources:
+                live = bucket.live.get(source.name)
+                if live and live.generation == source.generation:
+                    bucket.remove_locked(live, permanently=True)
     return json_reply(stored.encoded_resource)
 
 
@@ -74,20 +83,31 @@ def _as_object(value: Any) -> dict[str, Any]:
     return value or {}
 
 
-def rewrite(store: Store, call: Call) -> Reply:
+def rewrite(store: Store, call: Call, fault: Fault) -> Reply:
     query, headers = call.request.query, call.request.headers
     source_query = _source_query(query)
     rewritten = 0
-    # The token holds all the state: the source's generation and the progress made.
+    step = optional_count(query, "maxBytesRewrittenPerCall") or 0
+    if step % _REWRITE_QUANTUM:
+        raise ApiError(400, f"maxBytesRewrittenPerCall must be a multiple of {_REWRITE_QUANTUM}.")
+    # The token holds all the state: the source's generation, the progress made and the step.
     if token := query.get("rewriteToken"):
         source_query["generation"], _, progress = token.partition("-")
-        rewritten = parse_count(progress, "rewriteToken")
+        if not progress.endswith(f"-{step}"):
+            raise ApiError(400, "maxBytesRewrittenPerCall must be the same on each call.")
+        rewritten = parse_count(progress.partition("-")[0], "rewriteToken")
+    if fault.kind == "slow_rewrite":
+        left = len(store.select(call.bucket, call.name, source_query).content.data) - rewritten
+        step_now = step or left  # with no limit, all of it moves in this call
+        fault.released.wait(min(step_now, left) / fault.params["rate"])
+    else:
+        step_now = step
     with store.lock:
         source = store.select(call.bucket, call.name, source_query)
         check_key(source, headers.get(SOURCE_KEY_HASH_HEADER))
         size = len(source.content.data)
         default_step = max(_ONE_CALL_REWRITE_BYTES, (size + 1) // 2)
-        rewritten += optional_count(query, "maxBytesRewrittenPerCall") or default_step
+        rewritten += step_now or default_step
         answer: dict[str, Any] = {
             "kind": "storage#rewriteResponse",
             "totalBytesRewritten": str(min(rewritten, size)),
@@ -95,7 +115,7 @@ def rewrite(store: Store, call: Call) -> Reply:
             "done": rewritten >= size,
         }
         if rewritten < size and not call.is_copy_to:
-            return json_reply(answer | {"rewriteToken": f"{source.generation}-{rewritten}"})
+            return json_reply(answer | {"rewriteToken": f"{source.generation}-{rewritten}-{step}"})
         # Metadata in the request replaces the source's; it is not merged with it.
         fields = writable_fields(call.resource) or writable_fields(source.fields)
         fields |= encryption_fields(headers, query.get("destinationKmsKeyName"))

@@ -33,6 +33,10 @@ _KINDS = {
     "ignore_generation": _Kind(_READ | {"stat"}),
     "corrupt": _Kind(),
     "partial_chunk": _Kind(frozenset({"upload_chunk"}), optional=("keep",)),
+    "lose_upload": _Kind(frozenset({"upload_chunk"}), optional=("status",)),
+    "slow_rewrite": _Kind(frozenset({"rewrite"}), required=("rate",)),
+    "failed_operation": _Kind(frozenset({"rename_folder"})),
+    "unfinished_operation": _Kind(frozenset({"get_operation"})),
     "empty_page": _Kind(frozenset({"list"})),
     "redirect": _Kind(required=("location",)),
     "headers": _Kind(required=("headers",)),
@@ -48,6 +52,8 @@ def _is_valid_parameter(name: str, value: Any) -> bool:
             return value is None or (isinstance(value, int) and value >= 0)
         case "seconds":
             return isinstance(value, int | float) and value >= 0
+        case "rate":
+            return isinstance(value, int | float) and value > 0
         case "pieces":
             return isinstance(value, int) and value >= 1
         case "shift":

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable
 
-FEATURES = ("xml",)
+FEATURES = (
+    "xml",
+    "batch",
+    "move",
+    "idempotency_tokens",
+    "delete_source_objects",
+    "folders",
+    "test_permissions",
+)
 
 
 def checked_features(names: Iterable[str]) -> frozenset[str]:

@@ -2,22 +2,27 @@
 
 import base64
 import bisect
+import heapq
 import json
 import re
 from collections.abc import Iterator
 from itertools import islice
+from operator import itemgetter
 
 from gcsblockfs.testing._faults import Fault
 from gcsblockfs.testing._fields import parse_selection
 from gcsblockfs.testing._messages import ApiError, Reply, is_true, json_reply, optional_count
 from gcsblockfs.testing._resources import StoredObject
 from gcsblockfs.testing._routes import Call
-from gcsblockfs.testing._store import Bucket, Store
+from gcsblockfs.testing._store import Bucket, Store, index_after
 
 # A name, and how many of the entries that it gives rise to come before this position.
 _Position = tuple[str, int]
 # An object, or a prefix that stands for many.
 _Entry = StoredObject | str
+
+# A folder comes after every entry of the object with its name.
+_FOLDER_ORDINAL = 1 << 62
 
 _MAX_GLOB_BYTES = 1024
 _GLOB_TOKEN = re.compile(r"\\.|\*\*/?|\[!?[^\]]+\]|.", re.DOTALL)
@@ -29,7 +34,7 @@ def list_objects(store: Store, call: Call, fault: Fault, page_size: int) -> Repl
     limit = min(optional_count(query, "maxResults") or page_size, page_size)
     start = _decode_token(query["pageToken"]) if query.get("pageToken") else ("", 0)
     with store.lock:
-        found = list(islice(_walk_locked(store.bucket(call.bucket), query, start), limit + 1))
+        found = list(islice(_entries_locked(store.bucket(call.bucket), query, start), limit + 1))
     next_position = found.pop()[0] if len(found) > limit else None
     if fault.kind == "empty_page":
         found, next_position = [], start
@@ -48,6 +53,37 @@ def list_objects(store: Store, call: Call, fault: Fault, page_size: int) -> Repl
         items = [entry.listed(of_item) for _, entry in found if not isinstance(entry, str)]
         members.append(b'"items": [%b]' % b", ".join(items))
     return json_reply(b"{%b}" % b", ".join(members))
+
+
+def _entries_locked(
+    bucket: Bucket, query: dict[str, str], start: _Position
+) -> Iterator[tuple[_Position, _Entry]]:
+    with_folders = is_true(query, "includeFoldersAsPrefixes")
+    if with_folders and query.get("delimiter") != "/":
+        raise ApiError(400, "includeFoldersAsPrefixes needs the delimiter /.")
+    entries = _walk_locked(bucket, query, start)
+    if not (with_folders and bucket.hierarchical):
+        return entries
+    objects = (found for found in entries if not isinstance(found[1], str))  # the rest are folders
+    return heapq.merge(objects, _walk_folders_locked(bucket, query, start), key=itemgetter(0))
+
+
+def _walk_folders_locked(
+    bucket: Bucket, query: dict[str, str], start: _Position
+) -> Iterator[tuple[_Position, _Entry]]:
+    prefix, end_offset, glob = query.get("prefix", ""), query.get("endOffset"), _glob_of(query)
+    names = bucket.folder_names
+    index = bisect.bisect_left(names, max(prefix, query.get("startOffset", ""), start[0]))
+    while index < len(names) and (name := names[index]).startswith(prefix):
+        if name == prefix:
+            index += 1
+            continue
+        if end_offset and name >= end_offset:
+            return
+        name = name[: name.index("/", len(prefix)) + 1]
+        if glob is None or glob.fullmatch(name):
+            yield (name, _FOLDER_ORDINAL), name
+        index = index_after(names, name, index)
 
 
 def _walk_locked(
@@ -75,16 +111,12 @@ def _walk_locked(
         if delimiter and (cut := name.find(delimiter, len(prefix))) >= 0:
             listed_name = name[: cut + len(delimiter)]
             entries = [*entries, name] if with_markers and listed_name == name else [listed_name]
-            index = _index_after(names, listed_name, index)
+            index = index_after(names, listed_name, index)
         else:
             listed_name = name
         if glob is None or glob.fullmatch(listed_name):
             for ordinal in range(start[1] if name == start[0] else 0, len(entries)):
                 yield (name, ordinal), entries[ordinal]
-
-
-def _index_after(names: list[str], prefix: str, low: int) -> int:
-    return bisect.bisect_right(names, prefix, low, key=lambda name: name[: len(prefix)])
 
 
 def _encode_token(position: _Position) -> bytes:

@@ -188,12 +188,20 @@ class LocalGCS:
     # Buckets and objects
 
     def create_bucket(
-        self, name: str, *, versioning: bool = False, requester_pays: bool = False
+        self,
+        name: str,
+        *,
+        versioning: bool = False,
+        requester_pays: bool = False,
+        hierarchical: bool = False,
+        zonal: bool = False,
     ) -> None:
-        """Create a bucket, or give an existing one these settings."""
+        """Create a bucket, or give an existing one these settings. Zonal implies hierarchical."""
         with _as_builtin_errors(name), self._store.lock:
             bucket = self._store.ensure_bucket(name)
             bucket.versioning, bucket.requester_pays = versioning, requester_pays
+            bucket.zonal = zonal
+            bucket.set_hierarchical_locked(hierarchical or zonal)
 
     def put(
         self,
@@ -233,6 +241,20 @@ class LocalGCS:
         """Return the sorted names of a bucket's live objects, or raise `KeyError`."""
         with _as_builtin_errors(bucket), self._store.lock:
             return sorted(self._store.bucket(bucket).live)
+
+    def folders(self, bucket: str) -> list[str]:
+        """Return the sorted folders of a hierarchical bucket, each with its final slash."""
+        with _as_builtin_errors(bucket), self._store.lock:
+            return list(self._store.bucket(bucket).folder_names)
+
+    def create_folder(self, path: str) -> None:
+        """Create a folder, and those above it, in a hierarchical bucket."""
+        bucket_name, name = _split(path.removesuffix("/") + "/")
+        with _as_builtin_errors(path), self._store.lock:
+            bucket = self._store.bucket(bucket_name)
+            if not bucket.hierarchical:
+                raise ValueError(f"the bucket {bucket_name!r} is not hierarchical")
+            bucket.add_folder_locked(name)
 
     # Traffic
 
@@ -278,12 +300,15 @@ class LocalGCS:
 
     # Permissions
 
-    def grant(self, token: str | None, permissions: Iterable[str] = ALL_PERMISSIONS) -> None:
+    def grant(
+        self, token: str | None, permissions: Iterable[str] = ALL_PERMISSIONS, *, prefix: str = ""
+    ) -> None:
         """Set the permissions of a bearer token, or with None those of anonymous callers.
 
-        The server is open to all until the first grant.
+        The server is open to all until the first grant. With a `prefix` such as "bucket/team/",
+        the permissions hold only on paths that start with it, beside those of other prefixes.
         """
-        self._service.access.grant(token, permissions)
+        self._service.access.grant(token, permissions, prefix)
 
     def revoke(self, token: str | None) -> None:
         """Forget a token, so that requests with it get 401 once permissions are in force."""

@@ -21,6 +21,7 @@ _REASONS = {
     404: "notFound",
     408: "requestTimeout",
     409: "conflict",
+    410: "gone",
     412: "conditionNotMet",
     416: "requestedRangeNotSatisfiable",
     429: "rateLimitExceeded",
@@ -141,8 +142,12 @@ def parse_headers(lines: str) -> dict[str, str]:
 
 
 def parse_query(query: str) -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in query.split("&") if pair)
-    return {unquote_plus(name): unquote_plus(value) for name, _, value in pairs}
+    values: dict[str, str] = {}
+    for pair in filter(None, query.split("&")):
+        name, _, value = map(unquote_plus, pair.partition("="))
+        repeats = name == "permissions" and name in values  # the one parameter that is a list
+        values[name] = f"{values[name]},{value}" if repeats else value
+    return values
 
 
 def parse_json_object(body: memoryview) -> dict[str, Any]:

@@ -13,7 +13,18 @@ _PARAMETER_BY_XML_HEADER = {
     "x-goog-if-generation-match": "ifGenerationMatch",
     "x-goog-if-metageneration-match": "ifMetagenerationMatch",
 }
-_WITH_JSON_BODY = {"start_upload", "compose", "rewrite", "patch", "create_bucket"}
+_WITH_JSON_BODY = {"start_upload", "compose", "rewrite", "patch", "create_bucket", "create_folder"}
+_FOLDER_OPERATIONS = (
+    "get_folder",
+    "list_folders",
+    "create_folder",
+    "delete_folder",
+    "rename_folder",
+)
+_FEATURE_BY_OPERATION = {
+    **{operation: operation for operation in ("batch", "move", "test_permissions")},
+    **dict.fromkeys((*_FOLDER_OPERATIONS, "get_operation", "get_layout"), "folders"),
+}
 
 
 @dataclass(slots=True)
@@ -51,7 +62,7 @@ def route(request: Request, without: frozenset[str] = frozenset()) -> Call:
     call = Call(request)
     try:
         _identify(call, without)
-        _read_body(call)
+        _read_body(call, without)
     except ApiError as error:
         call.error = error
     return call
@@ -76,7 +87,7 @@ def _identify(call: Call, without: frozenset[str]) -> None:
         case [bucket, *rest] if bucket and bucket not in _JSON_ROOTS and "xml" not in without:
             call.api, call.bucket, call.name = "xml", bucket, "/".join(rest)
             _identify_xml(call)
-    if call.operation == "unknown":
+    if call.operation == "unknown" or _FEATURE_BY_OPERATION.get(call.operation) in without:
         raise ApiError(404, f"No such route: {method} {call.request.path}")
 
 
@@ -97,6 +108,21 @@ def _identify_under_buckets(call: Call, segments: list[str]) -> None:
             call.is_copy_to = verb == "copyTo"
         case "POST", [bucket, "o", name, "moveTo", "o", to_name]:
             call.operation, call.name, call.destination = "move", name, (bucket, to_name)
+        case "GET", [_, "folders"] | [_, "folders", ""]:
+            call.operation = "list_folders"
+        case "POST", [_, "folders"] | [_, "folders", ""]:
+            call.operation = "create_folder"
+        case "GET" | "DELETE", [_, "folders", name]:
+            call.operation, call.name = f"{method.lower()}_folder", _as_folder(name)
+        case "POST", [bucket, "folders", name, "renameTo", "folders", to_name]:
+            call.operation, call.name = "rename_folder", _as_folder(name)
+            call.destination = bucket, _as_folder(to_name)
+        case "GET", [_, "operations", name]:
+            call.operation, call.name = "get_operation", name
+        case "GET", [_, "storageLayout"]:
+            call.operation = "get_layout"
+        case "GET", [_, "iam", "testPermissions"]:
+            call.operation = "test_permissions"
         case "GET", [] | [""]:
             call.operation = "list_buckets"
         case "POST", [] | [""]:
@@ -105,6 +131,10 @@ def _identify_under_buckets(call: Call, segments: list[str]) -> None:
             call.operation = "get_bucket"
         case "DELETE", [_] | [_, ""]:
             call.operation = "delete_bucket"
+
+
+def _as_folder(name: str) -> str:
+    return name.removesuffix("/") + "/"
 
 
 def _identify_xml(call: Call) -> None:
@@ -123,7 +153,7 @@ def _identify_upload(call: Call) -> None:
         call.operation = "start_upload" if query.get("uploadType") == "resumable" else "upload"
 
 
-def _read_body(call: Call) -> None:
+def _read_body(call: Call, without: frozenset[str]) -> None:
     request = call.request
     if call.operation in _WITH_JSON_BODY:
         call.resource = parse_json_object(request.body)
@@ -133,6 +163,10 @@ def _read_body(call: Call) -> None:
         call.data = request.body
     elif call.operation == "start_upload":
         _complete_upload_resource(call, request.headers.get("x-upload-content-type"))
+    elif call.operation == "create_folder":
+        call.name = _as_folder(str(call.resource.get("name") or ""))
+    elif call.operation == "compose" and "delete_source_objects" in without:
+        call.resource.pop("deleteSourceObjects", None)
     elif call.operation == "create_bucket":
         call.bucket = str(call.resource.get("name") or "")
 

@@ -6,7 +6,7 @@ No lock is held from one of these steps to the next, so a hook may use the whole
 import json
 from dataclasses import replace
 
-from gcsblockfs.testing import _buckets, _edits, _reads
+from gcsblockfs.testing import _buckets, _edits, _folders, _reads
 from gcsblockfs.testing._access import Access
 from gcsblockfs.testing._batch import run_batch
 from gcsblockfs.testing._clock import Clock, http_date
@@ -19,19 +19,23 @@ from gcsblockfs.testing._listing import list_objects
 from gcsblockfs.testing._log import TrafficLog
 from gcsblockfs.testing._messages import ApiError, Reply, Request, json_reply
 from gcsblockfs.testing._network import Network, Pacer
+from gcsblockfs.testing._replays import Replays
 from gcsblockfs.testing._routes import Call, route
 from gcsblockfs.testing._store import Store
 from gcsblockfs.testing._uploads import Uploads
 
 _FAULTLESS_HANDLERS = {
     "compose": _edits.compose,
-    "rewrite": _edits.rewrite,
     "move": _edits.move,
     "patch": _edits.patch,
     "delete": _edits.delete,
     "get_bucket": _buckets.get_bucket,
     "create_bucket": _buckets.create_bucket,
     "delete_bucket": _buckets.delete_bucket,
+    "get_layout": _buckets.get_layout,
+    "get_folder": _folders.get_folder,
+    "create_folder": _folders.create_folder,
+    "delete_folder": _folders.delete_folder,
 }
 
 
@@ -46,6 +50,7 @@ class Service:
         self.faults = FaultPlan()
         self.log = TrafficLog()
         self._control = Control(self.store, network, self.faults, self.log)
+        self._replays = Replays(clock)
         self._scheme = scheme
 
     def serve(self, connection: Connection) -> None:
@@ -132,7 +137,11 @@ class Service:
             self.access.check(call)
             _buckets.check_billing(self.store, call)
             selection = parse_selection(call.request.query.get("fields", ""))
-            reply = self._perform(call, fault)
+            _buckets.check_supported(self.store, call)
+            if "idempotency_tokens" in self.without:
+                reply = self._perform(call, fault)
+            else:
+                reply = self._replays.once(call, lambda: self._perform(call, fault))
         except ApiError as error:
             return call.refusal(error)
         is_json = not reply.is_object_data and "json" in reply.headers.get("Content-Type", "")
@@ -157,6 +166,17 @@ class Service:
                 return self.uploads.add_chunk(call, fault)
             case "cancel_upload":
                 return self.uploads.cancel(call)
+            case "rewrite":
+                return _edits.rewrite(self.store, call, fault)
+            case "list_folders":
+                return _folders.list_folders(self.store, call, self.page_size)
+            case "rename_folder":
+                return _folders.rename_folder(self.store, call, fault)
+            case "get_operation":
+                return _folders.get_operation(self.store, call, fault)
+            case "test_permissions":
+                self.store.bucket(call.bucket)
+                return self.access.test_permissions(call)
             case "batch":
                 return run_batch(call.request, self._answer_inside_batch)
             case "list_buckets":

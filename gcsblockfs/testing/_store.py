@@ -23,16 +23,24 @@ _GENERATION_STEP = int(_GENERATION_RING * 0.618) | 1
 
 @dataclass
 class Bucket:
-    """`names` is sorted, and holds exactly the keys of `live` and `noncurrent`."""
+    """`names` is sorted, and holds exactly the keys of `live` and `noncurrent`.
+
+    `folder_names` is the same for `folders`, whose keys end in a slash.
+    """
 
     name: str
     clock: Clock
     versioning: bool = False
     requester_pays: bool = False
+    hierarchical: bool = False
+    zonal: bool = False
     created: float = field(init=False)
     names: list[str] = field(default_factory=list)
     live: dict[str, StoredObject] = field(default_factory=dict)
     noncurrent: dict[str, list[StoredObject]] = field(default_factory=dict)  # never an empty list
+    folder_names: list[str] = field(default_factory=list)
+    folders: dict[str, float] = field(default_factory=dict)  # when each was created
+    operations: dict[str, dict[str, Any]] = field(default_factory=dict)  # finished renames
 
     def __post_init__(self) -> None:
         self.created = self.clock.now()
@@ -47,6 +55,24 @@ class Bucket:
         elif stored.name not in self.noncurrent:
             bisect.insort(self.names, stored.name)
         self.live[stored.name] = stored
+        if self.hierarchical:
+            self.add_folder_locked(stored.name[: stored.name.rfind("/") + 1])
+
+    def add_folder_locked(self, name: str) -> None:
+        """Make sure of a folder and all above it."""
+        while name and name not in self.folders:
+            self.folders[name] = self.clock.now()
+            bisect.insort(self.folder_names, name)
+            name = parent_folder(name)
+
+    def set_hierarchical_locked(self, hierarchical: bool) -> None:
+        self.hierarchical = hierarchical
+        if hierarchical:
+            for name in self.live:
+                self.add_folder_locked(name[: name.rfind("/") + 1])
+        else:
+            self.folder_names.clear()
+            self.folders.clear()
 
     def update_locked(self, old: StoredObject, new: StoredObject) -> None:
         if self.live.get(old.name) is old:
@@ -72,6 +98,8 @@ class Bucket:
         self.names.clear()
         self.live.clear()
         self.noncurrent.clear()
+        self.folder_names.clear()
+        self.folders.clear()
 
     def _retire_locked(self, name: str) -> None:
         stored = self.live.pop(name)
@@ -144,7 +172,8 @@ class Store:
     ) -> int:
         """Write without the API's restrictions, making the bucket if need be."""
         check_object_name(name)
-        self.ensure_bucket(bucket_name)
+        if self.ensure_bucket(bucket_name).zonal:
+            fields = {"storageClass": "RAPID"} | fields
         fields = {key: value for key, value in fields.items() if value is not None}
         content = Content.of(data, with_md5=fields.get("storageClass") != "RAPID")
         age = self.object_age if age is None else age
@@ -169,6 +198,19 @@ class Store:
         with self.lock:
             stored = self.select(bucket_name, name, query)
             self.bucket(bucket_name).remove_locked(stored, permanently="generation" in query)
+
+
+def parent_folder(folder: str) -> str:
+    return folder[: folder.rfind("/", 0, -1) + 1]
+
+
+def index_after(names: list[str], prefix: str, low: int = 0) -> int:
+    """Return where the sorted names that start with a prefix end."""
+    return bisect.bisect_right(names, prefix, low, key=lambda name: name[: len(prefix)])
+
+
+def names_under(names: list[str], prefix: str) -> list[str]:
+    return names[bisect.bisect_left(names, prefix) : index_after(names, prefix)]
 
 
 def check_preconditions(stored: StoredObject | None, query: dict[str, Any]) -> None:

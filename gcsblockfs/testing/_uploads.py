@@ -64,6 +64,10 @@ class Uploads:
         with upload.lock:
             if upload.outcome:
                 return upload.outcome
+            if fault.kind == "lose_upload":
+                upload.outcome = ApiError(fault.params.get("status", 410)).reply()
+                upload.chunks.clear()
+                return upload.outcome
             data = call.data
             offset, total = _parse_content_range(call, upload.size)
             _check_chunk(offset, len(data), total, upload.size)
