@@ -64,7 +64,9 @@ class StatusError(OSError):
         return super().__new__(_CLASS_BY_CODE.get(code, cls) if cls is StatusError else cls)
 
     def __init__(self, code: Code, message: str = "") -> None:
-        super().__init__(message)
+        # `OSError.__init__` does nothing for a class with a `__new__` of its own.
+        self.args = (message,)
+        self.strerror = message
         self.code = Code(code)
         self.message = message
         self.errno = _ERRNO_BY_CODE.get(self.code)
@@ -161,6 +163,7 @@ def own_copy(error: StatusError) -> StatusError:
     copy = OSError.__new__(type(error))
     copy.__dict__.update(error.__dict__)
     copy.args, copy.errno, copy.__cause__ = error.args, error.errno, error.__cause__
+    copy.strerror = error.strerror
     return copy
 
 
@@ -169,11 +172,11 @@ def invalid(message: str) -> StatusError:
 
 
 def not_found(path: str) -> StatusError:
-    return StatusError(Code.NOT_FOUND, f"{path}: no such object")
+    return StatusError(Code.NOT_FOUND, f"{path!r}: no such object")
 
 
 def closed_file(path: str) -> StatusError:
-    return UsageError(Code.FAILED_PRECONDITION, f"{path}: I/O operation on closed file")
+    return UsageError(Code.FAILED_PRECONDITION, f"{path!r}: I/O operation on closed file")
 
 
 def out_of_range(message: str, partial: bytes) -> OutOfRangeError:

@@ -43,3 +43,12 @@ def test_partial_bytes_survive_pickling():
     error = OutOfRangeError(Code.OUT_OF_RANGE, "the end")
     error.partial = b"abc"
     assert pickle.loads(pickle.dumps(error)).partial == b"abc"
+
+
+@pytest.mark.parametrize("code", [each for each in Code if each is not Code.OK])
+def test_an_error_shows_its_message_wherever_it_is_read(code):
+    made = StatusError(code, "the cause")
+    for error in (made, pickle.loads(pickle.dumps(made))):
+        assert (type(error), error.code) == (type(made), code)
+        assert (error.args, error.strerror) == (("the cause",), "the cause")
+        assert repr(error) == f"{type(made).__name__}('the cause')"

@@ -1,11 +1,15 @@
-"""Every form of `token=`, against the local token endpoint. Nothing searches for credentials."""
+"""Every form of `token=`, against the local token endpoint. No real credentials are sought."""
 
+import base64
 import datetime
 import json
 import logging
+import os
 import pickle
+import re
 import threading
 import traceback
+from pathlib import Path
 
 import google.auth.credentials
 import pytest
@@ -17,6 +21,7 @@ from raw_servers import Closing, RawServer, reply
 from scripts import run_script
 
 from gcsblockfs import Code
+from gcsblockfs._sources.gcs.credentials import credential_for
 
 PATH = "bucket/key"
 PRIVATE_KEY = (
@@ -246,3 +251,232 @@ def test_reading_needs_only_the_right_to_get(server, make_fs, tmp_path):
             call("bucket/absent")
     assert set(operations(server)) == {"read", "stat"}
     assert not fs.exists("bucket/absent")
+
+
+def bearers(server):
+    return [each.headers.get("authorization") for each in server.requests]
+
+
+@pytest.mark.parametrize("kind", ["user", "service"])
+def test_each_quota_project_pays_for_its_own_requests(server, make_fs, user_key, kind):
+    token = credentials.Credentials(None, **user_key)
+    if kind == "service":
+        token = service_account.Credentials.from_service_account_info(robot_key(server))
+    systems = [make_fs(token=token.with_quota_project(name), max_bytes=0) for name in "ab"]
+    for fs, name in zip(systems, "ab", strict=True):
+        fs.cat_file(PATH)
+        assert server.requests[-1].headers["x-goog-user-project"] == name
+
+
+def robot_key(server):
+    return {
+        "type": "service_account",
+        "client_email": "robot@example.test",
+        "private_key": PRIVATE_KEY,
+        "private_key_id": "1",
+        "project_id": "robots",
+        "token_uri": server.token_uri,
+    }
+
+
+def test_a_workforce_login_refreshes_at_its_own_url(server, make_fs, user_key):
+    with RawServer(Closing(reply(400))) as wrong:
+        key = {**user_key, "type": "external_account_authorized_user", "audience": "pool"}
+        key.update(token_url=server.token_uri, token_uri=wrong.url)
+        assert make_fs(token=key).cat_file(PATH) == b"private"
+    assert operations(server) == ["token", "read"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_workload_identity_makes_only_its_exchange(server, make_fs, tmp_path):
+    (tmp_path / "subject").write_text("proof")
+    answer = json.dumps({"access_token": "secret-raw", "expires_in": 3600}).encode()
+    with RawServer(Closing(reply(200, answer))) as exchange:
+        key = {
+            "type": "external_account",
+            "audience": "//iam/projects/1/locations/global/workloadIdentityPools/p/providers/q",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": exchange.url,
+            "credential_source": {"file": str(tmp_path / "subject")},
+        }
+        assert make_fs(token=key).cat_file(PATH) == b"private"
+    assert len(exchange.heads) == 1
+
+
+KEY_FORMS = {
+    "text": json.dumps,
+    "indented text": lambda key: f"\ufeff\n{json.dumps(key, indent=2)}\n",
+    "broken lines": lambda key: json.dumps(key).replace("\\n", "\n"),
+    "bytes": lambda key: json.dumps(key).encode(),
+    "base64": lambda key: base64.encodebytes(json.dumps(key).encode()).decode(),
+    "home": lambda _: "~/key",
+    "home path": lambda _: Path("~/key"),
+    "line of a file": lambda _: "~/key\n",
+}
+
+
+@pytest.mark.parametrize("form", KEY_FORMS)
+def test_a_key_works_as_people_pass_it(server, make_fs, tmp_path, monkeypatch, form):
+    key = robot_key(server)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "key").write_text(json.dumps(key))
+    fs = make_fs(token=KEY_FORMS[form](key))
+    assert fs.cat_file(PATH) == b"private"
+    assert bearers(server)[-1] == "Bearer local-token-1"
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        "key.jsn",
+        "KEY.JSON",
+        "key.json.bak",
+        "/etc/keys/robot",
+        "keys/robot",
+        "~/robot",
+        "$KEY_FILE",
+        "C:\\keys\\robot",
+        "gs://bucket/key",
+        ".",
+        "anonymous",
+        "google-default",
+        "None",
+    ],
+)
+def test_a_mistyped_path_or_method_is_named_and_not_sent(make_fs, token):
+    with raises_code(Code.INVALID_ARGUMENT, re.escape(f"token={token!r}")):
+        make_fs(token=token)
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        '{"refresh_token":"hush"',
+        "{'refresh_token':'hush'}",
+        """'{"refresh_token":"1//hush"}'""",
+        '"refresh_token":"hush"',
+        "1//hush",
+        "-----BEGIN PRIVATE KEY-----\nhush/hush",
+        "hush\0",
+        "",
+    ],
+)
+def test_a_damaged_key_is_neither_sent_nor_shown(make_fs, token):
+    with raises_code(Code.INVALID_ARGUMENT, "token") as caught:
+        make_fs(token=token)
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        "ya29.c.a/b-c_d",
+        "eyJhbGciOiJub25lIn0.e30.c2ln",
+        base64.b64encode(b"\xff" + bytes(range(99))),
+    ],
+)
+def test_access_tokens_are_sent_as_they_are(server, make_fs, token):
+    token = os.fsdecode(token)
+    server.grant(token)
+    assert make_fs(token=f"{token}\n").cat_file(PATH) == b"private"
+
+
+# Only files are searched: the environment of the tests turns the metadata server off.
+BEFORE_LOGIN = """
+import json, pathlib
+assert os.environ["NO_GCE_CHECK"] == "true"
+home = pathlib.Path({home!r})
+os.environ.update(HOME=str(home), PATH="")
+for name in ("CLOUDSDK_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS"):
+    os.environ.pop(name, None)
+key = json.dumps({key!r})
+login = home / ".config/gcloud/application_default_credentials.json"
+login.parent.mkdir(parents=True)
+
+def is_refused(fs):
+    try:
+        assert fs.cat_file("bucket/key") == b"private"
+    except PermissionError:
+        return True
+    return False
+
+systems = [make_fs(token=token, retry_deadline=0) for token in (None, "google_default")]
+"""
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        """
+assert all(map(is_refused, systems[:1]))
+login.write_text(key)
+""",
+        """
+os.environ["GOOGLE_APPLICATION_CREDENTIALS"] = "~/key"
+assert all(map(is_refused, systems))
+(home / "key").write_text(key)
+""",
+        """
+login.write_text(key.replace("/token", "/revoked"))
+assert all(map(is_refused, systems))
+login.write_text(key)
+""",
+    ],
+    ids=["gcloud", "variable", "expired login"],
+)
+def test_a_login_counts_in_a_running_process(server, tmp_path, steps):
+    prelude = BEFORE_LOGIN.format(home=str(tmp_path), key=robot_key(server))
+    run_script(server, prelude + steps + "assert not any(map(is_refused, systems))")
+
+
+def test_signing_through_iam_uses_a_token_that_iam_accepts():
+    class Keyless(google.auth.credentials.Scoped, Opaque):
+        service_account_email = "robot@example.test"
+
+        def __init__(self, scopes=()):
+            Opaque.__init__(self, None)
+            self._scopes = scopes
+
+        requires_scopes = property(lambda self: not self.scopes)
+
+        def with_scopes(self, scopes, default_scopes=None):
+            return Keyless(scopes)
+
+        def refresh(self, request):
+            self.token = self.scopes[0].rpartition("/")[2]
+
+    credential, headers = credential_for(Keyless(), "read_only"), {}
+    assert credential.iam_signer(1)["access_token"] == "cloud-platform"
+    credential.authorize(headers, 1)
+    assert headers["authorization"] == "Bearer devstorage.read_only"
+
+
+def test_what_a_signal_handler_raises_during_a_login_arrives_as_itself(server):
+    run_script(
+        server,
+        """
+        import google.auth.credentials
+        handled = threading.Event()
+
+        class Slow(google.auth.credentials.Credentials):
+            def refresh(self, request):
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+                handled.wait(15)
+                self.token = "secret-raw"
+
+        class Mine(ValueError):
+            pass
+
+        def handler(*_):
+            handled.set()
+            raise Mine
+
+        signal.signal(signal.SIGALRM, handler)
+        fs = make_fs(token=Slow())
+        try:
+            fs.info("bucket/key")
+            sys.exit("nothing was raised")
+        except Mine:
+            assert fs.cat_file("bucket/key") == b"private"
+    """,
+    )

@@ -4,33 +4,32 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-import re
-import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import google.auth
 import google.auth.credentials
 import google.auth.exceptions
 import requests
 from google.auth import compute_engine, external_account
+from google.auth import external_account_authorized_user as workforce
 from google.auth.transport.requests import Request
 from google.oauth2 import credentials as user_account
 from google.oauth2 import service_account
 
-from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, invalid
+from gcsblockfs._sources.gcs.default_login import default_search
 from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
+from gcsblockfs._sources.gcs.keys import GoogleCredentials, credentials_from, read_key, with_scopes
+from gcsblockfs._sources.gcs.turns import Turns
 
-# google-auth is only partly annotated. None stands for anonymous access.
-GoogleCredentials = Any
+__all__ = ["HOW_TO_LOG_IN", "Credential", "credential_for", "default_search"]
 
 _ACCESS_LEVELS = ("read_only", "read_write", "full_control")
-_TOKEN_URI = "https://oauth2.googleapis.com/token"
+_IAM_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_REFRESH_PATIENCE_SECONDS = 10
 HOW_TO_LOG_IN = (
     "the request was anonymous; to log in, run `gcloud auth application-default login`, "
     "set GOOGLE_APPLICATION_CREDENTIALS, or pass token="
@@ -44,36 +43,30 @@ class Credential:
         self.identity = identity
         self._load = load
         self._loaded: tuple[GoogleCredentials] | None = None
-        self._nonce = uuid.uuid4().hex
+        self._host_identity: tuple[GoogleCredentials, str] = (None, "anon")
         self._refreshes = 0
         self._last_fault: Fault | None = None
-        self.after_fork()
-        repair_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._turns = Turns(_REFRESH_PATIENCE_SECONDS)
 
     def resolve(self) -> GoogleCredentials:
-        if self._loaded is None:
-            with self._lock:
-                self._loaded = self._loaded or (self._load(),)
-        return self._loaded[0]
+        def load() -> tuple[GoogleCredentials]:
+            self._loaded = self._loaded or (self._load(),)
+            return self._loaded
+
+        return (self._loaded or self._turns.take(load))[0]
+
+    def note_refusal(self) -> None:
+        """The service or the token endpoint turned these credentials down."""
 
     def host_identity(self) -> str:
-        """Like `identity`, but the same in another process that holds the same credentials."""
-        found = self.resolve()
-        if found is None:
-            return "anon"
-        # The metadata server has one default account, whose address a refresh fills in.
-        if isinstance(found, compute_engine.Credentials):
-            return "cloud"
-        if isinstance(found, external_account.Credentials) and found.info.get("credential_source"):
-            return _digest([found.info, found.scopes])
-        if account := getattr(found, "service_account_email", None):
-            subject = getattr(found, "_subject", None)
-            return _fingerprint(found) or _digest([type(found).__module__, account, subject])
-        # Credentials that do not say whose they are share nothing.
-        return _fingerprint(found) or self._nonce
+        """Like `identity`, but the same in another process that holds the same credentials.
+
+        It changes when a login replaces the default credentials, so ask at each use.
+        """
+        found, known = self.resolve(), self._host_identity
+        if known[0] is not found:
+            known = self._host_identity = found, _host_identity(found)
+        return known[1]
 
     def authorize(self, headers: dict[str, str], timeout: float | None) -> int | None:
         """Sign `headers`. Returns the `refresh` argument for this token; None if anonymous."""
@@ -81,23 +74,69 @@ class Credential:
         if found is None:
             return None
         seen = self._refreshes
-        if not found.valid:
+        while not found.valid:
             self.refresh(seen, timeout)
-            seen = self._refreshes
+            seen, refreshed, found = self._refreshes, found, self.resolve() or found
+            if found is refreshed:
+                break
         found.apply(headers)
         return seen
 
     def refresh(self, seen: int, timeout: float | None) -> None:
         """Get a new token. Threads that saw the same old one share one attempt and its outcome."""
-        with self._lock:
+        found = self.resolve()
+
+        def attempt() -> Fault | None:
             if self._refreshes == seen:
-                self._last_fault = _try_refresh(self.resolve(), timeout)
+                self._last_fault = _try_refresh(found, timeout)
                 self._refreshes += 1
-            fault = self._last_fault
+            return self._last_fault
+
+        if found is not None:
+            self._raise_copy(self._turns.take(attempt))
+
+    def iam_signer(self, timeout: float | None) -> dict[str, str]:
+        """The SDK's arguments for signing a URL through IAM, as an account without a key must."""
+        found = self.resolve()
+        if getattr(found, "service_account_email", None) is None:
+            cause = "signing needs a service account; pass its key as token="
+            raise Fault(Code.FAILED_PRECONDITION, cause)
+        # IAM refuses a token that is scoped to storage.
+        if isinstance(found, google.auth.credentials.Scoped):
+            found = found.with_scopes(_IAM_SCOPES)  # type: ignore[no-untyped-call]
+        if not found.valid:
+            self._raise_copy(self._turns.take(partial(_try_refresh, found, timeout)))
+        return {"service_account_email": found.service_account_email, "access_token": found.token}
+
+    def _raise_copy(self, fault: Fault | None) -> None:
         if isinstance(fault, TransientFault):
             raise TransientFault(str(fault))
         if fault is not None:
+            self.note_refusal()
             raise Fault(fault.code, str(fault))
+
+
+class _DefaultCredential(Credential):
+    """Follows the process's search for default credentials, whose outcome a login can change."""
+
+    def __init__(self, identity: str, scopes: list[str], is_required: bool) -> None:
+        super().__init__(identity, partial(default_search.credentials, is_required))
+        self._scopes = scopes
+        self._scoped: tuple[GoogleCredentials, GoogleCredentials] = (None, None)
+
+    def resolve(self) -> GoogleCredentials:
+        found = self._load()
+
+        def scope() -> tuple[GoogleCredentials, GoogleCredentials]:
+            if self._scoped[0] is not found:
+                self._scoped = found, with_scopes(found, self._scopes)
+            return self._scoped
+
+        known = self._scoped
+        return (known if known[0] is found else self._turns.take(scope))[1]
+
+    def note_refusal(self) -> None:
+        default_search.note_refusal()
 
 
 def _try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None:
@@ -135,40 +174,6 @@ class _TimedRequest(Request):
         return reply
 
 
-class _DefaultSearch:
-    """Application default credentials. The search can take 12 s, so it runs once per process."""
-
-    def __init__(self) -> None:
-        self._outcome: tuple[GoogleCredentials, str | None, str] | None = None
-        self.after_fork()
-        repair_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
-
-    def _search(self) -> tuple[GoogleCredentials, str | None, str]:
-        with self._lock:
-            if self._outcome is None:
-                try:
-                    self._outcome = (*google.auth.default(), "")
-                except google.auth.exceptions.GoogleAuthError as error:
-                    self._outcome = (None, None, str(error))
-            return self._outcome
-
-    def credentials(self, scopes: list[str], is_required: bool) -> GoogleCredentials:
-        found, _, problem = self._search()
-        if found is not None:
-            return _with_scopes(found, scopes)
-        # A key file that was named but is unusable is a mistake, not a wish to be anonymous.
-        if is_required or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-            raise Fault(Code.UNAUTHENTICATED, problem)
-        return None
-
-    def project(self) -> str | None:
-        return self._outcome[1] if self._outcome else None
-
-
-default_search = _DefaultSearch()
 _shared: Registry[Credential] = Registry()
 
 
@@ -178,77 +183,43 @@ def credential_for(token: Any, access: str) -> Credential:
         raise invalid(f"access={access!r}: expected one of {', '.join(_ACCESS_LEVELS)}")
     scopes = [f"https://www.googleapis.com/auth/devstorage.{access}"]
     load: Callable[[], GoogleCredentials]
-    if token == "anon" or isinstance(token, google.auth.credentials.AnonymousCredentials):
+    method = token.strip().lower() if isinstance(token, str) else None
+    if method == "anon" or isinstance(token, google.auth.credentials.AnonymousCredentials):
         return _shared.get("anon", lambda: Credential("anon", lambda: None))
-    if token is None or token == "google_default":
-        identity, load = str(token), partial(default_search.credentials, scopes, token is not None)
-    elif token == "cloud":
-        identity, load = token, compute_engine.Credentials
+    if token is None or method == "google_default":
+        identity = f"{method} {access}"
+        return _shared.get(identity, lambda: _DefaultCredential(identity, scopes, bool(method)))
+    if method == "cloud":
+        identity, load = method, compute_engine.Credentials
     elif isinstance(token, google.auth.credentials.Credentials):
-        load = partial(_with_scopes, token, scopes)
+        load = partial(with_scopes, token, scopes)
         if (known := _fingerprint(token)) is None:
             # The shared credential holds `token`, so its id is not reused while this entry lives.
             return _shared.get((id(token), access), lambda: Credential(uuid.uuid4().hex, load))
-        identity = known
+        # One principal may have several projects that pay, and they must not be merged.
+        projects = [getattr(token, name, None) for name in ("quota_project_id", "project_id")]
+        identity = _digest([known, projects])
     else:
-        key = _read_key(token)
-        identity, load = _digest(key), partial(_from_key, key, scopes)
+        key = read_key(token)
+        identity, load = _digest(key), partial(credentials_from, key, scopes)
     identity = f"{identity} {access}"
     return _shared.get(identity, lambda: Credential(identity, load))
 
 
-def _read_key(token: Any) -> Mapping[str, Any] | str:
-    """The content of a key, or a raw access token. Errors never repeat a secret."""
-    if isinstance(token, str) and token in ("cache", "browser"):
-        raise invalid(
-            f"token={token!r} is gcsfs's own login; run `gcloud auth application-default login`"
-        )
-    if isinstance(token, os.PathLike) or (
-        isinstance(token, str) and (token.endswith(".json") or os.path.isfile(token))
-    ):
-        try:
-            with open(os.path.expanduser(token), "rb") as file:
-                key = json.loads(file.read())
-        except (OSError, ValueError) as error:
-            raise invalid(f"token={os.fspath(token)!r}: cannot read the key: {error}") from None
-    elif isinstance(token, str):
-        if not re.fullmatch(r"[!-~]+", token.strip()):
-            raise invalid("token: the text is neither a key file's path nor an access token")
-        return token.strip()
-    else:
-        key = token
-    if not isinstance(key, Mapping):
-        raise invalid(f"token: expected text, a dict or Credentials, not {type(key).__name__}")
-    if not key.keys() & {"type", "private_key", "refresh_token"}:
-        raise invalid("token: the key has neither a private_key nor a refresh_token")
-    return key
-
-
-def _from_key(key: Mapping[str, Any] | str, scopes: list[str]) -> GoogleCredentials:
-    user: Any = user_account.Credentials
-    service: Any = service_account.Credentials
-    if isinstance(key, str):
-        return user(key)
-    try:
-        if "private_key" in key:
-            return service.from_service_account_info(key, scopes=scopes)
-        if "refresh_token" in key:
-            return user(
-                None,
-                refresh_token=key["refresh_token"],
-                client_id=key["client_id"],
-                client_secret=key["client_secret"],
-                token_uri=key.get("token_uri", _TOKEN_URI),
-                quota_project_id=key.get("quota_project_id"),
-            )
-        return google.auth.load_credentials_from_dict(dict(key), scopes=scopes)[0]  # type: ignore[no-untyped-call]
-    except (ValueError, KeyError, google.auth.exceptions.GoogleAuthError) as error:
-        cause = f"token: unusable key: {type(error).__name__}: {error.args[0]}"
-        raise Fault(Code.UNAUTHENTICATED, cause) from None
-
-
-def _with_scopes(found: GoogleCredentials, scopes: list[str]) -> GoogleCredentials:
-    return google.auth.credentials.with_scopes_if_required(found, scopes)  # type: ignore[no-untyped-call]
+def _host_identity(found: GoogleCredentials) -> str:
+    """Part of the names of blocks in `cache_dir`: a change here orphans them."""
+    if found is None:
+        return "anon"
+    # The metadata server has one default account, whose address a refresh fills in.
+    if isinstance(found, compute_engine.Credentials):
+        return "cloud"
+    if isinstance(found, external_account.Credentials) and found.info.get("credential_source"):
+        return _digest([found.info, found.scopes])
+    if account := getattr(found, "service_account_email", None):
+        subject = getattr(found, "_subject", None)
+        return _fingerprint(found) or _digest([type(found).__module__, account, subject])
+    # Credentials that do not say whose they are share nothing.
+    return _fingerprint(found) or uuid.uuid4().hex
 
 
 def _fingerprint(found: GoogleCredentials) -> str | None:
@@ -258,6 +229,8 @@ def _fingerprint(found: GoogleCredentials) -> str | None:
     if type(found) is service_account.Credentials and found.signer.key_id:
         subject = getattr(found, "_subject", None)
         return _digest([found.service_account_email, found.signer.key_id, subject, found.scopes])
+    if type(found) is workforce.Credentials and found.refresh_token:
+        return _digest([found.refresh_token, found.client_id, found.token_url, found.scopes])
     return None
 
 
