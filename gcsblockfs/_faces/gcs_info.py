@@ -106,6 +106,12 @@ class GCSInfo(GCSBase):
         name = self._split_generation(path)
         return self._file_version(name) is None and self._directory(name) is not None
 
+    def _lands_inside(self, path: str) -> bool:
+        """Whether what is put, copied or moved to `path` goes under it."""
+        with contextlib.suppress(PermissionError):
+            return is_bucket(path) or self.isdir(path)
+        return False
+
     def size(self, path: Any) -> int:
         name = self._split_generation(path)
         version = self._file_version(name)

@@ -10,8 +10,10 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
+from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._faces.bulk import Expansion, Pair
 
@@ -21,39 +23,76 @@ _random = random.Random()  # seeded by the system once, not for every file
 @contextlib.contextmanager
 def staged(source: str, lpath: Any, outfile: Any) -> Iterator[BinaryIO]:
     """A temporary file, whose content goes to the destination if the block ends well."""
-    kind = stat.S_IFREG
-    if outfile is None:
-        with contextlib.suppress(FileNotFoundError):
-            kind = stat.S_IFMT(os.stat(lpath).st_mode)
-    if kind == stat.S_IFDIR:
-        raise StatusError(Code.FAILED_PRECONDITION, f"{source}: {lpath} is a local folder")
-    # A device or a pipe must be written to, not replaced.
-    if outfile is not None or kind != stat.S_IFREG:
-        with tempfile.TemporaryFile() as file, contextlib.ExitStack() as stack:
+    if outfile is not None:
+        with tempfile.TemporaryFile() as file:
             yield file
-            file.seek(0)
-            if outfile is None:
-                outfile = stack.enter_context(open(lpath, "wb"))
-            shutil.copyfileobj(file, outfile)
+            _pour(file, outfile)
         return
-    folder = os.path.dirname(os.path.abspath(lpath))
-    temporary = os.path.join(folder, f".gcsblockfs-{os.getpid()}-{_random.getrandbits(64):x}.part")
     try:
-        with _create(temporary) as file:
+        old = os.stat(lpath)
+    except FileNotFoundError:
+        old = None
+    if old and stat.S_ISDIR(old.st_mode):
+        raise StatusError(Code.FAILED_PRECONDITION, f"{source!r}: '{lpath}' is a local folder")
+    path = os.path.realpath(lpath) if os.path.islink(lpath) else os.path.abspath(lpath)
+    # A device or a pipe cannot be replaced, and whoever made an empty file may be holding it open.
+    if old and not (stat.S_ISREG(old.st_mode) and os.path.exists(path)):
+        staging = _in_place(lpath, None)
+    elif old and not old.st_size and os.access(path, os.W_OK):
+        staging = _in_place(path, os.path.dirname(path))
+    else:
+        staging = _renamed(path, old)
+    with staging as file:
+        yield file
+
+
+def _pour(file: BinaryIO, destination: Any) -> None:
+    file.seek(0)
+    shutil.copyfileobj(file, destination, MiB)
+    if hasattr(destination, "flush"):
+        destination.flush()
+
+
+@contextlib.contextmanager
+def _in_place(path: str, folder: str | None) -> Iterator[BinaryIO]:
+    """Stages in `folder` if it can, since the system's temporary one is often small."""
+    with tempfile.TemporaryFile(dir=folder if folder and os.access(folder, os.W_OK) else None) as f:
+        yield f
+        try:
+            with open(path, "wb") as destination:
+                _pour(f, destination)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.truncate(path, 0)  # a part must not pass for the whole
+            raise
+
+
+@contextlib.contextmanager
+def _renamed(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
+    name = f".gcsblockfs-{os.getpid()}-{_random.getrandbits(64):x}.part"
+    temporary = os.path.join(os.path.dirname(path), name)
+    try:
+        with _create(temporary, 0o600 if old else 0o666) as file:
             yield file
-        os.replace(temporary, lpath)
+        if old:
+            with contextlib.suppress(OSError, AttributeError):  # for root only, and not on Windows
+                os.chown(temporary, old.st_uid, old.st_gid)
+            with contextlib.suppress(PermissionError):  # some mounts have no modes
+                os.chmod(temporary, old.st_mode & 0o777)
+        os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.remove(temporary)
         raise
 
 
-def _create(path: str) -> BinaryIO:
+def _create(path: str, mode: int) -> BinaryIO:
+    opener = partial(os.open, mode=mode)
     try:
-        return open(path, "x+b", io.DEFAULT_BUFFER_SIZE)
+        return open(path, "x+b", io.DEFAULT_BUFFER_SIZE, opener=opener)
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        return open(path, "x+b", io.DEFAULT_BUFFER_SIZE)
+        return open(path, "x+b", io.DEFAULT_BUFFER_SIZE, opener=opener)
 
 
 def distinct_local_paths(pairs: Sequence[Pair], types: Expansion) -> list[Pair]:

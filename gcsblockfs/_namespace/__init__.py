@@ -1,1 +1,1 @@
-"""Stat, list, glob, copy, move and remove, over the catalog and the API."""
+"""A tree of directories over GCS's flat names: stat, list, glob, copy, move and remove."""

@@ -1,0 +1,74 @@
+"""The arithmetic of paths, which begin with the bucket. A prefix ends in a slash."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from gcsblockfs._base.status import invalid
+
+Path = str | os.PathLike[str]
+Paths = Path | Sequence[Path]
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class _Root(str):
+    """A path without its trailing slashes, which remembers them."""
+
+    given: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def as_root(path: str) -> str:
+    """What `_strip_protocol` returns for `path`.
+
+    Libraries add "/name" to that, so it must not end in a slash. But they also hand it back
+    unchanged, and then the slash matters: it means a directory, or is part of an object's name.
+    """
+    if not path.endswith("/"):
+        return path
+    root = _Root(path.rstrip("/"))
+    root.given = path
+    return root
+
+
+def as_given(path: str) -> str:
+    """The reverse of `as_root`."""
+    return path.given if type(path) is _Root else path
+
+
+def prefix_of(path: str) -> str:
+    return path if path.endswith("/") else f"{path}/"
+
+
+def directory_name(prefix: str) -> str:
+    # "a//" keeps both slashes: with one removed it would be read back as the directory "a".
+    return prefix if prefix.endswith("//") else prefix[:-1]
+
+
+def bucket_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def is_bucket(path: str) -> bool:
+    return not path.partition("/")[2]
+
+
+def is_marker(path: str, size: int) -> bool:
+    """A marker shows as its directory, never as a file."""
+    return size == 0 and path.endswith("/")
+
+
+def literal_start(pattern: str) -> str:
+    """What every match of a glob pattern starts with."""
+    return _WILDCARD.split(pattern, maxsplit=1)[0]
+
+
+def check_depth(maxdepth: int | None) -> None:
+    if maxdepth is not None and maxdepth < 1:
+        raise invalid(f"maxdepth={maxdepth}: must be at least 1")
