@@ -7,6 +7,7 @@ import io
 import json
 import os
 import random
+import re
 import select
 import signal
 import socket
@@ -33,6 +34,8 @@ from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import Request as AuthRequest
 from google.cloud import storage
+from google.cloud.storage import transfer_manager
+from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.oauth2.credentials import Credentials
 
 from gcsblockfs.testing import LocalGCS, LoggedRequest
@@ -483,6 +486,71 @@ class TestUploads:
         assert ask(server, "DELETE", uri).status == 499
         assert ask(server, "PUT", uri, b"x").status == 410
         assert (server.open_uploads, server.names("bkt")) == (0, ["digits"])
+
+
+class TestUploadsInParts:
+    @pytest.fixture
+    def transfer(self, tmp_path):
+        def run(blob, chunk_size=5 * KIB * KIB, **options):
+            (tmp_path / "big").write_bytes(BIG)
+            transfer_manager.upload_chunks_concurrently(
+                str(tmp_path / "big"), blob, chunk_size=chunk_size, worker_type="thread", **options
+            )
+
+        return run
+
+    @pytest.mark.parametrize("checksum", ["crc32c", "md5"])
+    def test_transfer_manager(self, server, bucket, transfer, checksum):
+        blob = bucket.blob("d/é ?#&<.bin")
+        blob.metadata, blob.cache_control = {"owner": "me"}, "no-store"
+        transfer(blob, content_type="text/x-test", checksum=checksum)
+        stored = bucket.get_blob(blob.name)
+        assert (server.get(f"bkt/{blob.name}"), server.bytes_received) == (BIG, len(BIG))
+        assert (stored.crc32c, stored.md5_hash) == (crc32c(BIG), None)
+        assert (stored.content_type, stored.cache_control) == ("text/x-test", "no-store")
+        assert (stored.metadata, server.open_uploads) == ({"owner": "me"}, 0)
+
+    @pytest.mark.parametrize("trouble", ["corrupt", "status", "small parts"])
+    def test_transfer_manager_aborts(self, server, bucket, transfer, trouble):
+        if trouble != "small parts":
+            server.min_part_size = 1
+            server.inject(trouble, operation="upload_part")
+        with pytest.raises((DataCorruption, InvalidResponse)):
+            transfer(bucket.blob("new"), chunk_size=KIB * KIB, retry=None)
+        assert (server.names("bkt"), server.open_parts) == (["digits"], [])
+        assert server.requests[-1].operation == "abort_multipart"
+
+    def test_protocol(self, server):
+        def complete(*parts):
+            listed = (
+                f"<Part><PartNumber>{n}</PartNumber><ETag>{e}</ETag></Part>" for n, e in parts
+            )
+            body = f"<CompleteMultipartUpload>{''.join(listed)}</CompleteMultipartUpload>"
+            answer = ask(server, "POST", uri, body)
+            return re.findall("<Code>(.*)</Code>", answer.body.decode())
+
+        server.min_part_size = 1
+        assert ask(server, "POST", "/bkt/new?uploads", x_goog_if_generation_match="0").status == 400
+        started = ask(server, "POST", "/bkt/new?uploads").body.decode()
+        uri = "/bkt/new?uploadId=" + re.search("<UploadId>(.*)</UploadId>", started)[1]
+        wrong_hash = f"crc32c={crc32c(b'y')}"
+        assert ask(server, "PUT", f"{uri}&partNumber=3", b"x", X_Goog_Hash=wrong_hash).status == 400
+        two, one = (
+            ask(server, "PUT", f"{uri}&partNumber={n}", n * 2).headers["ETag"] for n in "21"
+        )
+        assert server.open_parts == [("bkt/new", 1, 2), ("bkt/new", 2, 2)]
+        assert (server.open_uploads, server.names("bkt")) == (1, ["digits"])
+        assert complete() == ["MalformedXML"]
+        assert complete((2, two), (1, one)) == ["InvalidPartOrder"]
+        assert complete((1, two)) == ["InvalidPart"]
+        assert [complete((1, one), (2, two)) for _ in range(2)] == [[], ["NoSuchUpload"]]
+        assert (server.get("bkt/new"), server.open_parts) == (b"1122", [])
+
+    def test_the_endpoint_or_the_rights_may_not_allow_it(self, server):
+        server.grant(None, ["create"])
+        assert ask(server, "POST", "/bkt/new?uploads").status == 403
+        server.without = ["multipart"]
+        assert ask(server, "POST", "/bkt/new?uploads").status == 404
 
 
 class TestPermissions:

@@ -23,6 +23,10 @@ _NEEDED_PERMISSIONS: dict[str, tuple[str, ...]] = {
     "start_upload": ("create",),
     "upload_chunk": (),  # the upload URI is its own credential
     "cancel_upload": (),
+    "start_multipart": ("create", "multipart"),
+    "upload_part": ("create", "multipart"),
+    "complete_multipart": ("create", "multipart"),
+    "abort_multipart": ("multipart",),
     "compose": ("create",),
     "rewrite": ("get",),
     "move": ("get", "delete"),

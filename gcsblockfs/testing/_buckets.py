@@ -11,7 +11,7 @@ from gcsblockfs.testing._store import Bucket, Store
 _BUCKET_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 # A resumable upload is billed to the project that started it.
 _UNBILLED_OPERATIONS = ("upload_chunk", "cancel_upload", "create_bucket")
-_NOT_IN_ZONAL_BUCKETS = ("upload", "start_upload", "compose", "rewrite")
+_NOT_IN_ZONAL_BUCKETS = ("upload", "start_upload", "start_multipart", "compose", "rewrite")
 
 
 def check_billing(store: Store, call: Call) -> None:

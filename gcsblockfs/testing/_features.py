@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 FEATURES = (
     "xml",
+    "multipart",
+    "md5",
     "batch",
     "move",
     "idempotency_tokens",

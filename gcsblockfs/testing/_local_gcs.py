@@ -155,6 +155,16 @@ class LocalGCS:
     @without.setter
     def without(self, features: Iterable[str]) -> None:
         self._service.without = checked_features(features)
+        self._store.with_md5 = "md5" not in self._service.without
+
+    @property
+    def min_part_size(self) -> int:
+        """The fewest bytes in any part of a multipart upload but the last."""
+        return self._service.multipart.min_part_size
+
+    @min_part_size.setter
+    def min_part_size(self, byte_count: int) -> None:
+        self._service.multipart.min_part_size = byte_count
 
     @property
     def token_lifetime(self) -> float:
@@ -291,8 +301,13 @@ class LocalGCS:
 
     @property
     def open_uploads(self) -> int:
-        """Resumable uploads that are neither finished nor cancelled."""
-        return self._service.uploads.open_count
+        """Resumable and multipart uploads that are neither finished nor cancelled."""
+        return self._service.uploads.open_count + self._service.multipart.open_count
+
+    @property
+    def open_parts(self) -> list[tuple[str, int, int]]:
+        """The path, number and size of each part of an unfinished upload. GCS bills for these."""
+        return self._service.multipart.open_parts()
 
     def reset_counters(self) -> None:
         """Empty `requests`, and zero the counts of requests, bytes and faults."""

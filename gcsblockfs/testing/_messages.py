@@ -99,7 +99,7 @@ class ApiError(Exception):
     def xml_reply(self) -> Reply:
         if self.status in _BODILESS_STATUSES:
             return Reply(self.status)
-        members = xml_members(Code=self.xml_code, Message=self)
+        members = xml_members(Code=self.xml_code, Message=self, Details=self.reason)
         return xml_reply(f"<Error>{members}</Error>", self.status)
 
 

@@ -16,7 +16,7 @@ from gcsblockfs.testing._messages import ApiError
 
 _MAX_NAME_BYTES = 1024
 _MAX_CUSTOM_METADATA_BYTES = 8 * 1024
-_HEADER_BY_FIELD = {
+HEADER_BY_FIELD = {
     "contentType": "Content-Type",
     "contentEncoding": "Content-Encoding",
     "contentDisposition": "Content-Disposition",
@@ -24,7 +24,7 @@ _HEADER_BY_FIELD = {
     "cacheControl": "Cache-Control",
     "storageClass": "x-goog-storage-class",
 }
-WRITABLE_FIELDS = frozenset({*_HEADER_BY_FIELD, "metadata", "customTime"})
+WRITABLE_FIELDS = frozenset({*HEADER_BY_FIELD, "metadata", "customTime"})
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _DEFAULT_FIELDS = {"contentType": "application/octet-stream", "storageClass": "STANDARD"}
 
@@ -121,9 +121,7 @@ class StoredObject:
     def _make_media_headers(self) -> dict[str, str]:
         resource = self.resource
         return {
-            **{
-                header: resource[key] for key, header in _HEADER_BY_FIELD.items() if key in resource
-            },
+            **{header: resource[key] for key, header in HEADER_BY_FIELD.items() if key in resource},
             "ETag": resource["etag"],
             "Last-Modified": http_date(self.updated),
             "x-goog-generation": resource["generation"],

@@ -21,7 +21,13 @@ _FOLDER_OPERATIONS = (
     "delete_folder",
     "rename_folder",
 )
+_MULTIPART_OPERATIONS = {
+    "PUT": "upload_part",
+    "POST": "complete_multipart",
+    "DELETE": "abort_multipart",
+}
 _FEATURE_BY_OPERATION = {
+    **dict.fromkeys(("start_multipart", *_MULTIPART_OPERATIONS.values()), "multipart"),
     **{operation: operation for operation in ("batch", "move", "test_permissions")},
     **dict.fromkeys((*_FOLDER_OPERATIONS, "get_operation", "get_layout"), "folders"),
 }
@@ -138,8 +144,15 @@ def _as_folder(name: str) -> str:
 
 
 def _identify_xml(call: Call) -> None:
-    if call.name:
-        call.operation = {"GET": "read", "HEAD": "stat"}.get(call.request.method, "unknown")
+    method, query = call.request.method, call.request.query
+    if not call.name:
+        return
+    if "uploadId" in query:
+        call.operation = _MULTIPART_OPERATIONS.get(method, "unknown")
+    elif "uploads" in query and method == "POST":
+        call.operation = "start_multipart"
+    else:
+        call.operation = {"GET": "read", "HEAD": "stat"}.get(method, "unknown")
 
 
 def _identify_upload(call: Call) -> None:
@@ -159,7 +172,7 @@ def _read_body(call: Call, without: frozenset[str]) -> None:
         call.resource = parse_json_object(request.body)
     if call.operation == "upload":
         _read_upload_body(call)
-    elif call.operation == "upload_chunk":
+    elif call.operation in ("upload_chunk", "upload_part"):
         call.data = request.body
     elif call.operation == "start_upload":
         _complete_upload_resource(call, request.headers.get("x-upload-content-type"))

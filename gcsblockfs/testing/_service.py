@@ -19,6 +19,7 @@ from gcsblockfs.testing._listing import list_objects
 from gcsblockfs.testing._log import TrafficLog
 from gcsblockfs.testing._messages import ApiError, Reply, Request, json_reply
 from gcsblockfs.testing._network import Network, Pacer
+from gcsblockfs.testing._parts import MultipartUploads
 from gcsblockfs.testing._replays import Replays
 from gcsblockfs.testing._routes import Call, route
 from gcsblockfs.testing._store import Store
@@ -46,6 +47,7 @@ class Service:
         self.without: frozenset[str] = frozenset()
         self.store = Store(clock)
         self.uploads = Uploads(self.store)
+        self.multipart = MultipartUploads(self.store)
         self.access = Access()
         self.faults = FaultPlan()
         self.log = TrafficLog()
@@ -166,6 +168,14 @@ class Service:
                 return self.uploads.add_chunk(call, fault)
             case "cancel_upload":
                 return self.uploads.cancel(call)
+            case "start_multipart":
+                return self.multipart.start(call)
+            case "upload_part":
+                return self.multipart.add_part(call)
+            case "complete_multipart":
+                return self.multipart.complete(call)
+            case "abort_multipart":
+                return self.multipart.abort(call)
             case "rewrite":
                 return _edits.rewrite(self.store, call, fault)
             case "list_folders":

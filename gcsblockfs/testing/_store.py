@@ -112,6 +112,7 @@ class Store:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.object_age = 0.0  # of what `put` stores
+        self.with_md5 = True
         self.lock = threading.RLock()
         self.buckets: dict[str, Bucket] = {}
         # Servers that reuse a port must not look to a client's cache like the same data.
@@ -175,7 +176,7 @@ class Store:
         if self.ensure_bucket(bucket_name).zonal:
             fields = {"storageClass": "RAPID"} | fields
         fields = {key: value for key, value in fields.items() if value is not None}
-        content = Content.of(data, with_md5=fields.get("storageClass") != "RAPID")
+        content = Content.of(data, with_md5=self.with_md5 and fields.get("storageClass") != "RAPID")
         age = self.object_age if age is None else age
         return self.write(bucket_name, name, content, fields, {}, age).generation
 

@@ -106,9 +106,9 @@ class Uploads:
         return upload
 
     def _commit(self, first: Call, data: bytes, last: Call) -> Reply:
-        content = Content.of(data)
+        content = Content.of(data, with_md5=self._store.with_md5)
         check_hashes(content, first.resource)
-        check_hashes(content, _parse_hash_header(last.request.headers.get("x-goog-hash", "")))
+        check_hashes(content, parse_hash_header(last.request.headers.get("x-goog-hash", "")))
         fields = _fields_of(first)
         stored = self._store.write(first.bucket, first.name, content, fields, first.request.query)
         return json_reply(stored.encoded_resource)
@@ -126,10 +126,11 @@ def check_hashes(content: Content, claimed: dict[str, Any]) -> None:
             raise ApiError(
                 400,
                 f'Provided {label} "{claimed[key]}" doesn\'t match calculated {label} "{actual}".',
+                xml_code="BadDigest",
             )
 
 
-def _parse_hash_header(header: str) -> dict[str, str]:
+def parse_hash_header(header: str) -> dict[str, str]:
     pairs = (pair.strip().partition("=") for pair in header.split(","))
     return {_HASH_FIELD_BY_LABEL.get(label, label): value for label, _, value in pairs}
 
