@@ -945,6 +945,12 @@ class TestServer:
         server.reset_counters()
         assert (server.requests, server.request_count, server.bytes_sent) == ([], 0, 0)
 
+    def test_many_objects_at_once(self, server):
+        server.put_many("bkt", ["b", "a"], b"x")
+        ask(server, "POST", "/_local/objects/bkt/", {"names": ["c"], "size": 2})
+        assert [server.get(f"bkt/{name}") for name in "abc"] == [b"x", b"x", bytes(2)]
+        assert ask(server, "POST", "/_local/objects/bkt/", {"names": "c"}).status == 400
+
     def test_missing_things_raise_key_error(self, server):
         for method in (server.get, server.delete, server.names):
             with pytest.raises(KeyError):

@@ -51,6 +51,8 @@ class Control:
                 self._faults.clear()
             case "PUT", ["objects", bucket, name]:
                 return {"generation": self._put(unquote(bucket), unquote(name), request)}
+            case "POST", ["objects", bucket] | ["objects", bucket, ""]:
+                self._put_many(unquote(bucket), parse_json_object(request.body))
             case "DELETE", ["objects", bucket] | ["objects", bucket, ""]:
                 with self._store.lock:
                     self._store.ensure_bucket(unquote(bucket)).clear_locked()
@@ -67,9 +69,15 @@ class Control:
         for name, value in values.items():
             setattr(self._network, name, (value or None) if name.endswith("_rate") else value)
 
+    def _put_many(self, bucket: str, order: dict[str, Any]) -> None:
+        names = order.get("names")
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError("names must be a list of object names")
+        self._store.put(bucket, names, bytes(int(order.get("size", 0))), {}, order.get("age"))
+
     def _put(self, bucket: str, name: str, request: Request) -> int:
         fields: dict[str, Any] = dict(request.query)
         if "metadata" in fields:
             fields["metadata"] = parse_json_object(memoryview(fields["metadata"].encode()))
         age = float(fields.pop("age")) if "age" in fields else None
-        return self._store.put(bucket, name, bytes(request.body), fields, age)
+        return self._store.put(bucket, [name], bytes(request.body), fields, age)[0]

@@ -226,8 +226,17 @@ class LocalGCS:
         Fields have their JSON API names, such as `contentEncoding` and `metadata`. The object is
         dated `age` seconds in the past; the default is `object_age`.
         """
+        bucket, name = _split(path)
+        fields = copy.deepcopy(resource_fields)
         with _as_builtin_errors(path):
-            return self._store.put(*_split(path), bytes(data), copy.deepcopy(resource_fields), age)
+            return self._store.put(bucket, [name], bytes(data), fields, age)[0]
+
+    def put_many(
+        self, bucket: str, names: Iterable[str], data: bytes = b"", *, age: float | None = None
+    ) -> None:
+        """Store the same data under many names, holding it only once."""
+        with _as_builtin_errors(bucket):
+            self._store.put(bucket, names, bytes(data), {}, age)
 
     def get(self, path: str) -> bytes:
         """Return the live object's bytes as stored, or raise `KeyError`."""

@@ -48,15 +48,40 @@ class Content:
 
     @classmethod
     def of(cls, data: bytes, *, with_md5: bool = True) -> "Content":
-        hashes = {"crc32c": to_base64(google_crc32c.value(data).to_bytes(4, "big"))}
-        if with_md5:
-            hashes["md5Hash"] = to_base64(hashlib.md5(data, usedforsecurity=False).digest())
-        return cls(data, hashes)
+        builder = ContentBuilder(with_md5=with_md5)
+        builder.add(data)
+        return builder.finish()
 
     @property
     def hash_header(self) -> str:
         md5 = f",md5={self.hashes['md5Hash']}" if "md5Hash" in self.hashes else ""
         return f"crc32c={self.hashes['crc32c']}{md5}"
+
+
+class ContentBuilder:
+    """Hashes data as it arrives, so that the last chunk of an upload costs little more."""
+
+    def __init__(self, *, with_md5: bool) -> None:
+        self.size = 0
+        self._pieces: list[bytes] = []
+        self._crc32c = 0
+        self._md5 = hashlib.md5(usedforsecurity=False) if with_md5 else None
+
+    def add(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self.size += len(data)
+        self._crc32c = google_crc32c.extend(self._crc32c, data)
+        if self._md5:
+            self._md5.update(data)
+
+    def finish(self) -> Content:
+        hashes = {"crc32c": to_base64(self._crc32c.to_bytes(4, "big"))}
+        if self._md5:
+            hashes["md5Hash"] = to_base64(self._md5.digest())
+        return Content(b"".join(self._pieces), hashes)
+
+    def discard(self) -> None:
+        self._pieces.clear()
 
 
 @dataclass(eq=False, slots=True)

@@ -38,6 +38,8 @@ _FAULTLESS_HANDLERS = {
     "create_folder": _folders.create_folder,
     "delete_folder": _folders.delete_folder,
 }
+# These cost this server time that GCS would not take, so their work runs during the latency.
+_LABORIOUS = ("list", "upload", "upload_chunk", "upload_part", "complete_multipart", "compose")
 
 
 class Service:
@@ -94,7 +96,9 @@ class Service:
         call = route(request, self.without)
         fault = self._take_fault(call)
         entry = self.log.record(call)
-        self.network.sleep(self.network.latency)
+        reply_at = self.network.now() + self.network.latency
+        if fault is not NO_FAULT or call.operation not in _LABORIOUS:
+            self.network.sleep(self.network.latency)
         if fault.kind == "reset":
             connection.reset_on_close()
             raise Disconnected
@@ -112,6 +116,7 @@ class Service:
             date = "" if "date" in map(str.lower, fault.params["headers"]) else date
         if request.method == "HEAD":
             reply = replace(reply, is_head_only=True)
+        self.network.sleep(reply_at - self.network.now())
         entry.status = reply.status
         Delivery(connection, reply, self.network, self.log, date).run(fault)
 

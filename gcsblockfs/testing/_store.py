@@ -7,6 +7,7 @@ atomic. Hashing and sending happen outside it.
 import bisect
 import random
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -169,16 +170,23 @@ class Store:
         return stored
 
     def put(
-        self, bucket_name: str, name: str, data: bytes, fields: dict[str, Any], age: float | None
-    ) -> int:
+        self,
+        bucket_name: str,
+        names: Iterable[str],
+        data: bytes,
+        fields: dict[str, Any],
+        age: float | None,
+    ) -> list[int]:
         """Write without the API's restrictions, making the bucket if need be."""
-        check_object_name(name)
+        names = sorted(names)  # each then goes at the end of a new folder, which moves no others
+        for name in names:
+            check_object_name(name)
         if self.ensure_bucket(bucket_name).zonal:
             fields = {"storageClass": "RAPID"} | fields
         fields = {key: value for key, value in fields.items() if value is not None}
         content = Content.of(data, with_md5=self.with_md5 and fields.get("storageClass") != "RAPID")
         age = self.object_age if age is None else age
-        return self.write(bucket_name, name, content, fields, {}, age).generation
+        return [self.write(bucket_name, n, content, fields, {}, age).generation for n in names]
 
     def grow(self, bucket_name: str, name: str, data: bytes, *, lag: bool) -> None:
         while True:

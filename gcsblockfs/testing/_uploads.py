@@ -13,7 +13,12 @@ from urllib.parse import quote
 from gcsblockfs.testing._encryption import encryption_fields
 from gcsblockfs.testing._faults import Fault
 from gcsblockfs.testing._messages import ApiError, Reply, json_reply
-from gcsblockfs.testing._resources import Content, check_object_name, writable_fields
+from gcsblockfs.testing._resources import (
+    Content,
+    ContentBuilder,
+    check_object_name,
+    writable_fields,
+)
 from gcsblockfs.testing._routes import Call
 from gcsblockfs.testing._store import Store
 
@@ -26,9 +31,8 @@ _HASH_FIELD_BY_LABEL = {"crc32c": "crc32c", "md5": "md5Hash"}
 @dataclass
 class _ResumableUpload:
     start: Call
+    kept: ContentBuilder
     lock: threading.Lock = field(default_factory=threading.Lock)
-    chunks: list[memoryview] = field(default_factory=list)  # joined once, at commit
-    size: int = 0
     outcome: Reply | None = None  # the answer to every request after the last chunk
 
 
@@ -44,15 +48,17 @@ class Uploads:
             return sum(upload.outcome is None for upload in self._uploads.values())
 
     def upload(self, call: Call) -> Reply:
-        return self._commit(call, bytes(call.data), call)
+        content = Content.of(bytes(call.data), with_md5=self._store.with_md5)
+        return self._commit(call, content, call)
 
     def start(self, call: Call, scheme: str) -> Reply:
         check_object_name(call.name)
         _fields_of(call)
         self._store.bucket(call.bucket)
         upload_id = secrets.token_hex(16)
+        kept = ContentBuilder(with_md5=self._store.with_md5)
         with self._lock:
-            self._uploads[upload_id] = _ResumableUpload(call)
+            self._uploads[upload_id] = _ResumableUpload(call, kept)
         location = (
             f"{scheme}://{call.request.headers.get('host', '')}{call.request.path}"
             f"?uploadType=resumable&name={quote(call.name, safe='')}&upload_id={upload_id}"
@@ -66,27 +72,28 @@ class Uploads:
                 return upload.outcome
             if fault.kind == "lose_upload":
                 upload.outcome = ApiError(fault.params.get("status", 410)).reply()
-                upload.chunks.clear()
+                upload.kept.discard()
                 return upload.outcome
             data = call.data
-            offset, total = _parse_content_range(call, upload.size)
-            _check_chunk(offset, len(data), total, upload.size)
+            offset, total = _parse_content_range(call, upload.kept.size)
+            _check_chunk(offset, len(data), total, upload.kept.size)
             if fault.kind == "partial_chunk":
                 keep = fault.params.get("keep")
                 if keep is None:
                     keep = len(data) // 2 // _CHUNK_QUANTUM * _CHUNK_QUANTUM
                 data, total = data[:keep], None
             # Bytes resent at offsets already kept are ignored, even if they differ.
-            if fresh := data[upload.size - offset :]:
-                upload.chunks.append(fresh)
-                upload.size += len(fresh)
-            if upload.size != total:
-                return Reply(308, {"Range": f"bytes=0-{upload.size - 1}"} if upload.size else {})
+            if fresh := data[upload.kept.size - offset :]:
+                upload.kept.add(bytes(fresh))
+            if upload.kept.size != total:
+                return Reply(
+                    308, {"Range": f"bytes=0-{upload.kept.size - 1}"} if upload.kept.size else {}
+                )
             try:
-                upload.outcome = self._commit(upload.start, b"".join(upload.chunks), call)
+                upload.outcome = self._commit(upload.start, upload.kept.finish(), call)
             except ApiError as error:
                 upload.outcome = error.reply()
-            upload.chunks.clear()
+            upload.kept.discard()
             return upload.outcome
 
     def cancel(self, call: Call) -> Reply:
@@ -95,7 +102,7 @@ class Uploads:
             if upload.outcome:
                 return upload.outcome
             upload.outcome = ApiError(410, "The upload was cancelled.", "gone").reply()
-            upload.chunks.clear()
+            upload.kept.discard()
         return ApiError(499).reply()
 
     def _find(self, call: Call) -> _ResumableUpload:
@@ -105,8 +112,7 @@ class Uploads:
             raise ApiError(404, "No such upload.")
         return upload
 
-    def _commit(self, first: Call, data: bytes, last: Call) -> Reply:
-        content = Content.of(data, with_md5=self._store.with_md5)
+    def _commit(self, first: Call, content: Content, last: Call) -> Reply:
         check_hashes(content, first.resource)
         check_hashes(content, parse_hash_header(last.request.headers.get("x-goog-hash", "")))
         fields = _fields_of(first)
