@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gcsblockfs._base.stats import Stats
@@ -39,24 +40,47 @@ __all__ = [
     "register",
 ]
 
-# Imported on first use, so that the bare cache loads nothing of fsspec, HTTP or GCS.
-_MODULE_OF = {
-    "FileStatistics": "_faces.status_fs",
-    "GCSBlockFileSystem": "_faces.gcs_fs",
-    "GCSFetcher": "_sources.gcs.public",
-    "RamCacheFileSystem": "_faces.ramcache_fs",
-    "RandomAccessFile": "_faces.status_files",
-    "StatusFileSystem": "_faces.status_fs",
-    "WritableFile": "_faces.status_files",
-    "register": "_faces.gcs_fs",
+# Where each name is defined. Pickles and `to_json` say "gcsblockfs.NAME", so no name may leave.
+_NAMES_BY_MODULE = {
+    "_base.stats": ["Stats"],
+    "_base.status": [
+        *("Code", "OutOfRangeError", "ReadResult", "Status", "StatusError"),
+        *("AlreadyExistsError", "DeadlineError", "NotFoundError", "RefusedError"),
+        *("UnimplementedError", "UsageError"),
+    ],
+    "_cache.ram_cache": ["RamFileBlockCache"],
+    "_sources.fetcher": ["ObjectFetcher", "ObjectVersion"],
+    # Imported on first use, so that the bare cache loads nothing of fsspec, HTTP or GCS.
+    "_sources.gcs.public": ["GCSFetcher"],
+    "_faces.gcs_fs": ["GCSBlockFileSystem", "GSFileSystem", "register"],
+    "_faces.ramcache_fs": ["RamCacheFileSystem"],
+    "_faces.read_file": ["reopen_file"],
+    "_faces.status_files": ["RandomAccessFile", "WritableFile"],
+    "_faces.status_fs": ["FileStatistics", "StatusFileSystem"],
+    "_faces.upath": ["GCSBlockPath"],
 }
 
 
+def _publish_loaded() -> None:
+    """Give what has been imported so far its public path."""
+    for module, names in _NAMES_BY_MODULE.items():
+        for name in names:
+            if found := getattr(sys.modules.get(f"{__name__}.{module}"), name, None):
+                found.__module__ = __name__
+
+
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            found = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            _publish_loaded()
+            globals()[name] = found
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+_publish_loaded()

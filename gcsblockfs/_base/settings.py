@@ -8,10 +8,11 @@ import operator
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from gcsblockfs._base.clock import SYSTEM_CLOCK, Clock
+from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._base.status import invalid
 
 KiB = 1 << 10
@@ -93,11 +94,16 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
+def default_budget(limit: int | None) -> int:
+    """`max_bytes` for a process that may use `limit` bytes in all."""
+    return 512 * MiB if limit is None else min(512 * MiB, limit // 4)
+
+
 @dataclass(frozen=True)
 class Settings:
     """The options that every filesystem of the package takes; see docs/options.md."""
 
-    max_bytes: int = 512 * MiB
+    max_bytes: int = field(default_factory=lambda: default_budget(memory_limit()))
     cache_block_size: int = 256 * KiB
     metadata_ttl: float = 5.0
     read_ahead: bool | Literal["thrifty"] = True
@@ -123,7 +129,7 @@ class Settings:
 
     @classmethod
     def names(cls) -> list[str]:
-        return [field.name for field in fields(cls) if field.name != "clock"]
+        return [each.name for each in fields(cls) if each.name != "clock"]
 
 
 def format_size(count: float) -> str:

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
 
 from fsspec.utils import stringify_path
+from google.auth.credentials import Credentials
 
-from gcsblockfs._base.settings import MiB, Settings, parse_flag, parse_size
+from gcsblockfs._base.settings import KiB, MiB, Settings, parse_flag, parse_size
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import invalid
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._faces.account import Account
 from gcsblockfs._faces.caching_fs import CachingFileSystem
-from gcsblockfs._faces.options import refuse_unknown
+from gcsblockfs._faces.construction import FileSystemClass
+from gcsblockfs._faces.options import listing_lifetime, refuse_unknown, token_for
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher, Source
 from gcsblockfs._sources.gcs.download import GCSSource
@@ -21,56 +27,94 @@ from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.resources import split_object_path
 from gcsblockfs._sources.gcs.session import Session
 
+T = TypeVar("T")
+Token = str | os.PathLike[str] | Mapping[str, Any] | Credentials | None
+
 _PROTOCOL = re.compile(r"(gcsblock|gs|gcs)(://|::)")
 _GENERATION = re.compile(r"(?:#|\?generation=)([0-9]+)\Z")
 # Each chunk costs a round trip, and is all that a writer holds in memory.
 _UPLOAD_CHUNK_BYTES = 16 * MiB
 
 
-class _KeyedByFetcher(type(CachingFileSystem)):  # type: ignore[misc]
-    """fsspec tells instances apart by their arguments' text, which two fetchers can share."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("fetcher") is not None:
-            kwargs["_fetcher_id"] = id(kwargs["fetcher"])
-        return super().__call__(*args, **kwargs)
+class _Default(float):
+    """A default that shows in the signature, and yields to gcsfs's name for the same option."""
 
 
-class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
+class _Overridable(functools.cached_property[T]):
+    """Computed at each use, unless a subclass assigns an attribute of the same name."""
+
+    def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
+        return self if instance is None else self.func(instance)
+
+
+class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
     protocol: str | tuple[str, ...] = "gcsblock"
 
     def __init__(
         self,
         project: str | None = None,
         access: str = "full_control",
-        token: Any = None,
+        token: Token = None,
         *,
         max_bytes: int | str | None = None,
-        cache_block_size: int | str | None = None,
-        metadata_ttl: float | None = None,
-        read_ahead: bool | None = None,
-        hedge: bool | None = None,
-        inflate: bool | None = None,
-        parallel_upload: bool | None = None,
-        timeout: float | None = None,
-        retry_deadline: float | None = None,
+        cache_block_size: int | str | None = 256 * KiB,
+        metadata_ttl: float | None = _Default(5),
+        read_ahead: bool | Literal["thrifty"] | None = True,
+        hedge: bool | None = True,
+        inflate: bool | None = True,
+        parallel_upload: bool | None = False,
+        timeout: float | None = _Default(20),
+        retry_deadline: float | None = 120.0,
         fetcher: ObjectFetcher | None = None,
-        cache_dir: Any = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         cache_dir_max_bytes: int | str | None = None,
         endpoint_url: str | None = None,
-        requester_pays: bool | str = False,
-        version_aware: bool = False,
+        requester_pays: bool | str | None = False,
+        version_aware: bool | None = False,
         default_location: str | None = None,
-        block_size: int | str | None = None,
+        block_size: int | str | None = _UPLOAD_CHUNK_BYTES,
         requests_timeout: float | None = None,
+        anon: bool | None = False,
         **kwargs: Any,
     ) -> None:
+        """Makes no request. `None` means an option's default, and a size may be text: "64MiB".
+
+        Args:
+            project: For listing and creating buckets. By default, that of the credentials.
+            access: The scope of the credentials: "read_only", "read_write" or "full_control".
+            token: A key (its path, JSON text or dict), google-auth credentials, an access token,
+                "anon", "cloud" or "google_default". By default, the application default
+                credentials, or anonymous if there are none.
+            max_bytes: All that the cache holds; 0 turns it off. By default 512 MiB, or a quarter
+                of the memory limit of the process's control group if that is less.
+            cache_block_size: The unit of caching.
+            metadata_ttl: Seconds for which versions and listings are trusted.
+            read_ahead: Fetch what is predicted; with "thrifty", only while that wastes little.
+            hedge: Send a second copy of a read that is much slower than its peers.
+            inflate: Decompress objects that have `Content-Encoding: gzip`.
+            parallel_upload: Send large objects in parts, side by side.
+            timeout: Seconds without progress before a request is tried again.
+            retry_deadline: Seconds without progress after which no further attempt starts.
+            fetcher: Your own source of bytes, in place of GCS.
+            cache_dir: A folder in which the host's processes share blocks.
+            cache_dir_max_bytes: The limit of that folder.
+            endpoint_url: By default STORAGE_EMULATOR_HOST, or else Google's.
+            requester_pays: True to bill `project`, or the project to bill.
+            version_aware: Read `path#123` as that generation.
+            default_location: Where `mkdir` creates buckets.
+            block_size: The size of upload chunks.
+            requests_timeout: gcsfs's name for `timeout`.
+            anon: The same as `token="anon"`.
+            **kwargs: Options of other filesystems. Harmless ones are ignored and unknown ones
+                warned about; those that could change rights or data raise `ValueError`.
+        """
         kwargs.pop("_fetcher_id", None)
         clock = kwargs.pop("_clock", None)
         if kwargs.get("session_kwargs") == {"trust_env": True}:  # proxies are always honoured
             del kwargs["session_kwargs"]
-        known = [*Settings.names(), "endpoint_url", "fetcher", "requester_pays", "version_aware"]
-        refuse_unknown(type(self).__name__, kwargs, [*known, "project", "token"])
+        refuse_unknown(type(self).__name__, kwargs)
+        if isinstance(metadata_ttl, _Default | None):
+            metadata_ttl = listing_lifetime(kwargs, Settings.metadata_ttl)
         settings = self._settings = Settings.parse(
             max_bytes=max_bytes,
             cache_block_size=cache_block_size,
@@ -79,14 +123,13 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
             hedge=hedge,
             inflate=inflate,
             parallel_upload=parallel_upload,
-            timeout=requests_timeout if timeout is None else timeout,
+            timeout=requests_timeout if isinstance(timeout, _Default | None) else timeout,
             retry_deadline=retry_deadline,
             cache_dir=cache_dir,
             cache_dir_max_bytes=cache_dir_max_bytes,
             clock=clock,
         )
-        if str(requester_pays).lower() in ("true", "false"):  # text, from a config file
-            requester_pays = parse_flag("requester_pays", requester_pays)
+        token, access = token_for(token, anon), access or "full_control"
 
         def create_source(counters: Counters) -> Source:
             self._session = Session(
@@ -96,7 +139,7 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
                 access=access,
                 token=token,
                 endpoint_url=endpoint_url,
-                requester_pays=requester_pays,
+                requester_pays=requester_pays or False,
             )
             self._gcs = GCSSource(self._session)
             if fetcher is None:
@@ -105,12 +148,21 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
 
         super().__init__(settings, create_source)
         self.version_aware = parse_flag("version_aware", version_aware or False)
+        self.requester_pays = self._session.requester_pays
+        self.credentials = self._account = Account(self._session, token, access, settings.timeout)
         self._api = self._gcs.api
         # A listing's versions are GCS's, which another fetcher's need not be.
-        gcs_versions = Versions(self._reader.cache.metadata, self._gcs, settings.metadata_ttl)
+        gcs_versions = self._reader.versions
+        if fetcher is not None:
+            gcs_versions = Versions(self._reader.cache.metadata, self._gcs, settings.metadata_ttl)
         self._listings = Listings(gcs_versions, self._api)
         self._default_location = default_location
         self._chunk_bytes = parse_size("block_size", block_size or _UPLOAD_CHUNK_BYTES)
+
+    @_Overridable
+    def project(self) -> str | None:
+        """The `project` option, or else that of the credentials, which are then looked for."""
+        return self._account.project
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -121,22 +173,23 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
         if not isinstance(path, str):
             raise invalid(f"{path!r}: expected a path such as 'gcsblock://bucket/name'")
         match = _PROTOCOL.match(path)
-        return path[match.end() :] if match else path.lstrip("/")
+        return path[match.end() if match else 0 :].lstrip("/")
 
     @classmethod
     def _parent(cls, path: Any) -> str:
         return str(cls._strip_protocol(path).rstrip("/").rpartition("/")[0])
 
     def unstrip_protocol(self, name: str) -> str:
+        """`name` as a URL."""
         return name if _PROTOCOL.match(name) else str(super().unstrip_protocol(name))
 
     def _split_generation(self, path: Any, generation: Any = None) -> Name:
         path = self._strip_protocol(path)
         if generation is not None and not re.fullmatch("[0-9]+", generation := str(generation)):
-            raise invalid(f"{path}: generation={generation!r} is not a number")
+            raise invalid(f"{path!r}: generation={generation!r} is not a number")
         if self.version_aware and (match := _GENERATION.search(path)):
             if generation not in (None, match[1]):
-                raise invalid(f"{path}: generation={generation} contradicts the path")
+                raise invalid(f"{path!r}: generation={generation} contradicts the path")
             path, generation = path[: match.start()], match[1]
         return Name(path, generation)
 
@@ -145,18 +198,18 @@ class GCSBase(CachingFileSystem, metaclass=_KeyedByFetcher):
         split_object_path(name.path)
         return name
 
-    def split_path(self, path: Any) -> tuple[str, str, str | None]:
+    def split_path(self, path: str | os.PathLike[str]) -> tuple[str, str, str | None]:
         """The bucket, the name and the generation, as gcsfs gives them."""
         name = self._split_generation(path)
         bucket, _, key = name.path.partition("/")
         return bucket, key, name.generation
 
-    def url(self, path: Any, generation: Any = None) -> str:
+    def url(self, path: str | os.PathLike[str], generation: int | str | None = None) -> str:
         """The object's download URL, which carries no credentials."""
         name = self._name(path, generation)
         with about(name.path):
             return self._gcs.media_url(*name)
 
-    def sign(self, path: Any, expiration: float = 100, **kwargs: Any) -> str:
+    def sign(self, path: str | os.PathLike[str], expiration: float = 100, **kwargs: Any) -> str:
         """A URL that works without credentials for `expiration` seconds."""
         return self._api.sign(self._name(path), expiration, **kwargs)

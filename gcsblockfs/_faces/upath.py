@@ -5,10 +5,11 @@ from __future__ import annotations
 from upath._flavour import WrappedFileSystemFlavour
 from upath.implementations.cloud import CloudPath
 
-from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs import GCSBlockFileSystem
 
 
 class GCSBlockPath(CloudPath):  # type: ignore[misc]
+    __module__ = "gcsblockfs"
     __slots__ = ()
 
     # The bucket is the drive, as for gs://. upath has no public way to say so.
