@@ -11,6 +11,7 @@ import fsspec
 import pytest
 from helpers import PATIENCE, MiB, operations, random_bytes
 
+from gcsblockfs._cli import demo
 from gcsblockfs._cli.main import main
 
 
@@ -23,7 +24,7 @@ def options(server):
 def run(options, capsysbinary):
     def run(command, *arguments):
         extra = [] if command == "cache" else [*options, "-o", "metadata_ttl=0"]
-        code = main([command, *map(str, arguments), *extra])
+        code = main([command, *extra, *map(str, arguments)])
         out, err = capsysbinary.readouterr()
         return code, out, err.decode()
 
@@ -445,16 +446,27 @@ def zip_archive():
 
 
 @pytest.mark.parametrize(
-    ("content", "title"),
-    [(None, "10 members"), (zip_archive(), "1 members"), (bytes(MiB), "10 scattered")],
-    ids=["built-in", "own zip", "own object"],
+    ("url", "titles"),
+    [
+        ([], ["10 members", "a folder of 60"]),
+        (["gs://bucket/own/zip"], ["1 members"]),
+        (["gs://bucket/own/plain"], ["10 scattered"]),
+        (["gs://bucket/own"], ["up to 60 files"]),
+    ],
+    ids=["built-in", "own zip", "own object", "own folder"],
 )
-def test_demo(run, server, content, title):
-    server.put("bucket/own", content or b"")
-    url = ["gs://bucket/own"] if content else []
-    code, out, _ = run("demo", *url, "-o", "hedge=false")
-    rows = {line.split()[0]: line.split() for line in out.decode().splitlines()}
+def test_demo(run, server, monkeypatch, url, titles):
+    monkeypatch.setattr(demo, "_LATENCY_SECONDS", 0.001)
+    server.put("bucket/own/zip", zip_archive(), age=3600)
+    server.put("bucket/own/plain", bytes(MiB), age=3600)
+    code, out, _ = run("demo", *url, "-o", "hedge=false", "-o", "metadata_ttl=60")
+    tables = out.decode().split("Reading ")[1:]
     assert code == 0
-    assert title in out.decode()
-    assert int(rows["uncached"][3]) > int(rows["cold"][3]) > 0
-    assert rows["warm"][4:] == ["0", "B", "100%"]
+    for title, table in zip(titles, tables, strict=True):
+        rows = {line.split()[0]: line.split() for line in table.strip().splitlines()}
+        assert table.startswith(title)
+        assert int(rows["uncached"][3]) > int(rows["warm"][3])
+        assert int(rows["cold"][3]) > 0
+        assert rows["warm"][4:] == ["0", "B", "100%"]
+        if "files" not in table:
+            assert int(rows["uncached"][3]) > int(rows["cold"][3])

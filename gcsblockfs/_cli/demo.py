@@ -11,18 +11,22 @@ from collections.abc import Callable
 from functools import partial
 
 from gcsblockfs._base.settings import KiB, MiB, format_size
-from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._cli.objects import filesystem
 from gcsblockfs._cli.output import show
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
 from gcsblockfs.testing import LocalGCS
 
 _READS = 10
+_FILES = 60
 _SAMPLE_BYTES = 64 * KiB
-_LARGEST_MEMBER = 4 * MiB
+_LARGEST_READ = 4 * MiB
 # The benchmarks' standard network.
 _LATENCY_SECONDS = 0.037
 _STREAM_BYTES_PER_SECOND = 225_000_000
+# Like most data sets. An object that was just written is asked about at every open.
+_AGE_SECONDS = 24 * 3600
+_REOPENING = ", opening it for each"
 
 Job = Callable[[GCSBlockFileSystem], list[bytes]]
 
@@ -32,19 +36,41 @@ def demo(arguments: Namespace) -> None:
         _compare(arguments, *_job_for(filesystem(arguments), arguments.url), expected=None)
         return
     generator = random.Random(0)
-    members = {f"images/{i:04}.bin": generator.randbytes(20 * KiB) for i in range(500)}
+    images = {f"images/{i:04}.bin": generator.randbytes(20 * KiB) for i in range(500)}
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
-        for name, data in members.items():
+        for name, data in images.items():
             writer.writestr(name, data)
-    names = generator.sample(sorted(members), _READS)
-    with LocalGCS(latency=_LATENCY_SECONDS, stream_rate=_STREAM_BYTES_PER_SECOND) as server:
+    members, files = generator.sample(sorted(images), _READS), sorted(images)[:_FILES]
+    with LocalGCS(
+        latency=_LATENCY_SECONDS, stream_rate=_STREAM_BYTES_PER_SECOND, object_age=_AGE_SECONDS
+    ) as server:
         server.put("demo/images.zip", archive.getvalue())
+        for name in files:
+            server.put(f"demo/{name}", images[name])
         arguments.options += server.storage_options.items()
         show(f"A local server simulates GCS at {1000 * _LATENCY_SECONDS:.0f} ms a request.")
-        title = f"{_READS} members of a {format_size(archive.tell())} zip archive"
-        job = partial(_read_members, "demo/images.zip", names)
-        _compare(arguments, title, job, expected=[members[name] for name in names])
+
+        show("")
+        title = f"{_READS} members of a {format_size(archive.tell())} zip archive{_REOPENING}"
+        job = partial(_read_members, "demo/images.zip", members)
+        _compare(arguments, title, job, expected=[images[name] for name in members])
+
+        show("")
+        title = f"a folder of {_FILES} files, one after another"
+        job = partial(_read_folder, "demo/images")
+        _compare(arguments, title, job, expected=[images[name] for name in files])
+
+
+def _read_folder(folder: str, fs: GCSBlockFileSystem) -> list[bytes]:
+    def read(path: str) -> bytes:
+        with fs.open(path) as file:
+            return bytes(file.read(_LARGEST_READ))
+
+    paths = [info["name"] for info in fs.ls(folder, detail=True) if info["type"] == "file"]
+    if not paths:
+        raise invalid(f"{folder}: has no files of its own to read")
+    return [read(path) for path in paths[:_FILES]]
 
 
 def _read_members(path: str, names: list[str], fs: GCSBlockFileSystem) -> list[bytes]:
@@ -65,6 +91,8 @@ def _read_samples(path: str, offsets: list[int], fs: GCSBlockFileSystem) -> list
 
 
 def _job_for(fs: GCSBlockFileSystem, url: str) -> tuple[str, Job]:
+    if fs.isdir(url):
+        return f"up to {_FILES} files of {url}, one after another", partial(_read_folder, url)
     generator = random.Random(0)
     with fs.open(url) as file:
         size, members = file.size, []
@@ -72,21 +100,21 @@ def _job_for(fs: GCSBlockFileSystem, url: str) -> tuple[str, Job]:
             members = [
                 member.filename
                 for member in zipfile.ZipFile(file).infolist()
-                if 0 < member.file_size <= _LARGEST_MEMBER and not member.flag_bits & 1  # encrypted
+                if 0 < member.file_size <= _LARGEST_READ and not member.flag_bits & 1  # encrypted
             ]
     if members:
         names = generator.sample(members, min(_READS, len(members)))
-        return f"{len(names)} members of {url}", partial(_read_members, url, names)
+        return f"{len(names)} members of {url}{_REOPENING}", partial(_read_members, url, names)
     last = max(0, size - _SAMPLE_BYTES)
     offsets = [last, 0, *(generator.randint(0, last) for _ in range(_READS - 2))]
-    return f"{_READS} scattered ranges of {url}", partial(_read_samples, url, offsets)
+    return f"{_READS} scattered ranges of {url}{_REOPENING}", partial(_read_samples, url, offsets)
 
 
 def _compare(arguments: Namespace, title: str, job: Job, expected: list[bytes] | None) -> None:
     uncached = filesystem(arguments, max_bytes=0, metadata_ttl=0, cache_dir=None)
     cached = filesystem(arguments)
     cached.flush_caches()
-    show(f"Reading {title}, opening it for each:")
+    show(f"Reading {title}:")
     show(f"{'':<10}{'time':>10}{'requests':>10}{'fetched':>12}{'hit rate':>10}")
     for label, fs in (("uncached", uncached), ("cold", cached), ("warm", cached)):
         before, began = fs.stats(), time.perf_counter()

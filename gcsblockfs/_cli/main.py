@@ -114,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "demo", "time the same reads uncached, cold and warm")
     demo.add_argument(
-        "url", nargs="?", metavar="URL", help="your own object; default: a zip on a local server"
+        "url", nargs="?", metavar="URL", help="your own object or folder; default: a local server"
     )
 
     cache = commands.add_parser("cache", help="show or empty a cache_dir")

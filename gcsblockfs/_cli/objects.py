@@ -14,9 +14,10 @@ from gcsblockfs._base.ranges import Slice, slice_span, split
 from gcsblockfs._base.settings import MiB, format_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._cli.output import show
-from gcsblockfs._cli.places import as_folder, folders_above, is_url, matching_infos
+from gcsblockfs._cli.places import folders_above, is_url, matching_infos
 from gcsblockfs._cli.progress import notice, progress
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._namespace.paths import prefix_of
 
 _LAST_CHARACTER = chr(sys.maxunicode)
 
@@ -100,7 +101,7 @@ def du(arguments: Namespace) -> None:
                 is_encoded = info.get("contentEncoding") == "gzip"
                 totals = {info["name"]: fs.du(info["name"]) if is_encoded else info["size"]}
             else:
-                totals = _folder_totals(fs, as_folder(info["name"]), arguments.summarize)
+                totals = _folder_totals(fs, prefix_of(info["name"]), arguments.summarize)
             for name, size in totals.items():
                 show(f"{_size(arguments, size)}\t{_protocol(url)}://{name}")
 

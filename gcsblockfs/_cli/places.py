@@ -17,6 +17,7 @@ from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import invalid, not_found
 from gcsblockfs._cli.progress import notice, progress
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._namespace.paths import as_given, prefix_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +43,6 @@ class Tree:
 
 def is_url(operand: str) -> bool:
     return "://" in operand
-
-
-def as_folder(path: str) -> str:
-    return path if path.endswith("/") else f"{path}/"
 
 
 def folders_above(name: str) -> Iterator[str]:
@@ -132,7 +129,7 @@ class Disk(Place):
         return File(path, status.st_size, (status.st_ino, status.st_size, status.st_mtime_ns))
 
     def tree(self, path: str) -> Tree:
-        tree = Tree(as_folder(path))
+        tree = Tree(prefix_of(path))
         try:
             os.stat(path)
         except FileNotFoundError:
@@ -184,7 +181,7 @@ class GCS(Place):
         self._protocol = protocol
 
     def path(self, operand: str) -> str:
-        return str(self._fs._strip_protocol(operand))
+        return as_given(self._fs._strip_protocol(operand))
 
     def label(self, path: str) -> str:
         return f"{self._protocol}://{path}"
@@ -209,7 +206,7 @@ class GCS(Place):
             return dict(self._fs.find(root, withdirs=withdirs, detail=True))
 
     def tree(self, path: str) -> Tree:
-        found = self._find(root := as_folder(path))
+        found = self._find(root := prefix_of(path))
         return Tree(root, {name.removeprefix(root): self._file(found[name]) for name in found})
 
     def content_size(self, file: File) -> int:

@@ -10,9 +10,10 @@ from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._cli.objects import filesystem
 from gcsblockfs._cli.output import show, warn
-from gcsblockfs._cli.places import GCS, Disk, File, Place, Tree, as_folder, folders_above
+from gcsblockfs._cli.places import GCS, Disk, File, Place, Tree, folders_above
 from gcsblockfs._cli.progress import progress
 from gcsblockfs._cli.transfers import check_local_names, copy_files, places, source_tree
+from gcsblockfs._namespace.paths import prefix_of
 
 _CHECKSUMS_AT_ONCE = 8
 
@@ -57,7 +58,7 @@ def sync(arguments: Namespace) -> None:
 
 
 def _list_both(origin: Place, source: str, target: Place, destination: str) -> tuple[Tree, Tree]:
-    here, there = as_folder(origin.path(source)), as_folder(target.path(destination))
+    here, there = prefix_of(origin.path(source)), prefix_of(target.path(destination))
     is_within_gcs = isinstance(origin, GCS) and isinstance(target, GCS)
     if is_within_gcs and (here.startswith(there) or there.startswith(here)):
         raise invalid(f"{source} and {destination} overlap")

@@ -18,13 +18,13 @@ from gcsblockfs._cli.places import (
     File,
     Place,
     Tree,
-    as_folder,
     folders_above,
     is_url,
     place_of,
 )
 from gcsblockfs._cli.progress import byte_bar, progress
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._namespace.paths import prefix_of
 
 _STREAM = "-"
 
@@ -132,7 +132,7 @@ def _copy_one(fs: GCSBlockFileSystem, source: str, destination: str, recursive: 
         elif has_magic(source) and os.path.isfile(source):
             # The shell has done the globbing, so this is the file's own name.
             is_into = destination.endswith("/") or fs.isdir(destination)
-            inside = as_folder(destination) + os.path.basename(source)
+            inside = prefix_of(destination) + os.path.basename(source)
             fs.put([source], [inside if is_into else destination], callback=callback)
         else:
             fs.put(source, destination, recursive=recursive, callback=callback)
@@ -170,8 +170,8 @@ def _plan(
                 if (other := named.setdefault(name, each)).path != each.path:
                     raise invalid(f"{other.path} and {each.path} would both be saved as {name!r}")
     if isinstance(target, Disk):
-        check_local_names(as_folder(destination), named)
-    return {as_folder(destination) + name: file for name, file in named.items()}, roots
+        check_local_names(prefix_of(destination), named)
+    return {prefix_of(destination) + name: file for name, file in named.items()}, roots
 
 
 def _common_parent(paths: Collection[str]) -> str:

@@ -17,9 +17,10 @@ from gcsblockfs._base.status import (
     invalid,
 )
 from gcsblockfs._base.workers import run_all
-from gcsblockfs._faces.bulk import FILES_AT_ONCE, literal_start
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.status_files import RandomAccessFile, WritableFile
+from gcsblockfs._namespace.paths import as_given, literal_start
+from gcsblockfs._namespace.transfers import FILES_AT_ONCE
 from gcsblockfs._objects.binding import Binding
 
 P = ParamSpec("P")
@@ -67,7 +68,7 @@ class StatusFileSystem:
 
     def translate_name(self, uri: str) -> str:
         """The path without its protocol. Nothing else is cleaned: `a//b` is a name of its own."""
-        return str(self._fs._strip_protocol(uri))
+        return as_given(self._fs._strip_protocol(uri))
 
     def flush_caches(self) -> None:
         """Empty this process's cached blocks and metadata."""
