@@ -21,3 +21,9 @@ def test_register_gives_gs_urls_the_cache_and_importing_does_not(server):
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, server.url], text=True)
     assert output.splitlines() == ["content gs://bucket/a"] * 2
     assert server.request_count == 1
+
+
+def test_a_upath_gives_no_warning_as_the_first_use_in_a_process():
+    program = "import upath; print(upath.UPath('gcsblock://bucket/a', token='anon').drive)"
+    command = [sys.executable, "-W", "error::UserWarning", "-c", program]
+    assert subprocess.check_output(command, text=True, timeout=60) == "bucket\n"

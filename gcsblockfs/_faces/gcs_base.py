@@ -32,8 +32,8 @@ Token = str | os.PathLike[str] | Mapping[str, Any] | Credentials | None
 
 _PROTOCOL = re.compile(r"(gcsblock|gs|gcs)(://|::)")
 _GENERATION = re.compile(r"(?:#|\?generation=)([0-9]+)\Z")
-# Each chunk costs a round trip, and is all that a writer holds in memory.
-_UPLOAD_CHUNK_BYTES = 16 * MiB
+# The largest request of a writer, which holds at most two.
+_UPLOAD_CHUNK_BYTES = 32 * MiB
 
 
 class _Default(float):
@@ -102,7 +102,7 @@ class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
             requester_pays: True to bill `project`, or the project to bill.
             version_aware: Read `path#123` as that generation.
             default_location: Where `mkdir` creates buckets.
-            block_size: The size of upload chunks.
+            block_size: The largest upload request of a writer, which holds at most twice that.
             requests_timeout: gcsfs's name for `timeout`.
             anon: The same as `token="anon"`.
             **kwargs: Options of other filesystems. Harmless ones are ignored and unknown ones

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import fsspec
 from upath._flavour import WrappedFileSystemFlavour
 from upath.implementations.cloud import CloudPath
 
 from gcsblockfs import GCSBlockFileSystem
+
+# upath warns about a protocol whose class fsspec has not loaded yet.
+fsspec.get_filesystem_class("gcsblock")
 
 
 class GCSBlockPath(CloudPath):  # type: ignore[misc]
