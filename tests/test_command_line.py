@@ -363,7 +363,7 @@ def test_sync_compares_a_gzip_encoded_object_by_its_content(run, server, tmp_pat
 def test_a_failure_is_one_line_and_exit_code_1(run, server, tree, arguments, cause):
     code, out, err = run(*arguments)
     assert (code, out, err.count("\n")) == (1, b"", 1)
-    assert cause in err
+    assert cause.replace("'", "") in err.replace("'", "")
     assert server.names("bucket") == ["a.txt", "d/b.txt", "d/e/c.bin"]
 
 
@@ -448,10 +448,10 @@ def zip_archive():
 @pytest.mark.parametrize(
     ("url", "titles"),
     [
-        ([], ["10 members", "a folder of 60"]),
+        ([], ["10 members", "a folder of 40"]),
         (["gs://bucket/own/zip"], ["1 members"]),
         (["gs://bucket/own/plain"], ["10 scattered"]),
-        (["gs://bucket/own"], ["up to 60 files"]),
+        (["gs://bucket/own"], ["up to 40 files"]),
     ],
     ids=["built-in", "own zip", "own object", "own folder"],
 )

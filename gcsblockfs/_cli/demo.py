@@ -18,7 +18,7 @@ from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
 from gcsblockfs.testing import LocalGCS
 
 _READS = 10
-_FILES = 60
+_FILES = 40
 _SAMPLE_BYTES = 64 * KiB
 _LARGEST_READ = 4 * MiB
 # The benchmarks' standard network.
