@@ -24,8 +24,11 @@ _distinct = itertools.count(1)
 
 @pytest.fixture
 def server():
-    """A local GCS with one empty bucket, named "bucket"."""
-    with LocalGCS() as running:
+    """A local GCS with one empty bucket, named "bucket".
+
+    What `put` stores is an hour old, so that it is not confirmed at each use as young objects are.
+    """
+    with LocalGCS(object_age=3600) as running:
         running.create_bucket("bucket")
         yield running
 

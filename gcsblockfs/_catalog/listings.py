@@ -1,81 +1,159 @@
-"""GCS listings under `metadata_ttl`, and what they tell of each name in them."""
+"""GCS's listings, folders and buckets, for one source and one `metadata_ttl`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Sequence
 
-from gcsblockfs._catalog.metadata import MAX_NAMES
+from gcsblockfs._catalog import metadata as budgets
+from gcsblockfs._catalog.facts import Name
+from gcsblockfs._catalog.freshness import Ticket
+from gcsblockfs._catalog.listed import Listed, Query
+from gcsblockfs._catalog.listing import Listing, Members
+from gcsblockfs._catalog.paging import GoOn, list_parts
 from gcsblockfs._catalog.versions import Versions
-from gcsblockfs._sources.gcs.api import Api, Listing
+from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.resources import Resource
-
-
-def _add_folders(found: set[str], page: Listing, prefix: str) -> None:
-    """Add the prefixes longer than `prefix` that the page shows to hold something."""
-    found.update(page.prefixes)
-    for path, _ in page.objects:
-        end = path.rfind("/") + 1
-        while end > len(prefix) and path[:end] not in found:
-            found.add(path[:end])
-            end = path.rfind("/", 0, end - 1) + 1
+from gcsblockfs._sources.paths import common_start, folder_of
 
 
 class Listings:
     def __init__(self, versions: Versions, api: Api) -> None:
         self._versions = versions
         self._metadata = versions.metadata
-        self._api = api
-        self._scope = versions.source.scope
+        self._freshness = versions.freshness
+        self._scope = versions.scope
+        self._api = versions.renewal.api = api
         self._folder_kind = ("is a folder", self._scope)
 
-    def under(self, prefix: str, *, flat: bool, all_versions: bool = False) -> Listing:
-        """Its `prefixes` are all folders, at any depth if `flat`. Callers must not change it."""
-        kind = (self._scope, flat, all_versions)
-        fact = self._metadata.get_listing(prefix, kind)
-        if fact is not None and self._metadata.is_fresh(fact.time, self._versions.ttl):
-            return fact.value  # type: ignore[no-any-return]
-        ticket = self._metadata.ticket()
-        listing, live = Listing(), self._versions.kind()
-        folders: set[str] = set()
-        for page in self._api.list_pages(prefix, flat=flat, versions=all_versions):
-            if not all_versions and len(listing) < MAX_NAMES:
-                facts = ((path, live, version) for path, version in page.objects)
-                self._metadata.put(ticket, prefix, facts)
-            listing.objects += page.objects
-            _add_folders(folders, page, prefix)
-        listing.prefixes = sorted(folders)
-        self._metadata.put_listing(ticket, prefix, kind, listing)
+    # Listings
+
+    def under(
+        self, prefix: str, *, flat: bool, all_versions: bool = False, match_glob: str | None = None
+    ) -> Listing:
+        """Everything whose path starts with `prefix`; one level of it unless `flat`."""
+        query = Query(prefix, flat, all_versions, match_glob)
+        if (listing := self._cached(query)) is None:
+            listing = self._metadata.flights.share(
+                (self._scope, query),
+                self._metadata.ticket,
+                lambda ticket: self._list(query, ticket),
+                lambda ticket: self._is_current(ticket, prefix),
+                self._may_reuse,
+            )
+            assert listing is not None
         if not all_versions:
-            self._metadata.put(ticket, prefix, list(self._folder_facts(listing, prefix)))
+            self._show(listing.members(), is_choice=False)
+        return listing.with_folders() if flat else listing
+
+    def under_while(self, prefix: str, go_on: GoOn, *, flat: bool) -> Listing | None:
+        """Like `under`, but None if `go_on(number from 1, page)` declines a further page."""
+        query = Query(prefix, flat)
+        if (listing := self._cached(query)) is None:
+            listing = self._list(query, self._metadata.ticket(), go_on)
+        if listing is not None:
+            self._show(listing.members(), is_choice=False)
         return listing
 
-    def _folder_facts(self, listing: Listing, prefix: str) -> Iterator[tuple[str, Hashable, Any]]:
-        live = self._versions.kind()
-        if prefix.endswith("/"):
-            yield prefix, self._folder_kind, bool(listing)
-        paths = {path for path, _ in listing.objects} if listing.prefixes else set()
-        for folder in listing.prefixes:
-            yield folder, self._folder_kind, True
-            if folder[:-1] not in paths and not folder.endswith("//"):
-                yield folder[:-1], live, None
+    def cached(self, prefix: str, *, flat: bool) -> Listing | None:
+        """What `under` gives, if that takes no request."""
+        return self._cached(Query(prefix, flat))
 
-    def has_children(self, prefix: str) -> bool:
-        def probe() -> bool:
-            return bool(self._api.list_first(prefix, 1))
+    def _is_current(self, ticket: Ticket, prefix: str) -> bool:
+        is_fresh = self._freshness.allows(ticket.time)
+        return is_fresh and not self._metadata.has_changed_under(ticket, prefix)
 
-        return bool(self._remembered(prefix, self._folder_kind, probe))
+    def _may_reuse(self, listing: Listing | None) -> bool:
+        """An empty listing reports a name as missing."""
+        return not self._freshness.is_careful or not (listing is None or listing.is_empty)
 
-    def bucket(self, name: str) -> Resource:
-        return dict(
-            self._remembered(name, ("bucket", self._scope), lambda: self._api.get_bucket(name))
+    def _cached(self, query: Query) -> Listing | None:
+        def answers(listed: Listed) -> bool:
+            if listed.query == query:
+                return True
+            is_wider = query.prefix.startswith(listed.query.prefix)
+            both_flat = query == Query(query.prefix, True) and listed.query[1:] == query[1:]
+            return is_wider and both_flat
+
+        found = [
+            listed
+            for listed in self._metadata.listings_above(self._scope, query.prefix)
+            if answers(listed) and self._is_current(listed.ticket, query.prefix)
+        ]
+        if not found:
+            return None
+        newest = max(found, key=lambda listed: listed.ticket)
+        if newest.query == query:
+            return newest.listing if self._may_reuse(newest.listing) else None
+        part = newest.listing.cut(query.prefix)
+        return None if part.is_empty else part
+
+    def _list(self, query: Query, ticket: Ticket, go_on: GoOn | None = None) -> Listing | None:
+        if (parts := list_parts(self._api, query, go_on)) is None:
+            return None
+        listing = Listing.of(query.prefix, parts)
+        seen_at = self._freshness.server_time_at(ticket, self._versions.source)
+        page_objects = max(len(part.paths) for part in parts) if len(parts) > 1 else None
+        listed = Listed(query, listing, ticket, seen_at, page_objects)
+        self._metadata.keep_listing(self._scope, listed)
+        return listing
+
+    # What the caller was shown
+
+    def _show(self, members: Members, is_choice: bool) -> None:
+        ticket = self._metadata.ticket()
+        self._metadata.shown.add(self._scope, ticket, members, is_choice, budgets.BUDGET_BYTES)
+
+    def note_matches(self, paths: Sequence[str]) -> None:
+        """The caller was shown these files, out of what was just listed or looked up."""
+        if len(paths) < 2:
+            return
+        folder = folder_of(common_start(paths))
+        listings = self._metadata.listings_above(self._scope, folder)
+        for listed in sorted(listings, key=lambda each: each.ticket, reverse=True):
+            listing = listed.listing
+            if listed.covers(paths[0]) and listed.covers(paths[-1]):
+                indices = {index for index in map(listing.index, paths) if index is not None}
+                if len(indices) == len(paths):
+                    is_all = len(indices) == len(members := listing.members())
+                    members = members if is_all else Members.of(listing, sorted(indices))
+                    self._show(members, is_choice=True)
+                    return
+        seen = {path: self._versions.last_seen(Name(path)) for path in paths[: budgets.MAX_NAMES]}
+        versions = {path: version for path, version in seen.items() if version is not None}
+        self._show(Members.of_versions(folder, versions), is_choice=True)
+
+    # Folders and buckets
+
+    def _is_seen_folder(self, prefix: str) -> bool:
+        note = self._metadata.note(prefix, self._folder_kind)
+        if note is not None and self._freshness.allows(note.ticket.time) and note.value:
+            return True
+        return any(
+            not listed.query.all_versions
+            and listed.listing.has_under(prefix)
+            and self._is_current(listed.ticket, prefix)
+            and (note is None or listed.ticket > note.ticket)
+            for listed in self._metadata.listings_above(self._scope, prefix)
         )
 
-    def _remembered(self, path: str, kind: Hashable, ask: Callable[[], Any]) -> Any:
-        fact = self._metadata.get(path, kind)
-        if fact is not None and self._metadata.is_fresh(fact.time, self._versions.ttl):
-            return fact.value
-        ticket = self._metadata.ticket()
-        value = ask()
-        self._metadata.put(ticket, path, [(path, kind, value)])
-        return value
+    def has_children(self, prefix: str) -> bool:
+        """Whether `prefix`, which ends in a slash, is a folder."""
+        return self._is_seen_folder(prefix) or self._metadata.remembered(
+            prefix,
+            self._folder_kind,
+            self._freshness.ttl,
+            lambda: self._api.is_directory(prefix),
+            lambda is_folder: bool(is_folder) or not self._freshness.is_careful,
+        )
+
+    def is_known_folder(self, path: str) -> bool:
+        """Whether `path` was seen, within the TTL, to be a folder and no file. No request."""
+        fact = self._metadata.latest(self._scope, Name(path))
+        if fact is None or not self._freshness.allows(fact.since):
+            return False
+        is_file = fact.version is not None and (fact.version.size or not path.endswith("/"))
+        return not is_file and self._is_seen_folder(path if path.endswith("/") else f"{path}/")
+
+    def bucket(self, name: str) -> Resource:
+        kind, ttl = ("bucket", self._scope), self._freshness.ttl
+        return dict(self._metadata.remembered(name, kind, ttl, lambda: self._api.get_bucket(name)))

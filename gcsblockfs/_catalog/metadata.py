@@ -1,218 +1,241 @@
-"""What is known about names: versions, absences, directories and listings.
-
-An answer is dated from when its request began, and use never renews it. Each reader applies its
-own TTL, and an expired version stays so that its blocks can be revalidated without data.
-
-A request can be overtaken by one of our own writes: it starts, the write lands and invalidates,
-and the old answer then arrives. So a `Ticket` is taken before asking, and an answer is kept only
-if nothing that it covers was written since.
-"""
+"""The answers that one cache keeps, for every scope, within a budget of bytes."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sized
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
-from cachetools import LRUCache
-
-from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.status import StatusError, own_copy
+from gcsblockfs._catalog.changes import Changes
+from gcsblockfs._catalog.facts import Fact, Name
+from gcsblockfs._catalog.flights import Flights
+from gcsblockfs._catalog.freshness import Ticket
+from gcsblockfs._catalog.listed import Listed
+from gcsblockfs._catalog.shown import Shown
+from gcsblockfs._catalog.table import Table
 from gcsblockfs._sources.fetcher import ObjectVersion
+from gcsblockfs._sources.paths import folder_of, folders_above
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
-# A name takes about 1 KiB, or 3 KiB with the whole resource that a listing gives.
+# For listings and packed names, at about 250 and 350 bytes a name: a million of either fit.
+BUDGET_BYTES = 384 << 20
+# The latest names are kept as objects, at up to 3 KiB with their details. Older ones are packed.
 MAX_NAMES = 25_000
-_MAX_LISTINGS = 1024
-# Some kinds of fact name a generation, so an object that is often overwritten has ever more.
-_FACTS_PER_NAME = 64
-_WRITES_REMEMBERED = 1024
+_SCOPES_PER_NAME = 64
+_LISTINGS_PER_FOLDER = 64
+_MAX_NOTES = 25_000
+# The headers of a key and a value, and their place in the table.
+_BYTES_PER_PACKED_NAME = 190
+
+# This process's writes, by the clock that dates what `cache_dir` holds.
+OWN_WRITES = Changes(iter(time.time_ns, None))
 
 
-class Ticket(NamedTuple):
-    time: float
-    writes: int
-
-
-class Fact(NamedTuple):
+class Note(NamedTuple):
     value: Any
-    time: float
+    ticket: Ticket
 
 
-class _Question:
-    """A request in progress, whose answer other threads may share."""
-
-    def __init__(self, ticket: Ticket) -> None:
-        self.ticket = ticket
-        self.answer: tuple[Any] | StatusError | None = None
-        self.lock = threading.Lock()
-        self.lock.acquire()
-
-
-def _locked(
-    method: Callable[Concatenate[MetadataCache, P], T],
-) -> Callable[Concatenate[MetadataCache, P], T]:
-    @functools.wraps(method)
-    def locked(self: MetadataCache, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._lock:
-            try:
-                return method(self, *args, **kwargs)
-            except BaseException:  # Ctrl-C may have cut an update short
-                self._reset()
-                raise
-
-    return locked
+def _packed_key(scope: str, path: str) -> str:
+    return f"{hash(scope):x} {path}"
 
 
 class MetadataCache:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
-        self._lock = threading.Lock()
-        self._questions: dict[Hashable, _Question] = {}
-        self._writes = 0
-        self._reset()
-        repair_after_fork(self)
-
-    def _reset(self) -> None:
-        # By path, then by what was asked and with whose rights.
-        self._facts: LRUCache[str, dict[Hashable, Fact]] = LRUCache(MAX_NAMES)
-        self._listings: LRUCache[tuple[str, Hashable], Fact] = LRUCache(
-            MAX_NAMES, getsizeof=lambda fact: max(len(fact.value), MAX_NAMES // _MAX_LISTINGS)
+        self.flights = Flights()
+        self.shown = Shown()
+        # Replaced whenever a fact may have been overtaken, by a change or by a listing.
+        self.epoch = object()
+        self._serials = itertools.count(1)
+        self._changes = Changes(self._serials)
+        self.facts: Table[Name, dict[str, Fact]] = Table()
+        self._packed: Table[str, bytes] = Table(
+            lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
         )
-        # Counting a write that is not remembered makes every earlier ticket void.
-        # Each path comes with whether we wrote it, or only found that someone else had.
-        self._written: deque[tuple[str, bool]] = deque(maxlen=_WRITES_REMEMBERED)
-        self._writes += 1
-
-    def after_fork(self) -> None:
-        if self._lock.locked():
-            self._reset()
-        self._lock, self._questions = threading.Lock(), {}
+        self._listings: Table[tuple[str, str], tuple[Listed, ...]] = Table(
+            lambda _, listings: sum(each.listing.memory for each in listings)
+        )
+        self._notes: Table[tuple[str, Hashable], Note] = Table()
 
     def ticket(self) -> Ticket:
-        return Ticket(self.clock(), self._writes)
+        return Ticket(self.clock(), next(self._serials), time.time_ns())
 
-    def is_fresh(self, since: float, ttl: float) -> bool:
-        return self.clock() - since < ttl
+    # Changes
 
-    def _is_overtaken_locked(self, ticket: Ticket, prefix: str) -> bool:
-        count = self._writes - ticket.writes
-        recent = itertools.islice(reversed(self._written), count)
-        return count > len(self._written) or any(path.startswith(prefix) for path, _ in recent)
+    def has_changed(self, ticket: Ticket, path: str) -> bool:
+        return self._changes.of_name(path) > ticket.serial
 
-    @_locked
+    def has_changed_under(self, ticket: Ticket, prefix: str) -> bool:
+        return self._changes.under(prefix) > ticket.serial
+
     def may_have_written(self, ticket: Ticket, path: str) -> bool:
-        count = self._writes - ticket.writes
-        recent = itertools.islice(reversed(self._written), count)
-        return count > len(self._written) or (path, True) in recent
+        return OWN_WRITES.of_name(path) >= ticket.wall_ns
 
-    @_locked
-    def is_overtaken(self, ticket: Ticket, prefix: str) -> bool:
-        return self._is_overtaken_locked(ticket, prefix)
+    def doubt(self, path: str, below: bool = False) -> None:
+        """Have every scope ask again about `path`; with `below`, about all that starts with it."""
+        self._changes.note(path, below)
+        self.epoch = object()
 
-    @_locked
-    def get(self, path: str, kind: Hashable) -> Fact | None:
-        return self._facts.get(path, {}).get(kind)
+    def doubt_folders(self, path: str) -> None:
+        """Have the folders that hold `path` listed again."""
+        self._changes.note_above(path)
 
-    @_locked
-    def put(self, ticket: Ticket, prefix: str, facts: Iterable[tuple[str, Hashable, Any]]) -> None:
-        """Record `(path, kind, value)` facts, all about paths that start with `prefix`."""
-        if self._is_overtaken_locked(ticket, prefix):
-            return
-        for path, kind, value in itertools.islice(facts, MAX_NAMES):
-            if path not in self._facts:
-                self._facts[path] = {kind: Fact(value, ticket.time)}
-            elif kind not in (known := self._facts[path]) or known[kind].time <= ticket.time:
-                known.pop(kind, None)
-                known[kind] = Fact(value, ticket.time)
-                if len(known) > _FACTS_PER_NAME:
-                    del known[next(iter(known))]
-
-    @_locked
-    def get_listing(self, prefix: str, kind: Hashable) -> Fact | None:
-        return self._listings.get((prefix, kind))
-
-    @_locked
-    def put_listing(self, ticket: Ticket, prefix: str, kind: Hashable, listing: Sized) -> None:
-        if len(listing) <= MAX_NAMES and not self._is_overtaken_locked(ticket, prefix):
-            self._listings[prefix, kind] = Fact(listing, ticket.time)
-
-    @_locked
-    def invalidate(
-        self, path: str, below: bool = False, is_write: bool = True
-    ) -> dict[str, dict[Hashable, Fact]]:
-        """Forget `path` and its parents for everyone; with `below`, all that starts with it too.
-
-        Returns what was known, the parents aside.
-        """
-        names = [name for name in self._facts if name.startswith(path)] if below else [path]
-        forgotten = {name: self._facts.pop(name, {}) for name in names}
-        self._written.append((path, is_write))
-        self._writes += 1
-        parent = path
-        while parent:
-            parent = parent.rpartition("/")[0]
-            self._facts.pop(parent, None)
-            self._facts.pop(f"{parent}/", None)
-        for key in list(self._listings):
-            if path.startswith(key[0]) or (below and key[0].startswith(path)):
-                del self._listings[key]
-        if below:
-            self._written.clear()  # voids every ticket
-        return forgotten
+    def expire(self, path: str) -> None:
+        """`doubt` a file or a directory with all that is in it, or everything for ""."""
+        if path := path.rstrip("/"):
+            self.doubt(path)
+        self.doubt(path and f"{path}/", below=True)
 
     def forget_written(self, path: str, below: bool) -> list[tuple[str, str, ObjectVersion]]:
-        """Invalidate after our own write. Returns the versions whose blocks must go."""
+        """After our own write. Returns the scope, path and version of what was recently used."""
+        OWN_WRITES.note(path, below)
+        self.doubt(path, below)
+        names = [Name(path)]
+        if below:
+            names = [name for name in self.facts.snapshot() if name.path.startswith(path)]
         return [
-            (kind[0], name, fact.value)
-            for name, facts in self.invalidate(path, below).items()
-            for kind, fact in facts.items()
-            if isinstance(fact.value, ObjectVersion) and isinstance(kind, tuple)
+            (scope, name.path, fact.version)
+            for name in names
+            for scope, fact in (self.facts.pop(name) or {}).items()
+            if fact.version is not None
         ]
 
-    def expire(self, prefix: str) -> None:
-        """Like `invalidate`, but versions stay as last seen, so their blocks can be renewed."""
-        forgotten = self.invalidate(prefix, below=True)
-        facts = (
-            (path, kind, fact.value)
-            for path, known in forgotten.items()
-            for kind, fact in known.items()
-        )
-        self.put(Ticket(-math.inf, self._writes), prefix, facts)
-
-    @_locked
     def clear(self) -> None:
-        self._reset()
+        self._changes.note("", below=True)
+        for table in (self.facts, self._packed, self._listings, self._notes, self.shown):
+            table.clear()
+        self.epoch = object()
+
+    # Names
+
+    def latest(self, scope: str, name: Name) -> Fact | None:
+        """The newest answer about a name, however old, from a request for it or a listing."""
+        epoch, path = self.epoch, name.path
+        fact = kept = (self.facts.get(name) or {}).get(scope)
+        if fact is not None and fact.checked is epoch:
+            return fact
+        if name.generation is None:
+            if fact is None and (packed := self._packed.get(_packed_key(scope, path))):
+                fact = Fact.unpack(packed)
+            newest = None
+            for listed in self.listings_above(scope, path):
+                rival = newest or fact
+                if (rival is None or listed.ticket > rival.ticket) and listed.covers(path):
+                    newest = listed
+            if newest is not None:
+                older, fact = fact, newest.fact(path)
+                if older is not None and not self.may_have_written(older.ticket, path):
+                    fact.inherit(older, with_details=False)
+        if fact is None:
+            return None
+        if self.has_changed(fact.ticket, path):
+            fact.since = -math.inf
+        fact.checked = epoch
+        if fact is not kept:
+            self.keep(scope, name, fact)
+        return fact
+
+    def keep(self, scope: str, name: Name, fact: Fact) -> None:
+        by_scope = dict(self.facts.get(name) or {})
+        if (rival := by_scope.pop(scope, None)) is not None and rival.ticket > fact.ticket:
+            return
+        if len(by_scope) >= _SCOPES_PER_NAME:
+            del by_scope[next(iter(by_scope))]
+        self.facts.put(name, {**by_scope, scope: fact})
+        while self.facts.weight > MAX_NAMES and (oldest := self.facts.pop_oldest()):
+            self._pack(*oldest)
+
+    def _pack(self, name: Name, by_scope: dict[str, Fact]) -> None:
+        for scope, fact in by_scope.items() if name.generation is None else ():
+            key = _packed_key(scope, name.path)
+            if not fact.is_listed and (packed := fact.pack()):
+                self._packed.put(key, packed)
+            else:
+                self._packed.pop(key)
+        self._trim()
+
+    def _trim(self) -> None:
+        while self._packed.weight + self._listings.weight > BUDGET_BYTES:
+            is_packed_larger = self._packed.weight > self._listings.weight
+            (self._packed if is_packed_larger else self._listings).pop_oldest()
+
+    # Listings
+
+    def listings_above(self, scope: str, path: str) -> list[Listed]:
+        """Those of every folder that holds `path`, however old."""
+        if not self._listings.weight:
+            return []
+        get = self._listings.get
+        return [each for folder in folders_above(path) for each in get((scope, folder), ())]
+
+    def keep_listing(self, scope: str, listed: Listed) -> None:
+        if listed.listing.memory > BUDGET_BYTES:
+            return
+        key = (scope, folder_of(listed.query.prefix))
+        kept = self._listings.get(key, ())
+        if any(each.query == listed.query and each.ticket > listed.ticket for each in kept):
+            return
+        others = [each for each in kept if each.query != listed.query]
+        others.sort(key=lambda each: (each.is_whole, each.ticket))
+        room = BUDGET_BYTES - listed.listing.memory
+        while len(others) >= _LISTINGS_PER_FOLDER or sum(o.listing.memory for o in others) > room:
+            del others[0]
+        self._listings.put(key, (*others, listed))
+        self.epoch = object()
+        self._trim()
+
+    # Other answers
+
+    def note(self, path: str, kind: Hashable) -> Note | None:
+        """However old, unless `path` has changed since or, for a folder, something in it."""
+        note = self._notes.get((path, kind))
+        return None if note is None or self._is_overtaken(note.ticket, path) else note
+
+    def _is_overtaken(self, ticket: Ticket, path: str) -> bool:
+        has_changed = self.has_changed_under if path.endswith("/") else self.has_changed
+        return has_changed(ticket, path)
+
+    def remembered(
+        self,
+        path: str,
+        kind: Hashable,
+        ttl: float,
+        ask: Callable[[], T],
+        may_reuse: Callable[[T | None], bool] = lambda answer: answer is not None,
+    ) -> T:
+        """The answer of `ask`, from a call within `ttl` or in progress if there is one."""
+
+        def is_current(ticket: Ticket) -> bool:
+            return self.clock() - ticket.time < ttl and not self._is_overtaken(ticket, path)
+
+        def ask_and_note(ticket: Ticket) -> T:
+            answer = ask()
+            self._notes.put((path, kind), Note(answer, ticket))
+            self._notes.trim(_MAX_NOTES)
+            return answer
+
+        note = self._notes.get((path, kind))
+        if note is not None and is_current(note.ticket) and may_reuse(note.value):
+            return note.value  # type: ignore[no-any-return]
+        return self.flights.share((path, kind), self.ticket, ask_and_note, is_current, may_reuse)
+
+    # Old names
+
+    def get(self, path: str, kind: Hashable) -> Note | None:
+        return self.note(path, kind)
+
+    def put(self, ticket: Ticket, prefix: str, facts: Iterable[Any]) -> None:
+        pass
 
     def ask_once(self, path: str, kind: Hashable, ttl: float, ask: Callable[[Ticket], T]) -> T:
-        """Call `ask`, or share the outcome of a call in progress that would be fresh enough."""
-        key = (path, kind)
-        while True:
-            mine = _Question(self.ticket())
-            try:
-                theirs = self._questions.setdefault(key, mine)
-                is_stale = not self.is_fresh(theirs.ticket.time, ttl)
-                if theirs is mine or is_stale or self.is_overtaken(theirs.ticket, path):
-                    answer = ask(mine.ticket)
-                    mine.answer = (answer,)
-                    return answer
-            except StatusError as error:
-                mine.answer = own_copy(error)
-                raise
-            finally:
-                if self._questions.get(key) is mine:
-                    del self._questions[key]
-                mine.lock.release()
-            with theirs.lock:
-                shared = theirs.answer
-            if isinstance(shared, StatusError):
-                raise own_copy(shared)
-            if shared is not None:  # otherwise its asker was interrupted
-                return shared[0]  # type: ignore[no-any-return]
+        return self.remembered(path, kind, ttl, lambda: ask(self.ticket()))
+
+    def invalidate(self, path: str, below: bool = False) -> dict[str, dict[Hashable, Note]]:
+        found: dict[str, dict[Hashable, Note]] = {}
+        for scope, name, version in self.forget_written(path, below):
+            found.setdefault(name, {})[scope, version] = Note(version, self.ticket())
+        return found

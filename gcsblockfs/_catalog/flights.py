@@ -1,0 +1,81 @@
+"""Threads that have the same question share one request."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.status import StatusError, own_copy
+from gcsblockfs._catalog.freshness import Ticket
+
+T = TypeVar("T")
+
+# The asker may be suspended under a signal handler or a finalizer that is waiting for this thread.
+_LONGEST_WAIT_SECONDS = 10.0
+
+
+class _Flight:
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.thread = threading.get_ident()
+        self.outcome: tuple[Any] | StatusError | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def land(self) -> None:
+        self._running.release()
+
+    def wait(self) -> bool:
+        if self.thread == threading.get_ident():
+            return False
+        if has_landed := self._running.acquire(timeout=_LONGEST_WAIT_SECONDS):
+            self._running.release()
+        return has_landed
+
+
+class Flights:
+    def __init__(self) -> None:
+        self.after_fork()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._flying: dict[Hashable, _Flight] = {}
+
+    def share(
+        self,
+        key: Hashable,
+        take_ticket: Callable[[], Ticket],
+        ask: Callable[[Ticket], T],
+        may_join: Callable[[Ticket], bool],
+        may_reuse: Callable[[T | None], bool],
+    ) -> T:
+        """Call `ask`, or take the outcome of a call in progress.
+
+        A call that began before this one is like a cached answer: it is waited for only if
+        `may_join`, and its answer (None for NOT_FOUND) is taken only if `may_reuse`.
+        """
+        arrival = take_ticket().serial
+        while True:
+            mine, flying = _Flight(take_ticket()), self._flying
+            try:
+                theirs = flying.setdefault(key, mine)
+                is_later = theirs.ticket.serial > arrival
+                if theirs is mine or not ((is_later or may_join(theirs.ticket)) and theirs.wait()):
+                    answer = ask(mine.ticket)
+                    mine.outcome = (answer,)
+                    return answer
+            except StatusError as error:
+                mine.outcome = own_copy(error)
+                raise
+            finally:
+                if flying.get(key) is mine:
+                    del flying[key]
+                mine.land()
+            outcome = theirs.outcome  # None if its asker was interrupted
+            if isinstance(outcome, StatusError):
+                if is_later or not isinstance(outcome, FileNotFoundError) or may_reuse(None):
+                    raise own_copy(outcome)
+            elif outcome is not None and (is_later or may_reuse(outcome[0])):
+                return outcome[0]  # type: ignore[no-any-return]

@@ -1,0 +1,213 @@
+"""What lies under a prefix, in name order. Paths begin with the bucket. Nothing here changes."""
+
+from __future__ import annotations
+
+import itertools
+import marshal
+import operator
+import os
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from gcsblockfs._catalog.packing import Resources
+from gcsblockfs._sources.fetcher import ObjectVersion
+from gcsblockfs._sources.gcs.pages import Page
+from gcsblockfs._sources.gcs.resources import size_of, version_of
+from gcsblockfs._sources.paths import folder_of, folders_above
+
+# A string's header, the pointer to it and a size.
+_BYTES_PER_NAME = 72
+_BYTES_PER_LISTING = 1024
+
+
+class Part(NamedTuple):
+    """One page, in the form in which it is kept."""
+
+    paths: list[str]
+    sizes: Sequence[int]
+    prefixes: list[str]
+    resources: Resources
+
+    @classmethod
+    def of(cls, bucket: str, page: Page) -> Part:
+        return cls(
+            [f"{bucket}/{item['name']}" for item in page.items],
+            array("q", [size_of(bucket, item) for item in page.items]),
+            [f"{bucket}/{prefix}" for prefix in page.prefixes],
+            Resources(page.items),
+        )
+
+
+class _Rows:
+    """The versions of several pages, numbered through."""
+
+    def __init__(self, bucket: str, pages: list[Resources], starts: list[int]) -> None:
+        self._bucket = bucket
+        self.pages = pages
+        self.starts = starts
+
+    def __call__(self, row: int) -> ObjectVersion:
+        page = bisect_right(self.starts, row) - 1
+        return version_of(self._bucket, self.pages[page][row - self.starts[page]])
+
+
+class _Objects:
+    """`rows` has the number under which `versions` knows each path."""
+
+    def __init__(
+        self,
+        prefix: str,
+        paths: list[str],
+        sizes: Sequence[int],
+        rows: Sequence[int],
+        versions: Callable[[int], ObjectVersion],
+        memory: int,
+    ) -> None:
+        self.prefix = prefix
+        self.paths = paths
+        self.sizes = sizes
+        self._rows = rows
+        self._versions = versions
+        # The bytes that it keeps alive.
+        self.memory = memory
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def path(self, index: int) -> str:
+        return self.paths[index]
+
+    def size(self, index: int) -> int:
+        return self.sizes[index]
+
+    def version(self, index: int) -> ObjectVersion:
+        """Built on demand, with details."""
+        return self._versions(self._rows[index])
+
+    def index(self, path: str) -> int | None:
+        index = bisect_left(self.paths, path)
+        return index if index < len(self.paths) and self.paths[index] == path else None
+
+    def _pick(self, indices: Sequence[int]) -> tuple[list[str], Sequence[int], Sequence[int]]:
+        return (
+            [self.paths[index] for index in indices],
+            array("q", [self.sizes[index] for index in indices]),
+            array("q", [self._rows[index] for index in indices]),
+        )
+
+
+class Members(_Objects):
+    """The files that a caller was shown, and may be about to read."""
+
+    pid: int
+    total_bytes: int
+
+    @classmethod
+    def of(cls, objects: _Objects, indices: Sequence[int] | None = None) -> Members:
+        columns = objects.paths, objects.sizes, objects._rows
+        if indices is not None:
+            columns = objects._pick(indices)
+        members = cls(objects.prefix, *columns, objects._versions, objects.memory)
+        members.pid, members.total_bytes = os.getpid(), sum(members.sizes)
+        return members
+
+    @classmethod
+    def of_versions(cls, prefix: str, found: dict[str, ObjectVersion]) -> Members:
+        paths = sorted(found)
+        versions = [found[path] for path in paths]
+        sizes, memory = [version.size for version in versions], 3000 * len(paths)
+        rows = range(len(paths))
+        return cls.of(_Objects(prefix, paths, sizes, rows, versions.__getitem__, memory))
+
+
+def _starting_with(names: list[str], prefix: str) -> slice:
+    start = bisect_left(names, prefix)
+    return slice(start, bisect_right(names, prefix, start, key=lambda name: name[: len(prefix)]))
+
+
+class Listing(_Objects):
+    """Its objects include directory markers. `prefixes` are those that the server sent."""
+
+    prefixes: list[str]
+    _members: Members | None = None
+
+    @classmethod
+    def of(cls, prefix: str, parts: Sequence[Part]) -> Listing:
+        paths: list[str] = []
+        sizes = array("q")
+        starts = []
+        for part in parts:
+            starts.append(len(paths))
+            paths += part.paths
+            sizes.extend(part.sizes)
+        prefixes = sorted({each for part in parts for each in part.prefixes})
+        memory = _BYTES_PER_LISTING + sum(part.resources.packed_bytes for part in parts)
+        memory += sum(sum(map(len, n)) + _BYTES_PER_NAME * len(n) for n in (paths, prefixes))
+        versions = _Rows(prefix.partition("/")[0], [part.resources for part in parts], starts)
+        listing = cls(prefix, paths, sizes, range(len(paths)), versions, memory)
+        listing.prefixes = prefixes
+        if any(map(operator.gt, paths, itertools.islice(paths, 1, None))):  # some emulators
+            order = sorted(range(len(paths)), key=paths.__getitem__)
+            listing.paths, listing.sizes, listing._rows = listing._pick(order)
+        return listing
+
+    def to_bytes(self) -> bytes:
+        """Of a listing that `of` made."""
+        rows = self._versions
+        assert isinstance(rows, _Rows)
+        numbers = [array("q", each).tobytes() for each in (self.sizes, self._rows)]
+        pages = [page.packed() for page in rows.pages]
+        names = self.prefix, self.paths, self.prefixes
+        return marshal.dumps((names, numbers, pages, rows.starts, self.memory))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Listing:
+        (prefix, paths, prefixes), (sizes, rows), pages, starts, memory = marshal.loads(data)
+        versions = _Rows(prefix.partition("/")[0], [*map(Resources, pages)], starts)
+        listing = cls(prefix, paths, array("q", sizes), array("q", rows), versions, memory)
+        listing.prefixes = prefixes
+        return listing
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.paths or self.prefixes)
+
+    def __bool__(self) -> bool:
+        return not self.is_empty
+
+    def with_folders(self) -> Listing:
+        """Old name: a flat listing whose `prefixes` are its folders at any depth."""
+        whole = self.cut(self.prefix)
+        folders = {each for path in {*map(folder_of, self.paths)} for each in folders_above(path)}
+        whole.prefixes = sorted(each for each in folders if len(each) > len(self.prefix))
+        return whole
+
+    @property
+    def objects(self) -> Iterator[tuple[str, ObjectVersion]]:
+        return zip(self.paths, map(self._versions, self._rows), strict=True)
+
+    def has_under(self, prefix: str) -> bool:
+        return any(
+            (index := bisect_left(names, prefix)) < len(names) and names[index].startswith(prefix)
+            for names in (self.paths, self.prefixes)
+        )
+
+    def cut(self, prefix: str) -> Listing:
+        """The part that starts with `prefix`."""
+        span = _starting_with(self.paths, prefix)
+        columns = self.paths[span], self.sizes[span], self._rows[span]
+        part = Listing(prefix, *columns, self._versions, self.memory)
+        part.prefixes = self.prefixes[_starting_with(self.prefixes, prefix)]
+        return part
+
+    def members(self) -> Members:
+        """The same object each time, within one process."""
+        if self._members is None or self._members.pid != os.getpid():
+            files = None
+            if 0 in self.sizes:
+                is_file = (s or p[-1] != "/" for p, s in zip(self.paths, self.sizes, strict=True))
+                files = array("q", itertools.compress(itertools.count(), is_file))
+            self._members = Members.of(self, None if files and len(files) == len(self) else files)
+        return self._members
