@@ -18,7 +18,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gcsblockfs import GCSBlockFileSystem
-from harness.server import Network, Server, running_server
+from harness.networks import Network
+from harness.server import Server, running_server
 from harness.workers import peak_resident_mib, resident_mib
 from soaking.versions import OBJECT_COUNT, History
 from soaking.worker import HANG_SECONDS, Tally, Worker
@@ -119,9 +120,11 @@ def main() -> int:
 
     with (
         TemporaryDirectory(prefix="gcsblockfs-soak-", ignore_cleanup_errors=True) as scratch,
-        running_server(NETWORK, Path(scratch)) as server,
+        running_server(NETWORK, Path(scratch)) as host,
     ):
-        figures = soak(server, Path(scratch), arguments.seconds, arguments.threads, arguments.seed)
+        figures = soak(
+            host.server, Path(scratch), arguments.seconds, arguments.threads, arguments.seed
+        )
     print("| figure | value |\n|---|---|")
     for name, value in figures.items():
         parts = value.items() if isinstance(value, dict) else [("", value)]

@@ -1,5 +1,6 @@
 """Every case, by group. A case imports its libraries itself, so others run without them."""
 
-from cases import cache, host, jobs, memory, patterns, writes
+from cases import cache, host, jobs, many_objects, memory, one_object, patterns, wire, writes
 
-CASES = [case for group in (cache, patterns, jobs, writes, memory, host) for case in group.CASES]
+_GROUPS = one_object, many_objects, jobs, patterns, writes, host, memory, wire, cache
+CASES = [case for group in _GROUPS for case in group.CASES]

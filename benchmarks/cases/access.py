@@ -1,14 +1,25 @@
-"""Ways of reading that several groups share."""
+"""Ways of making and reading objects that several groups share."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TypeVar
+from contextlib import contextmanager
+from typing import IO, Any, TypeVar
+
+from numpy.random import default_rng
 
 from harness.contenders import Store
+from harness.data import Dataset
+from harness.server import BUCKET
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+
+
+def add_many(data: Dataset, prefix: str, count: int, size: int) -> None:
+    rng = default_rng(0)
+    for index in range(count):
+        data.add(f"{prefix}/{index:06}.bin", rng.bytes(size))
 
 
 def in_threads(
@@ -45,3 +56,34 @@ def zipf_trace(rng: random.Random, slots: int, length: int) -> list[int]:
     """Slots drawn with probability 1 / rank. The popular ones are not neighbours."""
     by_rank = rng.sample(range(slots), slots)
     return rng.choices(by_rank, [1 / rank for rank in range(1, slots + 1)], k=length)
+
+
+@contextmanager
+def duckdb_on(store: Store, name: str, **config: Any) -> Iterator[tuple[Any, str]]:
+    """A connection that can read the store, and how its queries name the Parquet file."""
+    import duckdb
+
+    # Without httpfs, the registered filesystem is the only way to the URL.
+    config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with duckdb.connect(config=config) as connection:
+        path = store.path(name)
+        # DuckDB's threads seek and read one handle with no lock, which goes wrong on Python's
+        # local files. So those get DuckDB's own reader.
+        if not store.is_local:
+            connection.register_filesystem(store.fs)
+            protocol = store.fs.protocol
+            path = f"{protocol if isinstance(protocol, str) else protocol[0]}://{path}"
+        yield connection, f"read_parquet('{path}')"
+
+
+def zarr_location(store: Store, path: str) -> dict[str, Any]:
+    """The arguments that lead Zarr to a path, in the way that the contender recommends."""
+    if store.is_local:
+        return {"store": path}
+    if store.contender != "obstore":
+        return {"store": f"{store.protocol}://{path}", "storage_options": store.storage_options}
+    from obstore.store import GCSStore
+    from zarr.storage import ObjectStore
+
+    prefix = path.removeprefix(store.path(""))
+    return {"store": ObjectStore(GCSStore(BUCKET, prefix=prefix, **store.options))}

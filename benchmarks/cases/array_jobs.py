@@ -2,12 +2,14 @@
 
 import json
 import math
+import random
 from typing import NamedTuple
 
 import numpy as np
 
-from cases.access import in_threads, read_at
-from harness.case import Dataset, Run, Trial, check
+from cases.access import in_threads, read_at, zarr_location
+from harness.case import Run
+from harness.data import Dataset
 
 
 class NetcdfShape(NamedTuple):
@@ -43,17 +45,13 @@ CHECKPOINT_SHAPES = [
 ]
 
 
-def netcdf(data: Dataset) -> Trial:
-    """xarray + h5netcdf: open 75 MB with 24 variables; one time series across 24 chunks."""
+def netcdf_file(data: Dataset) -> None:
     import h5netcdf
-    import xarray as xr
 
     shape = data.pick(NETCDF_SHAPES)
-    steps, point = data.scaled(shape.steps, at_least=2), shape.side // 3
+    steps, rng = data.scaled(shape.steps, at_least=2), np.random.default_rng(0)
     names = [f"field{index:02}" for index in range(shape.variables)]
-    wanted, expected = names[len(names) // 3], []
-    rng = np.random.default_rng(0)
-    with h5netcdf.File(data.folder / "model.nc", "w") as file:
+    with h5netcdf.File(data.file("model.nc"), "w") as file:
         file.dimensions = {"time": steps, "y": shape.side, "x": shape.side}
         chunks = (1, shape.chunk_side, shape.chunk_side)
         for name in names:
@@ -64,60 +62,63 @@ def netcdf(data: Dataset) -> Trial:
         # Step by step, as a model writes: a variable's chunks lie a whole step apart.
         for step in range(steps):
             for name in names:
-                field = rng.random((shape.side, shape.side), dtype="f4")
-                file.variables[name][step] = field
-                if name == wanted:
-                    expected.append(field[point, point])
+                file.variables[name][step] = rng.random((shape.side, shape.side), dtype="f4")
             file.flush()
 
-    def trial(run: Run) -> None:
-        with (
-            run.timed(),
-            run.store.open("model.nc") as file,
-            xr.open_dataset(file, engine="h5netcdf") as dataset,
-        ):
-            series = dataset[wanted].isel(y=point, x=point).to_numpy()
-        check(np.array_equal(series, expected), "values")
 
-    return trial
+def netcdf(run: Run) -> object:
+    """xarray + h5netcdf: open 75 MB with 24 variables; one time series across 24 chunks."""
+    import xarray as xr
+
+    shape = run.data.pick(NETCDF_SHAPES)
+    wanted, point = f"field{shape.variables // 3:02}", shape.side // 3
+    with (
+        run.timed(),
+        run.store.open("model.nc") as file,
+        xr.open_dataset(file, engine="h5netcdf") as dataset,
+    ):
+        return dataset[wanted].isel(y=point, x=point).to_numpy().tobytes()
 
 
-def zarr_windows(data: Dataset) -> Trial:
-    """Zarr 3, sharded: 10 overlapping windows."""
+def sharded_zarr(data: Dataset) -> None:
     import zarr
 
     shape = data.pick(ZARR_SHAPES)
-    # The windows drift down the array, so a larger scale is a longer walk over a taller array.
-    count, side, width = data.scaled(10, at_least=2), shape.window_side, 4096
-    corners = [
-        (300 + index * side // 8, 600 + data.rng.randrange(side * 3 // 4)) for index in range(count)
-    ]
-    windows = [np.s_[y : y + side, x : x + side] for y, x in corners]
-    height = math.ceil((corners[-1][0] + side) / shape.shard_side) * shape.shard_side
-    values = np.random.default_rng(0).random((height, width), dtype="f4")
+    last_rows, _ = _windows(data)[-1]
+    height = math.ceil(last_rows.stop / shape.shard_side) * shape.shard_side
     zarr.create_array(
-        data.folder / "image.zarr",
-        data=values,
+        data.file("image.zarr"),
+        data=np.random.default_rng(0).random((height, 4096), dtype="f4"),
         shards=(shape.shard_side,) * 2,
         chunks=(shape.chunk_side,) * 2,
         compressors=shape.compressors,
     )
 
-    def trial(run: Run) -> None:
-        url, options = run.store.url("image.zarr"), run.store.options or None
-        with run.timed():
-            array = zarr.open(url, mode="r", storage_options=options)
-            got = [array[window] for window in windows]
-        check(np.array_equal(got, [values[window] for window in windows]), "values")
 
-    return trial
+def zarr_windows(run: Run) -> object:
+    """Zarr 3, sharded: 10 overlapping windows."""
+    import zarr
+
+    location, windows = zarr_location(run.store, run.store.path("image.zarr")), _windows(run.data)
+    with run.timed():
+        array = zarr.open(mode="r", **location)
+        got = [array[window] for window in windows]
+    return [values.tobytes() for values in got]
 
 
-def tensor_quarters(data: Dataset) -> Trial:
-    """safetensors layout, 101 MB: 4 threads each read a quarter of every tensor."""
+def _windows(data: Dataset) -> list[tuple[slice, slice]]:
+    """They drift down the array, so a larger scale is a longer walk over a taller array."""
+    side, rng = data.pick(ZARR_SHAPES).window_side, random.Random(0)
+    corners = [
+        (300 + index * side // 8, 600 + rng.randrange(side * 3 // 4))
+        for index in range(data.scaled(10, at_least=2))
+    ]
+    return [np.s_[y : y + side, x : x + side] for y, x in corners]
+
+
+def safetensors_file(data: Dataset) -> None:
     from safetensors.numpy import save_file
 
-    ranks = 4
     layers, layer_shapes = data.pick(CHECKPOINT_SHAPES)
     rng = np.random.default_rng(0)
     tensors = {
@@ -125,23 +126,23 @@ def tensor_quarters(data: Dataset) -> Trial:
         for layer in range(data.scaled(layers))
         for index, dimensions in enumerate(layer_shapes)
     }
-    save_file(tensors, data.folder / "model.safetensors")
+    save_file(tensors, data.file("model.safetensors"))
 
-    def trial(run: Run) -> None:
-        # The library itself reads only local files, so loaders parse its header as here.
-        def load_quarter(rank: int) -> dict[str, bytes]:
-            with run.store.open("model.safetensors") as file:
-                header_size = int.from_bytes(file.read(8), "little")
-                quarters = {}
-                for name, entry in json.loads(file.read(header_size)).items():
-                    start, end = entry["data_offsets"]
-                    size = (end - start) // ranks
-                    quarters[name] = read_at(file, 8 + header_size + start + rank * size, size)
-                return quarters
 
-        with run.timed():
-            loaded = in_threads(ranks, load_quarter, range(ranks))
-        for name, tensor in tensors.items():
-            check(b"".join(quarters[name] for quarters in loaded) == tensor.tobytes())
+def tensor_quarters(run: Run) -> object:
+    """safetensors layout, 101 MB: 4 threads each read a quarter of every tensor."""
+    ranks = 4
 
-    return trial
+    # The library itself reads only local files, so loaders parse its header as here.
+    def load_quarter(rank: int) -> dict[str, bytes]:
+        with run.store.open("model.safetensors") as file:
+            header_size = int.from_bytes(file.read(8), "little")
+            quarters = {}
+            for name, entry in json.loads(file.read(header_size)).items():
+                start, end = entry["data_offsets"]
+                size = (end - start) // ranks
+                quarters[name] = read_at(file, 8 + header_size + start + rank * size, size)
+            return quarters
+
+    with run.timed():
+        return in_threads(ranks, load_quarter, range(ranks))

@@ -1,98 +1,106 @@
 """The `cache_dir` tier that a host's processes share. Here "ours" has it on, on tmpfs."""
 
 import math
+import random
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import google_crc32c
 
-from cases.access import read_at, scan, spells_out
+from cases.access import add_many, read_at, scan, spells_out
+from cases.datasets import OBJECT, random_object
+from cases.patterns import large_object
 from harness import MB, MiB
-from harness.case import Case, Dataset, Run, Trial, check
+from harness.case import Case, Run, at_most, check, faster
 from harness.contenders import Store
+from harness.data import Dataset
 from harness.workers import run_in_workers
 
-NAME = "object.bin"
 WORKERS = 8
-SHARED_SIZE = 96 * MiB
-WITH_FOLDER = ("ours", "simplecache", "blockcache")
+#: Each block file ends in this many bytes of checksum.
+BLOCK_TRAILER = 4
 
 
-def tier_scan(is_warm: bool, data: Dataset) -> Trial:
-    """384 MiB in 1 MiB reads, with the folder empty (cold) or filled by an earlier scan."""
-    content = data.add_random(NAME, data.scaled(384 * MiB))
+def tier_scan(is_warm: bool, run: Run) -> None:
+    """384 MiB in 1 MiB reads, with the folder empty (cold) or filled by another process."""
+    content = run.data.read(OBJECT)
     edges = [_edges(content[at : at + MiB]) for at in range(0, len(content), MiB)]
-
-    def trial(run: Run) -> None:
-        def check_whole_scan() -> None:
-            with run.server.unshaped():
-                check(spells_out(scan(_restart(run), NAME, MiB), content))
-
-        if is_warm and run.store.contender in WITH_FOLDER:
-            check_whole_scan()
-        store = _restart(run)
+    has_folder = _give_folder(run)
+    if is_warm and has_folder:
+        with run.server.unshaped():
+            check(run_in_workers(run, _scan_task, [[content]], timed=False) == [True])
+    if run.store.contender == "bare-loop":
+        _time_bare_loop(run, len(content))
+    else:
         # Comparing every byte costs as much as reading a local file and would flatter the ratio,
         # so the timed scan keeps the edges of each piece and another scan compares the rest.
         with run.timed():
-            got = [_edges(piece) for piece in scan(store, NAME, MiB)]
+            got = [_edges(piece) for piece in scan(run.store, OBJECT, MiB)]
         check(got == edges)
-        check_whole_scan()
-        run.figures["MB/s"] = len(content) / MB / run.figures["seconds"]
+        with run.server.unshaped():
+            check(_scan_task(run.store, content)())
+    run.figures["MB/s"] = len(content) / MB / run.figures["seconds"]
 
-    return trial
 
-
-def shared_object(is_later_run: bool, data: Dataset) -> Trial:
+def shared_object(is_later_run: bool, run: Run) -> None:
     """8 processes read the same 96 MiB in 1 MiB pieces, each in its own order."""
-    content = data.add_random(NAME, data.scaled(SHARED_SIZE))
+    content, rng = run.data.read(OBJECT), random.Random(0)
     checksums = {
         at: google_crc32c.value(content[at : at + MiB]) for at in range(0, len(content), MiB)
     }
-    orders = [[data.rng.sample(list(checksums), len(checksums))] for _ in range(WORKERS)]
-
-    def trial(run: Run) -> None:
-        _restart(run)
-        if is_later_run and run.store.contender in WITH_FOLDER:
-            run_in_workers(run, _read_pieces_task, orders, timed=False)
-        reports = run_in_workers(run, _read_pieces_task, orders)
-        check(all(report.value == checksums for report in reports))
-        run.figures["x the data"] = run.figures["MB"] * MB / len(content)
-
-    return trial
+    orders = [[rng.sample(list(checksums), len(checksums))] for _ in range(WORKERS)]
+    if _give_folder(run) and is_later_run:
+        run_in_workers(run, _read_pieces_task, orders, timed=False)
+    check(run_in_workers(run, _read_pieces_task, orders) == [checksums] * WORKERS)
+    run.figures["x the data"] = run.figures["MB"] * MB / len(content)
 
 
-def second_epoch(data: Dataset) -> Trial:
+def samples(data: Dataset) -> None:
+    add_many(data, "samples", data.scaled(1000, at_least=WORKERS), 100_000)
+
+
+def second_epoch(run: Run) -> None:
     """The second epoch of 8 restarted workers over 1,000 listed objects of 100 kB."""
-    objects = data.add_many("samples", data.scaled(1000, at_least=WORKERS), 100_000)
-    checksums = {name: google_crc32c.value(content) for name, content in objects.items()}
-    shuffles = [data.rng.sample(list(objects), len(objects)) for _ in range(2)]
+    checksums = {name: google_crc32c.value(run.data.read(name)) for name in run.data.names()}
+    shuffles = [random.Random(seed).sample(list(checksums), len(checksums)) for seed in range(2)]
     first, second = ([[names[at::WORKERS]] for at in range(WORKERS)] for names in shuffles)
-
-    def trial(run: Run) -> None:
-        _restart(run, metadata_ttl=math.inf)
-        if run.store.contender in WITH_FOLDER:
-            with run.server.unshaped():
-                run_in_workers(run, _read_objects_task, first, timed=False)
-        reports = run_in_workers(run, _read_objects_task, second)
-        check({name: crc for report in reports for name, crc in report.value.items()} == checksums)
-
-    return trial
+    if _give_folder(run, metadata_ttl=math.inf):
+        with run.server.unshaped():
+            run_in_workers(run, _read_objects_task, first, timed=False)
+    shares = run_in_workers(run, _read_objects_task, second)
+    check({name: crc for share in shares for name, crc in share.items()} == checksums)
 
 
-def _restart(run: Run, **options: float) -> Store:
-    """Leave the contender nothing but its folder."""
-    tier = {"cache_dir": str(run.folder)} if run.store.contender == "ours" else {}
+def _give_folder(run: Run, **options: float) -> bool:
+    """Return whether the contender keeps what it reads in the run's folder."""
+    has_folder = run.store.contender not in ("no-tier", "gcsfs", "local")
+    tier = {"cache_dir": str(run.folder)} if has_folder else {}
     run.store = run.store.with_our_options(**tier, **options).started()
-    return run.store
+    return has_folder
+
+
+def _time_bare_loop(run: Run, size: int) -> None:
+    files, total = list(run.folder.rglob("*.blk")), 0
+    with run.timed():
+        for file in files:
+            with open(file, "rb", buffering=0) as block:
+                stored = block.read()
+            google_crc32c.value(stored)
+            total += len(stored) - BLOCK_TRAILER
+    check(total == size, "size of the block files")
 
 
 def _edges(piece: bytes) -> tuple[int, bytes, bytes]:
     return len(piece), piece[:16], piece[-16:]
 
 
+def _scan_task(store: Store, content: bytes) -> Callable[[], bool]:
+    return lambda: spells_out(scan(store, OBJECT, MiB), content)
+
+
 def _read_pieces_task(store: Store, offsets: Sequence[int]) -> Callable[[], dict[int, int]]:
     def work() -> dict[int, int]:
-        with store.open(NAME) as file:
+        with store.open(OBJECT) as file:
             return {at: google_crc32c.value(read_at(file, at, MiB)) for at in offsets}
 
     return work
@@ -105,12 +113,19 @@ def _read_objects_task(store: Store, names: Sequence[str]) -> Callable[[], dict[
 
 
 _everyone = ("ours", "no-tier", "gcsfs", "simplecache", "blockcache")
-_with_local = (*_everyone, "local")
-_case = partial(Case, contenders=_everyone, default_contenders=_with_local)
+_with_limits = (*_everyone, "local", "bare-loop")
+_case = partial(Case, rehearse=False, contenders=_everyone, default_contenders=_with_limits)
+_shared = partial(random_object, 96 * MiB)
 CASES = [
-    _case("host/cold-scan", partial(tier_scan, False), 0.7, "no-tier"),
-    _case("host/warm-scan", partial(tier_scan, True), 0.5, "local", contenders=_with_local),
-    _case("host/first-run", partial(shared_object, False), at_most={"x the data": 1.15}),
-    _case("host/later-run", partial(shared_object, True), at_most={"x the data": 0.05}),
-    _case("host/second-epoch", second_epoch, 5),
+    _case("host/cold-scan", large_object, partial(tier_scan, False), faster(0.7, than="no-tier")),
+    _case(
+        "host/warm-scan",
+        large_object,
+        partial(tier_scan, True),
+        faster(1 / 1.5, than="bare-loop"),
+        contenders=_with_limits,
+    ),
+    _case("host/first-run", _shared, partial(shared_object, False), at_most(1.15, "x the data")),
+    _case("host/later-run", _shared, partial(shared_object, True), at_most(0.05, "x the data")),
+    _case("host/second-epoch", samples, second_epoch, faster(5)),
 ]

@@ -1,13 +1,17 @@
-"""The real jobs: each file is made and read by its own library, with the ordinary call.
+"""Nine jobs that come back to their data, each made and read by its own library.
 
 Each job has a list of shapes. The first is the one that the targets were set for.
 """
 
-from functools import partial
+from collections.abc import Callable, Sequence
 
-from cases import array_jobs, record_jobs, table_jobs
+from cases import array_jobs as arrays
+from cases import record_jobs as records
+from cases import table_jobs as tables
 from harness import KiB, MiB
-from harness.case import Case
+from harness.case import Case, Run, at_most, faster
+from harness.contenders import Tuning
+from harness.data import Maker
 
 SHAPE_COUNT = 3
 
@@ -27,21 +31,43 @@ STREAMING = [
     WHOLE_FILE,
 ]
 
-_job = partial(Case, speedup=1.8, rehearse=True)
 # The simplecache:: of fsspec 2026.9.0 raises on Zarr's suffix ranges. DuckDB can reach it only as
 # simplecache://, a prefix that it passes on to gcsfs as the bucket.
-_job_without_simplecache = partial(_job, contenders=["ours", "gcsfs", "tuned", "limit"])
+WITHOUT_SIMPLECACHE = ("duckdb", "zarr")
+LIBRARIES = {
+    "netcdf": ["xarray", "h5netcdf", "h5py", "dask.array", "zarr"],
+    "pandas": ["pandas", "pyarrow.dataset", "pyarrow.parquet"],
+    "duckdb": ["duckdb"],
+    "zarr": ["zarr"],
+}
+SCALES = {"safetensors": {"laptop": 0.25}}
+
+
+def _job(
+    name: str, make: Maker, job: Callable[[Run], object], most_mb: int, tunings: Sequence[Tuning]
+) -> Case:
+    simplecache = [] if name in WITHOUT_SIMPLECACHE else ["simplecache"]
+    return Case(
+        f"jobs/{name}",
+        make,
+        job,
+        targets=[*faster(1.8), *faster(1, "loopback"), *at_most(most_mb, "MB")],
+        libraries=LIBRARIES.get(name, ()),
+        scales=SCALES.get(name, {}),
+        tunings=tunings,
+        contenders=["ours", "gcsfs", "obstore", "tuned", "limit", *simplecache],
+    )
+
+
 CASES = [
-    _job("jobs/netcdf", array_jobs.netcdf, at_most={"MB": 25}, tunings=SEEKING),
-    _job("jobs/pandas", table_jobs.pandas_columns, at_most={"MB": 40}, tunings=SEEKING),
-    _job_without_simplecache(
-        "jobs/duckdb", table_jobs.duckdb_queries, at_most={"MB": 40}, tunings=SEEKING
-    ),
-    _job("jobs/zipfile", record_jobs.zip_members, at_most={"MB": 12}, tunings=REOPENING),
-    _job("jobs/tarfile", record_jobs.tar_epochs, at_most={"MB": 23}, tunings=STREAMING),
+    _job("netcdf", arrays.netcdf_file, arrays.netcdf, 25, SEEKING),
+    _job("pandas", tables.parquet_file, tables.pandas_columns, 40, SEEKING),
+    _job("duckdb", tables.parquet_file, tables.duckdb_queries, 40, SEEKING),
+    _job("zipfile", records.zip_archive, records.zip_members, 12, REOPENING),
+    _job("tarfile", records.tar_archive, records.tar_epochs, 23, STREAMING),
     # Zarr never opens a file, so gcsfs has nothing to tune.
-    _job_without_simplecache("jobs/zarr", array_jobs.zarr_windows, at_most={"MB": 21}),
-    _job("jobs/small-files", record_jobs.small_files, at_most={"MB": 21}, tunings=[NO_CACHE]),
-    _job("jobs/safetensors", array_jobs.tensor_quarters, at_most={"MB": 111}, tunings=SEEKING),
-    _job("jobs/json-lines", record_jobs.json_lines, at_most={"MB": 32}, tunings=STREAMING),
+    _job("zarr", arrays.sharded_zarr, arrays.zarr_windows, 21, []),
+    _job("small-files", records.small_objects, records.small_files, 21, [NO_CACHE]),
+    _job("safetensors", arrays.safetensors_file, arrays.tensor_quarters, 111, SEEKING),
+    _job("json-lines", records.json_lines_file, records.json_lines, 32, STREAMING),
 ]

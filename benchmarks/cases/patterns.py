@@ -1,152 +1,130 @@
 """Access patterns over random bytes."""
 
+import random
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from cases.access import in_threads, read_at, scan, spells_out, zipf_trace
+from cases.access import add_many, in_threads, read_at, scan, spells_out, zipf_trace
+from cases.datasets import OBJECT, random_object
 from harness import MB, KiB, MiB
-from harness.case import Case, Dataset, Run, Trial, check
+from harness.case import Case, Run, at_most, check, faster
+from harness.data import Dataset
 from harness.server import media_route
 
-NAME = "object.bin"
-LARGE_SIZE = 384 * MiB
-HOT_SIZE = 32 * MiB
 SMALL_READ = 16 * KiB
 RAW_STREAMS = 16
+CPU_PER_GB = "CPU s per GB"
+
+large_object = partial(random_object, 384 * MiB)
+hot_object = partial(random_object, 32 * MiB)
 
 
-def whole_object(read_size: int | None, data: Dataset) -> Trial:
+def whole_object(read_size: int | None, run: Run) -> None:
     """384 MiB from start to end, in reads of one size or in one `cat_file`."""
-    content = data.add_random(NAME, data.scaled(LARGE_SIZE, at_least=MiB))
-
-    def trial(run: Run) -> None:
-        store = run.store
-        if store.contender == "limit":
-            right = _time_raw_streams(run, content)
-        elif read_size:
-            with run.timed():
-                right = spells_out(scan(store, NAME, read_size), content)
-        else:
-            with run.timed():
-                whole = store.fs.cat_file(store.path(NAME), **store.read_options)
-            right = whole == content
-        check(right)
-        run.figures["MB/s"] = len(content) / MB / run.figures["seconds"]
-
-    return trial
+    store, content = run.store, run.data.read(OBJECT)
+    if store.contender == "limit":
+        right = _time_raw_streams(run, content)
+    elif read_size:
+        with run.timed():
+            right = spells_out(scan(store, OBJECT, read_size), content)
+    else:
+        with run.timed():
+            whole = store.fs.cat_file(store.path(OBJECT), **store.read_options)
+        right = whole == content
+    check(right)
+    run.figures["MB/s"] = len(content) / MB / run.figures["seconds"]
+    run.figures[CPU_PER_GB] = run.figures["cpu_seconds"] / (len(content) / 1e9)
 
 
-def zipf(data: Dataset) -> Trial:
+def zipf(run: Run) -> None:
     """1,000 Zipf-distributed 16 KiB reads over 32 MiB on 8 threads, a new handle for each."""
-    content = data.add_random(NAME, data.scaled(HOT_SIZE, at_least=MiB))
-    trace = zipf_trace(data.rng, len(content) // SMALL_READ, data.scaled(1000))
+    content = run.data.read(OBJECT)
+    trace = zipf_trace(random.Random(0), len(content) // SMALL_READ, run.data.scaled(1000))
     offsets = [slot * SMALL_READ for slot in trace]
 
-    def trial(run: Run) -> None:
-        def open_and_read(offset: int) -> bytes:
-            with run.store.open(NAME) as file:
-                return read_at(file, offset, SMALL_READ)
+    def open_and_read(offset: int) -> bytes:
+        with run.store.open(OBJECT) as file:
+            return read_at(file, offset, SMALL_READ)
 
-        with run.timed():
-            pieces = in_threads(8, open_and_read, offsets)
-        check(pieces == _slices(content, offsets, SMALL_READ))
-
-    return trial
+    with run.timed():
+        pieces = in_threads(8, open_and_read, offsets)
+    check(pieces == _slices(content, offsets, SMALL_READ))
 
 
-def scattered(data: Dataset) -> Trial:
+def scattered(run: Run) -> None:
     """60 reads of 16 KiB over 384 MiB that never repeat."""
-    content, offsets = _scattered_reads(data)
-
-    def trial(run: Run) -> None:
-        with run.timed(), run.store.open(NAME) as file:
-            pieces = [read_at(file, offset, SMALL_READ) for offset in offsets]
-        check(pieces == _slices(content, offsets, SMALL_READ))
-        run.figures["ms per read"] = run.figures["seconds"] / len(offsets) * 1e3
-
-    return trial
+    offsets = _scattered_offsets(run.data)
+    with run.timed(), run.store.open(OBJECT) as file:
+        pieces = [read_at(file, offset, SMALL_READ) for offset in offsets]
+    check(pieces == _slices(run.data.read(OBJECT), offsets, SMALL_READ))
+    run.figures["ms per read"] = run.figures["seconds"] / len(offsets) * 1e3
 
 
-def worst_read(data: Dataset) -> Trial:
+def worst_read(run: Run) -> None:
     """The worst of 60 cold reads when two requests take 1 s longer."""
-    content, offsets = _scattered_reads(data)
-    delay_seconds = 1.0
+    offsets, delay_seconds = _scattered_offsets(run.data), 1.0
     delayed = offsets[len(offsets) // 3], offsets[2 * len(offsets) // 3]
-
-    def trial(run: Run) -> None:
-        pieces, durations = [], []
-        # A request that lost to its second copy may still be answered a whole delay later.
-        with run.timed(quiet_seconds=delay_seconds), run.store.open(NAME) as file:
-            for offset in offsets:
-                if offset in delayed:
-                    fault = {"kind": "delay", "seconds": delay_seconds, "times": 1}
-                    run.server.control("inject", operation="read", **fault)
-                start = time.perf_counter()
-                pieces.append(read_at(file, offset, SMALL_READ))
-                durations.append(time.perf_counter() - start)
-        check(pieces == _slices(content, offsets, SMALL_READ))
-        run.figures["s in all"] = run.figures["seconds"]
-        run.figures["seconds"] = max(durations)
-        run.figures["requests delayed"] = run.server.counters()["faults_injected"]
-
-    return trial
+    pieces, durations = [], []
+    # A request that lost to its second copy may still be answered a whole delay later.
+    with run.timed(quiet_seconds=delay_seconds), run.store.open(OBJECT) as file:
+        for offset in offsets:
+            if offset in delayed:
+                fault = {"kind": "delay", "seconds": delay_seconds, "times": 1}
+                run.server.control("inject", operation="read", **fault)
+            start = time.perf_counter()
+            pieces.append(read_at(file, offset, SMALL_READ))
+            durations.append(time.perf_counter() - start)
+    check(pieces == _slices(run.data.read(OBJECT), offsets, SMALL_READ))
+    run.figures["s in all"] = run.figures["seconds"]
+    run.figures["seconds"] = max(durations)
+    run.figures["requests delayed"] = run.server.counters()["faults_injected"]
 
 
-def small_object(data: Dataset) -> Trial:
+def tiny_objects(data: Dataset) -> None:
+    add_many(data, "small", data.scaled(20), 10_000)
+
+
+def small_object(run: Run) -> None:
     """Open and read a 10 kB object; 20 different ones in turn."""
-    objects = data.add_many("small", data.scaled(20), 10_000)
-
-    def trial(run: Run) -> None:
-        with run.timed():
-            got = {name: run.store.read(name) for name in objects}
-        check(got == objects)
-        run.figures["ms per object"] = run.figures["seconds"] / len(objects) * 1e3
-
-    return trial
+    names = run.data.names()
+    with run.timed():
+        contents = list(map(run.store.read, names))
+    check(contents == list(map(run.data.read, names)))
+    run.figures["ms per object"] = run.figures["seconds"] / len(names) * 1e3
 
 
-def cat_ranges(data: Dataset) -> Trial:
+def cat_ranges(run: Run) -> None:
     """One `cat_ranges` of 500 ranges of 4 KiB within 32 MiB."""
-    size = 4 * KiB
-    content = data.add_random(NAME, data.scaled(HOT_SIZE, at_least=MiB))
-    starts = data.rng.sample(range(len(content) - size), data.scaled(500))
-    ends = [start + size for start in starts]
-
-    def trial(run: Run) -> None:
-        paths = [run.store.path(NAME)] * len(starts)
-        with run.timed():
-            pieces = run.store.fs.cat_ranges(paths, starts, ends, on_error="raise")
-        check(pieces == _slices(content, starts, size))
-
-    return trial
+    size, content = 4 * KiB, run.data.read(OBJECT)
+    starts = random.Random(0).sample(range(len(content) - size), run.data.scaled(500))
+    paths, ends = [run.store.path(OBJECT)] * len(starts), [start + size for start in starts]
+    with run.timed():
+        pieces = run.store.fs.cat_ranges(paths, starts, ends, on_error="raise")
+    check(pieces == _slices(content, starts, size))
 
 
-def warm_read(data: Dataset) -> Trial:
+def warm_read(run: Run) -> None:
     """Warm `seek` + `read(4096)`; gcsfs has a warm `cache_type="blockcache"`."""
-    size = 4 * KiB
-    content = data.add_random(NAME, HOT_SIZE)
-    offsets = data.rng.choices(range(len(content) - size), k=data.scaled(100_000))
-
-    def trial(run: Run) -> None:
-        options = {"cache_type": "blockcache"} if run.store.protocol == "gcs" else {}
-        with run.store.open(NAME, **options) as file:
+    size, content = 4 * KiB, run.data.read(OBJECT)
+    offsets = random.Random(0).choices(range(len(content) - size), k=run.data.scaled(100_000))
+    options = {"cache_type": "blockcache"} if run.store.protocol == "gcs" else {}
+    with run.store.open(OBJECT, **options) as file:
+        with run.server.unshaped():
             check(all(read_at(file, at, size) == content[at : at + size] for at in offsets))
-            with run.timed():
-                for offset in offsets:
-                    file.seek(offset)
-                    file.read(size)
-        run.figures["µs per read"] = run.figures["seconds"] / len(offsets) * 1e6
-
-    return trial
+        with run.timed():
+            for offset in offsets:
+                file.seek(offset)
+                file.read(size)
+    run.figures["µs per read"] = run.figures["seconds"] / len(offsets) * 1e6
 
 
-def _scattered_reads(data: Dataset) -> tuple[bytes, list[int]]:
+def _scattered_offsets(data: Dataset) -> list[int]:
     """One read in each of 60 different stretches, so that no small cache block serves two."""
-    content = data.add_random(NAME, data.scaled(LARGE_SIZE, at_least=4 * MiB))
-    stretches = data.rng.sample(range(len(content) // MiB), data.scaled(60, at_least=3))
-    return content, [at * MiB + data.rng.randrange(MiB - SMALL_READ) for at in stretches]
+    rng = random.Random(0)
+    stretches = rng.sample(range(data.size(OBJECT) // MiB), data.scaled(60, at_least=3))
+    return [at * MiB + rng.randrange(MiB - SMALL_READ) for at in stretches]
 
 
 def _slices(content: bytes, offsets: Sequence[int], size: int) -> list[bytes]:
@@ -160,12 +138,10 @@ def _time_raw_streams(run: Run, content: bytes) -> bool:
         start, end = (len(content) * edge // RAW_STREAMS for edge in (index, index + 1))
         buffer, headers = memoryview(bytearray(MiB)), {"Range": f"bytes={start}-{end - 1}"}
         with closing(connections[index]) as connection:
-            connection.request("GET", media_route(NAME), headers=headers)
+            connection.request("GET", media_route(OBJECT), headers=headers)
             counts = iter(partial(connection.getresponse().readinto, buffer), 0)
             return spells_out((buffer[:count] for count in counts), content, start, end)
 
-    for connection in connections:
-        connection.connect()  # The other contenders start connected too.
     with run.timed():
         return all(in_threads(RAW_STREAMS, stream_is_right, range(RAW_STREAMS)))
 
@@ -178,21 +154,34 @@ SCAN_TUNINGS = [
 ]
 SMALL_READ_TUNINGS = [{"cache_type": "none"}, {"cache_type": "all", "concurrency": 16}]
 
+_case = partial(
+    Case, rehearse=False, contenders=["ours", "gcsfs", "obstore", "tuned", "simplecache", "limit"]
+)
+_whole = partial(_case, make=large_object, scales={"laptop": 1 / 12}, tunings=SCAN_TUNINGS)
+_cheap = [*at_most(0.8, CPU_PER_GB), *at_most(1.4, CPU_PER_GB, "region+TLS")]
 CASES = [
-    Case("patterns/scan-64KiB", partial(whole_object, 64 * KiB), 4, tunings=SCAN_TUNINGS),
-    Case("patterns/scan-1MiB", partial(whole_object, MiB), 2, tunings=SCAN_TUNINGS),
-    Case("patterns/scan-16MiB", partial(whole_object, 16 * MiB), 1.3, tunings=SCAN_TUNINGS),
-    Case(
+    _whole("patterns/scan-64KiB", job=partial(whole_object, 64 * KiB), targets=faster(8)),
+    _whole("patterns/scan-1MiB", job=partial(whole_object, MiB), targets=faster(4) + _cheap),
+    _whole("patterns/scan-16MiB", job=partial(whole_object, 16 * MiB), targets=faster(2)),
+    _whole(
         "patterns/cat-file",
-        partial(whole_object, None),
-        3,
+        job=partial(whole_object, None),
+        targets=faster(4),
         tunings=[{"concurrency": streams} for streams in (4, 16, 32)],
     ),
-    Case("patterns/zipf", zipf, 10, tunings=[{"cache_type": "none"}]),
-    Case("patterns/scattered", scattered, 0.9, tunings=SMALL_READ_TUNINGS),
-    Case("patterns/small-object", small_object, 1.7, tunings=SMALL_READ_TUNINGS),
-    Case("patterns/cat-ranges", cat_ranges, 2),
-    Case("patterns/warm-read", warm_read, 1, contenders=["ours", "gcsfs", "simplecache"]),
+    _case("patterns/scattered", large_object, scattered, faster(0.9), tunings=SMALL_READ_TUNINGS),
     # Those that download everything when they open would have no cold read to delay.
-    Case("patterns/worst-read", worst_read, 4, contenders=["ours", "gcsfs"]),
+    _case("patterns/worst-read", large_object, worst_read, faster(4), contenders=["ours", "gcsfs"]),
+    _case("patterns/zipf", hot_object, zipf, faster(10), tunings=[{"cache_type": "none"}]),
+    _case("patterns/cat-ranges", hot_object, cat_ranges, faster(2)),
+    _case(
+        "patterns/warm-read",
+        hot_object,
+        warm_read,
+        faster(1.3),
+        contenders=["ours", "gcsfs", "simplecache"],
+    ),
+    _case(
+        "patterns/small-object", tiny_objects, small_object, faster(1.7), tunings=SMALL_READ_TUNINGS
+    ),
 ]

@@ -2,12 +2,14 @@
 
 import io
 import json
+import random
 import tarfile
 import zipfile
 
-from cases.access import in_threads
+from cases.access import add_many, in_threads
 from harness import MB
-from harness.case import Dataset, Run, Trial, check
+from harness.case import Run
+from harness.data import Dataset
 
 EPOCHS = 2
 # Members, their mean size, compression.
@@ -23,93 +25,83 @@ SMALL_FILE_SHAPES = [(300, 65_000), (600, 4_000), (100, 700_000)]
 JSON_LINES_SHAPES = [(30 * MB, 250, None), (30 * MB, 2_000, "gzip"), (60 * MB, 20_000, None)]
 
 
-def zip_members(data: Dataset) -> Trial:
-    """zipfile: 12 random members of 2,000, reopening the archive for each."""
+def zip_archive(data: Dataset) -> None:
     count, mean_size, compression = data.pick(ZIP_SHAPES)
-    members = _members(data, data.scaled(count, at_least=12), mean_size)
-    with zipfile.ZipFile(data.folder / "samples.zip", "w", compression) as archive:
-        for name, content in members.items():
+    with zipfile.ZipFile(data.file("samples.zip"), "w", compression) as archive:
+        for name, content in _members(data.scaled(count, at_least=12), mean_size).items():
             archive.writestr(name, content)
-    wanted = data.rng.sample(list(members), data.scaled(12, at_least=2))
-
-    def trial(run: Run) -> None:
-        def read_member(name: str) -> bytes:
-            with run.store.open("samples.zip") as file, zipfile.ZipFile(file) as archive:
-                return archive.read(name)
-
-        with run.timed():
-            got = [read_member(name) for name in wanted]
-        check(got == [members[name] for name in wanted])
-
-    return trial
 
 
-def tar_epochs(data: Dataset) -> Trial:
-    """tarfile: stream 21 MB, two epochs."""
+def zip_members(run: Run) -> object:
+    """zipfile: 12 random members of 2,000, reopening the archive for each."""
+    with zipfile.ZipFile(run.data.file("samples.zip")) as local:
+        wanted = random.Random(0).sample(local.namelist(), run.data.scaled(12, at_least=2))
+
+    def read_member(name: str) -> bytes:
+        with run.store.open("samples.zip") as file, zipfile.ZipFile(file) as archive:
+            return archive.read(name)
+
+    with run.timed():
+        return [read_member(name) for name in wanted]
+
+
+def tar_archive(data: Dataset) -> None:
     count, mean_size, compression = data.pick(TAR_SHAPES)
-    members = _members(data, data.scaled(count), mean_size)
-    with tarfile.open(data.folder / "shard.tar", f"w:{compression}") as archive:
-        for name, content in members.items():
+    with tarfile.open(data.file("shard.tar"), f"w:{compression}") as archive:
+        for name, content in _members(data.scaled(count), mean_size).items():
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
 
-    def trial(run: Run) -> None:
-        def epoch() -> dict[str, bytes]:
-            with (
-                run.store.open("shard.tar") as file,
-                tarfile.open(fileobj=file, mode=f"r|{compression}") as archive,
-            ):
-                return {entry.name: archive.extractfile(entry).read() for entry in archive}
 
-        with run.timed():
-            epochs = [epoch() for _ in range(EPOCHS)]
-        check(epochs == [members] * EPOCHS)
+def tar_epochs(run: Run) -> object:
+    """tarfile: stream 21 MB, two epochs."""
+    *_, compression = run.data.pick(TAR_SHAPES)
 
-    return trial
+    def epoch() -> dict[str, bytes]:
+        with (
+            run.store.open("shard.tar") as file,
+            tarfile.open(fileobj=file, mode=f"r|{compression}") as archive,
+        ):
+            return {entry.name: archive.extractfile(entry).read() for entry in archive}
+
+    with run.timed():
+        return [epoch() for _ in range(EPOCHS)]
 
 
-def small_files(data: Dataset) -> Trial:
-    """List 300 objects of 65 kB, then `open().read()` on 8 threads, two epochs."""
+def small_objects(data: Dataset) -> None:
     count, size = data.pick(SMALL_FILE_SHAPES)
-    objects = data.add_many("images", data.scaled(count), size)
-    names = list(objects)
-    # Shuffled, as a training loader does.
-    orders = [data.rng.sample(range(len(names)), len(names)) for _ in range(EPOCHS)]
-
-    def trial(run: Run) -> None:
-        store = run.store
-        with run.timed():
-            paths = sorted(store.fs.ls(store.path("images"), detail=False))
-            listed = [path.removeprefix(store.path("")) for path in paths]
-            epochs = [in_threads(8, store.read, [listed[at] for at in order]) for order in orders]
-        check(listed == names, "names")
-        check(epochs == [[objects[names[at]] for at in order] for order in orders])
-
-    return trial
+    add_many(data, "images", data.scaled(count), size)
 
 
-def json_lines(data: Dataset) -> Trial:
-    """30 MB of JSON Lines, line by line."""
+def small_files(run: Run) -> object:
+    """List 300 objects of 65 kB, then `open().read()` on 8 threads, two shuffled epochs."""
+    store, rng = run.store, random.Random(0)
+    with run.timed():
+        names = store.names(store.fs.ls(store.path("images"), detail=False))
+        return [in_threads(8, store.read, rng.sample(names, len(names))) for _ in range(EPOCHS)]
+
+
+def json_lines_file(data: Dataset) -> None:
     import fsspec
 
     total_size, mean_length, compression = data.pick(JSON_LINES_SHAPES)
-    lines, size = [], 0
-    while size < data.scaled(total_size):
-        text = data.rng.randbytes(data.rng.randrange(mean_length)).hex()
-        lines.append(json.dumps({"id": len(lines), "text": text}) + "\n")
-        size += len(lines[-1])
-    with fsspec.open(data.folder / "records.jsonl", "wt", compression=compression) as file:
-        file.writelines(lines)
-
-    def trial(run: Run) -> None:
-        with run.timed(), run.store.open("records.jsonl", "rt", compression=compression) as file:
-            got = list(file)
-        check(got == lines, "lines")
-
-    return trial
+    rng, count, size = random.Random(0), 0, 0
+    with fsspec.open(data.file("records.jsonl"), "wt", compression=compression) as file:
+        while size < data.scaled(total_size):
+            text = rng.randbytes(rng.randrange(mean_length)).hex()
+            size += file.write(json.dumps({"id": count, "text": text}) + "\n")
+            count += 1
 
 
-def _members(data: Dataset, count: int, mean_size: int) -> dict[str, bytes]:
-    sizes = (data.rng.randint(mean_size // 2, mean_size * 3 // 2) for _ in range(count))
-    return {f"samples/{index:06}.jpg": data.rng.randbytes(size) for index, size in enumerate(sizes)}
+def json_lines(run: Run) -> object:
+    """30 MB of JSON Lines, line by line."""
+    *_, compression = run.data.pick(JSON_LINES_SHAPES)
+    with run.timed(), run.store.open("records.jsonl", "rt", compression=compression) as file:
+        return list(file)
+
+
+def _members(count: int, mean_size: int) -> dict[str, bytes]:
+    rng = random.Random(0)
+    sizes = (rng.randint(mean_size // 2, mean_size * 3 // 2) for _ in range(count))
+    return {f"samples/{index:06}.jpg": rng.randbytes(size) for index, size in enumerate(sizes)}

@@ -1,13 +1,12 @@
 """Jobs on a Parquet file: pandas and DuckDB."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from harness.case import Dataset, Run, Trial, check
-
-if TYPE_CHECKING:
-    import pandas as pd
+from cases.access import duckdb_on
+from harness.case import Run
+from harness.data import Dataset
 
 NAME = "table.parquet"
 
@@ -26,57 +25,7 @@ PARQUET_SHAPES = [
 ]
 
 
-def pandas_columns(data: Dataset) -> Trial:
-    """pandas: 2 of 40 columns from 100 MB in 10 row groups; then a query that shares one."""
-    import pandas as pd
-
-    table = _write_parquet(data)
-    first, second, third = table.columns
-    queries = [[first, second], [second, third]]
-
-    def trial(run: Run) -> None:
-        path, fs = run.store.path(NAME), run.store.fs
-        with run.timed():
-            frames = [pd.read_parquet(path, columns=query, filesystem=fs) for query in queries]
-        for query, frame in zip(queries, frames, strict=True):
-            check(frame.equals(table[query]), "values")
-
-    return trial
-
-
-def duckdb_queries(data: Dataset) -> Trial:
-    """DuckDB: three queries on 100 MB of Parquet."""
-    import duckdb
-
-    table = _write_parquet(data)
-    first, second, third = table.columns
-    answers = {
-        f"SELECT avg({first}) FROM {{}}": table[first].mean(),
-        f"SELECT count(*) FROM {{}} WHERE {second} > 0.5": (table[second] > 0.5).sum(),
-        f"SELECT median({third}) FROM {{}}": table[third].median(),
-    }
-    # Without httpfs, the registered filesystem is the only way to the URL.
-    config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-
-    def trial(run: Run) -> None:
-        fs, path = run.store.fs, run.store.path(NAME)
-        with duckdb.connect(config=config) as connection:
-            # DuckDB's threads seek and read one handle with no lock, which goes wrong on Python's
-            # local files. So the limit uses DuckDB's own reader.
-            if run.store.protocol != "file":
-                connection.register_filesystem(fs)
-                protocol = fs.protocol if isinstance(fs.protocol, str) else fs.protocol[0]
-                path = f"{protocol}://{path}"
-            source = f"read_parquet('{path}')"
-            with run.timed():
-                got = [connection.execute(query.format(source)).fetchone()[0] for query in answers]
-        check(np.allclose(got, list(answers.values()), rtol=1e-10, atol=0), "values")
-
-    return trial
-
-
-def _write_parquet(data: Dataset) -> "pd.DataFrame":
-    """Write the file and return the three columns that the queries use, which lie apart."""
+def parquet_file(data: Dataset) -> None:
     import pandas as pd
 
     shape = data.pick(PARQUET_SHAPES)
@@ -90,5 +39,34 @@ def _write_parquet(data: Dataset) -> "pd.DataFrame":
         return values.ravel()
 
     table = pd.DataFrame({f"c{index:03}": column() for index in range(shape.columns)})
-    table.to_parquet(data.folder / NAME, row_group_size=rows, compression=shape.compression)
-    return table.iloc[:, [shape.columns * tenths // 10 for tenths in (1, 4, 8)]].copy()
+    table.to_parquet(data.file(NAME), row_group_size=rows, compression=shape.compression)
+
+
+def pandas_columns(run: Run) -> object:
+    """pandas: 2 of 40 columns from 100 MB in 10 row groups; then a query that shares one."""
+    import pandas as pd
+
+    first, second, third = _columns_apart(run.data)
+    queries = [[first, second], [second, third]]
+    path, fs = run.store.path(NAME), run.store.fs
+    with run.timed():
+        frames = [pd.read_parquet(path, columns=query, filesystem=fs) for query in queries]
+    return [frame.to_numpy().tobytes() for frame in frames]
+
+
+def duckdb_queries(run: Run) -> object:
+    """DuckDB: three queries on 100 MB of Parquet."""
+    first, second, third = _columns_apart(run.data)
+    with duckdb_on(run.store, NAME) as (connection, source), run.timed():
+        queries = [
+            f"SELECT avg({first}) FROM {source}",
+            f"SELECT count(*) FROM {source} WHERE {second} > 0.5",
+            f"SELECT median({third}) FROM {source}",
+        ]
+        # The last digits of a sum depend on the order in which threads finish.
+        return [round(connection.execute(query).fetchone()[0], 10) for query in queries]
+
+
+def _columns_apart(data: Dataset) -> list[str]:
+    columns = data.pick(PARQUET_SHAPES).columns
+    return [f"c{columns * tenths // 10:03}" for tenths in (1, 4, 8)]

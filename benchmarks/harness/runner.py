@@ -1,104 +1,126 @@
-"""Run one case: make its data, then let the contenders take turns."""
+"""Run one case: find or make its data, then let the contenders take turns."""
 
+import gc
+import logging
 import math
 import os
-import statistics
 import sys
-import traceback
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import MB
-from harness.case import Case, Dataset, Figures, Run, Trial
-from harness.contenders import WARM_UP_OBJECTS, Tuning, make_store
+from harness import MB, SOURCE_TREE
+from harness.case import Case, Figures, Run, check
+from harness.contenders import Tuning, make_store
+from harness.data import Dataset, build, locate
+from harness.results import Outcome, Result
+from harness.server import Server, ServerProcess
+from harness.workers import ChildError, in_new_process
 
 # Every cache folder is on tmpfs where there is one, so that no rival waits for a disk.
 CACHE_ROOT = "/dev/shm" if os.path.isdir("/dev/shm") else None
+# Unless told how often, short jobs are repeated. Long ones wait on the network, and vary little.
+MOST_RUNS = 3
+ENOUGH_SECONDS = 2
 
 
 @dataclass
-class Outcome:
-    """All runs of one contender in one case."""
+class Runner:
+    host: ServerProcess
+    network_name: str
+    data_cache: Path
+    scale: float
+    shape: int
+    repeat: int | None
+    other_tree: Path | None
+    show: Callable[[str], None]
 
-    tuning: Tuning = field(default_factory=dict)
-    runs: list[Figures] = field(default_factory=list)
-    error: str | None = None
+    def run_case(self, case: Case, contenders: Sequence[str]) -> Result:
+        scale = self.scale * case.scales.get(self.host.server.network.name, 1)
+        shape = self.shape if case.group == "jobs" else 0
+        data = locate(case.make, self.data_cache, scale, shape)
+        if not data.folder.exists():
+            self.show(f"{case.name}: making data")
+            in_new_process(build, case.make, data)
+        self.host.load(data.folder)
+        outcomes = self._take_turns(case, data, contenders)
+        stored_mb = sum(map(data.size, data.names())) / MB
+        return Result(case, self.network_name, scale, shape, stored_mb, outcomes)
 
-    @property
-    def medians(self) -> Figures:
-        if self.error:
-            return {}
-        return {key: statistics.median(run[key] for run in self.runs) for key in self.runs[0]}
-
-
-@dataclass
-class Result:
-    case: Case
-    stored_mb: float
-    outcomes: dict[str, Outcome]
-
-    def speed_ratio(self, contender: str, baseline: str = "gcsfs") -> float | None:
-        pair = [self.outcomes.get(name) for name in (baseline, contender)]
-        if not all(outcome and outcome.medians for outcome in pair):
-            return None
-        return pair[0].medians["seconds"] / pair[1].medians["seconds"]
-
-
-def run_case(
-    case: Case, data: Dataset, contenders: Sequence[str], repeat: int, show: Callable[[str], None]
-) -> Result:
-    show("making data")
-    data.server.empty_bucket()
-    trial = case.prepare(data)
-    files = sorted(path for path in data.folder.rglob("*") if path.is_file())
-    data.server.upload(WARM_UP_OBJECTS.items())
-    data.server.upload((f.relative_to(data.folder).as_posix(), f.read_bytes()) for f in files)
-    if case.rehearse:
-        _run_once(trial, data, "local", {})
-
-    outcomes = {contender: Outcome() for contender in contenders}
-    for round_index in range(1 if case.run_once else repeat):
-        # Reversed every other round, so that nobody always follows the same rival.
-        for contender in contenders[:: -1 if round_index % 2 else 1]:
-            outcome = outcomes[contender]
-            if outcome.error:
-                continue
-            show(f"{contender}, run {round_index + 1}")
-            try:
+    def _take_turns(
+        self, case: Case, data: Dataset, contenders: Sequence[str]
+    ) -> dict[str, Outcome]:
+        outcomes = {contender: Outcome() for contender in contenders}
+        spent: Counter[str] = Counter()
+        for round_index in range(1 if case.run_once else self.repeat or MOST_RUNS):
+            # Reversed every other round, so that nobody always follows the same rival.
+            for contender in contenders[:: -1 if round_index % 2 else 1]:
+                outcome = outcomes[contender]
+                if outcome.error or (not self.repeat and spent[contender] > ENOUGH_SECONDS):
+                    continue
+                self.show(f"{case.name}: {contender}, run {round_index + 1}")
                 if contender == "tuned" and not outcome.runs:
-                    outcome.tuning = _best_tuning(case, trial, data)
-                outcome.runs.append(_run_once(trial, data, contender, outcome.tuning))
-            except Exception as error:  # One contender's failure must not cost the whole table.
-                traceback.print_exc()
-                outcome.error = f"{type(error).__name__}: {error}"
-    return Result(case, sum(file.stat().st_size for file in files) / MB, outcomes)
+                    outcome.tuning = self._best_tuning(case, data)
+                start = time.monotonic()
+                try:
+                    outcome.runs.append(self._run_once(case, data, contender, outcome.tuning))
+                except ChildError as error:  # One failure must not cost the whole table.
+                    outcome.error = str(error)
+                spent[contender] += time.monotonic() - start
+        return outcomes
+
+    def _best_tuning(self, case: Case, data: Dataset) -> Tuning:
+        """The defaults compete too. These runs only choose; the winner is then measured afresh."""
+
+        def seconds(tuning: Tuning) -> float:
+            try:
+                return self._run_once(case, data, "tuned", tuning)["seconds"]
+            except ChildError as error:
+                print(f"{case.name}: gcsfs fails with {tuning}: {error}", file=sys.stderr)
+                return math.inf
+
+        return min([{}, *case.tunings], key=seconds)
+
+    def _run_once(self, case: Case, data: Dataset, contender: str, tuning: Tuning) -> Figures:
+        server = self.host.server
+        tree = self.other_tree if contender == "other" else SOURCE_TREE
+        self.host.tidy()
+        with TemporaryDirectory(prefix="gcsblockfs-benchmark-", dir=CACHE_ROOT) as scratch:
+            arguments = case, data, server, contender, tuning, tree, Path(scratch)
+            figures = in_new_process(_run_here, *arguments)
+        if contender == "limit" and not figures["requests"]:
+            figures["seconds"] += server.network.latency
+        return figures
 
 
-def _best_tuning(case: Case, trial: Trial, data: Dataset) -> Tuning:
-    """The defaults compete too. These runs only choose; the winner is then measured afresh."""
+def _run_here(
+    case: Case,
+    data: Dataset,
+    server: Server,
+    contender: str,
+    tuning: Tuning,
+    tree: Path,
+    scratch: Path,
+) -> Figures:
+    """The life of a run's process."""
 
-    def seconds(tuning: Tuning) -> float:
-        try:
-            return _run_once(trial, data, "tuned", tuning)["seconds"]
-        except Exception as error:
-            print(f"{case.name}: gcsfs fails with {tuning}: {error!r}", file=sys.stderr)
-            return math.inf
+    def new_run(name: str, *, is_rehearsal: bool = False) -> Run:
+        folder = scratch / ("rehearsal" if is_rehearsal else "run")
+        folder.mkdir(mode=0o700)
+        store = make_store(name, server.url, data.folder, folder, tuning).started()
+        return Run(store, data, server, folder, is_rehearsal)
 
-    return min([{}, *case.tunings], key=seconds)
-
-
-def _run_once(trial: Trial, data: Dataset, contender: str, tuning: Tuning) -> Figures:
-    server = data.server
-    with TemporaryDirectory(prefix="gcsblockfs-benchmark-", dir=CACHE_ROOT) as folder:
-        store = make_store(contender, server.url, data.folder, Path(folder), tuning).started()
-        run = Run(store, server, Path(folder))
-        try:
-            trial(run)
-        finally:
-            server.control("clear_faults")
-            run.store.flush()
-    if contender == "limit" and not run.figures["requests"]:
-        run.figures["seconds"] += server.network.latency
+    sys.path.insert(0, str(tree))
+    # gcsfs leaves tasks pending when it is dropped, and asyncio logs each one.
+    logging.getLogger("asyncio").disabled = True
+    # Collections would otherwise walk, and copy the pages of, every selected case's libraries.
+    gc.freeze()
+    expected = case.job(new_run("local", is_rehearsal=True)) if case.rehearse else None
+    check(bool(expected) or not case.rehearse, "rehearsal: it has no result to compare")
+    run = new_run(contender)
+    gc.collect()
+    check(case.job(run) == expected, "result: it differs from that on local files")
     return run.figures

@@ -14,30 +14,27 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from harness import SOURCE_TREE
+from harness.networks import Network
+
 BUCKET = "bench"
-
-
-@dataclass(frozen=True)
-class Network:
-    latency: float
-    stream_rate: float | None
-
-
-STANDARD_NETWORK = Network(latency=0.037, stream_rate=225e6)
-UNSHAPED_NETWORK = Network(latency=0.0, stream_rate=None)
+#: Where jobs write. It is emptied after each run.
+OUTPUT_FOLDER = "out"
 
 
 @dataclass(frozen=True)
 class Server:
+    """A handle that any process can use."""
+
     url: str
     network: Network
-    tls: ssl.SSLContext | None
 
     def connect(self) -> http.client.HTTPConnection:
-        address = urlsplit(self.url).netloc
-        if self.tls:
-            return http.client.HTTPSConnection(address, timeout=120, context=self.tls)
-        return http.client.HTTPConnection(address, timeout=120)
+        address = urlsplit(self.url)
+        if address.scheme == "https":
+            context = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
+            return http.client.HTTPSConnection(address.netloc, timeout=120, context=context)
+        return http.client.HTTPConnection(address.netloc, timeout=120)
 
     def control(self, route: str, **arguments: Any) -> None:
         with closing(self.connect()) as connection:
@@ -49,11 +46,13 @@ class Server:
 
     def settled_counters(self, quiet_seconds: float) -> dict[str, int]:
         """The counters once they have stood still, so that trailing read-ahead is in them."""
-        previous = None
-        while (current := self.counters()) != previous:
+        previous = self.counters()
+        while previous["requests"]:
+            time.sleep(quiet_seconds + self.network.latency + self.network.connect_latency)
+            if (current := self.counters()) == previous:
+                break
             previous = current
-            time.sleep(quiet_seconds)
-        return current
+        return previous
 
     def upload(self, objects: Iterable[tuple[str, bytes]], **fields: str) -> list[str]:
         """Store objects, uncounted and unshaped, and return their generations."""
@@ -74,14 +73,45 @@ class Server:
         with closing(self.connect()) as connection:
             _call(connection, "DELETE", f"/_local/objects/{BUCKET}/")
 
+    def shape(self) -> None:
+        self.control("network", **asdict(self.network))
+
     @contextmanager
     def unshaped(self) -> Iterator[None]:
-        """Lift the latency and the rate, to shorten work that is not timed."""
-        self.control("network", **asdict(UNSHAPED_NETWORK))
+        """Lift the latency and the rates, to shorten work that is not timed."""
+        self.control("network", **asdict(Network()))
         try:
             yield
         finally:
-            self.control("network", **asdict(self.network))
+            self.shape()
+
+
+@dataclass
+class ServerProcess:
+    """What only the process that started the server can do."""
+
+    server: Server
+    process: subprocess.Popen[str]
+    loaded: Path | None = None
+
+    def load(self, folder: Path) -> None:
+        """Make the bucket hold this data set and nothing else."""
+        if folder != self.loaded:
+            self.server.empty_bucket()
+            self._order("load", str(folder))
+            self.loaded = folder
+
+    def tidy(self) -> None:
+        """Undo all that a run may have done."""
+        self._order("drop_output")
+        self.server.control("clear_faults")
+        self.server.control("reset_counters")
+        self.server.shape()
+
+    def _order(self, *words: str) -> None:
+        print(json.dumps(words), file=self.process.stdin, flush=True)
+        if not self.process.stdout.readline():
+            raise RuntimeError(f"the server ended during {words[0]}")
 
 
 def media_route(name: str) -> str:
@@ -89,25 +119,32 @@ def media_route(name: str) -> str:
 
 
 @contextmanager
-def running_server(network: Network, scratch: Path, *, tls: bool = False) -> Iterator[Server]:
-    command = [sys.executable, "-m", "gcsblockfs.testing", "--bucket", BUCKET]
-    context = None
+def running_server(
+    network: Network, scratch: Path, *, tls: bool = False
+) -> Iterator[ServerProcess]:
+    command = [sys.executable, "-m", "harness.serve"]
     if tls:
-        certificate, context = _trusted_certificate(scratch)
-        command += ["--certfile", certificate, "--keyfile", certificate]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        command.append(_trusted_certificate(scratch))
+    with subprocess.Popen(
+        command,
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"PYTHONPATH": str(SOURCE_TREE)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
         try:
             url = process.stdout.readline().strip()
             if not url:
                 raise RuntimeError(f"the server did not start: {' '.join(command)}")
-            server = Server(url, network, context)
-            server.control("network", **asdict(network))
-            yield server
+            server = Server(url, network)
+            server.shape()
+            yield ServerProcess(server, process)
         finally:
             process.terminate()
 
 
-def _trusted_certificate(folder: Path) -> tuple[str, ssl.SSLContext]:
+def _trusted_certificate(folder: Path) -> str:
     """Issue a loopback certificate that this process and its children trust."""
     import trustme
 
@@ -118,7 +155,7 @@ def _trusted_certificate(folder: Path) -> tuple[str, ssl.SSLContext]:
     issued.private_key_and_cert_chain_pem.write_to_path(server_file)
     # aiohttp reads SSL_CERT_FILE when it is imported, so gcsfs is imported only after this.
     os.environ["REQUESTS_CA_BUNDLE"] = os.environ["SSL_CERT_FILE"] = authority_file
-    return server_file, ssl.create_default_context(cafile=authority_file)
+    return server_file
 
 
 def _call(

@@ -1,13 +1,12 @@
-"""Run a task in fresh processes, with their start-up and imports outside the timed span."""
+"""Other processes: a new one for each run, and the workers that a run may start."""
 
 import multiprocessing
 import resource
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -20,14 +19,25 @@ from harness.contenders import Store
 #: Called as `task(store, *arguments)` to do what is not timed; returns the work to be timed.
 Task = Callable[..., Callable[[], Any]]
 
-WORKER_TIMEOUT_SECONDS = 1800
+SILENCE_SECONDS = 1800
+# What the contenders import, at once or on first use. Never gcsblockfs, whose tree a run chooses.
+_COMMON_LIBRARIES = [
+    "concurrent.futures.thread",
+    "encodings.idna",
+    "fsspec.implementations.asyn_wrapper",
+    "fsspec.prefetcher",
+    "gcsfs",
+    "gcsfs.extended_gcsfs",
+    "gcsfs.telemetry.schema",
+    "google.cloud.storage",
+    "numpy.random",
+    "psutil",
+    "tqdm",
+]
 
 
-@dataclass(frozen=True)
-class WorkerReport:
-    value: Any
-    cpu_seconds: float
-    peak_growth_mib: float
+class ChildError(Exception):
+    """Another process failed, and has printed why."""
 
 
 def peak_resident_mib() -> float:
@@ -39,60 +49,83 @@ def resident_mib() -> float:
     return psutil.Process().memory_info().rss / MiB
 
 
+def preload(libraries: Iterable[str]) -> None:
+    """Name what new processes find imported. They inherit no filesystem, cache or socket."""
+    multiprocessing.set_forkserver_preload(sorted({*_COMMON_LIBRARIES, *libraries}))
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with _child("forkserver", _send_result, function, arguments) as pipe:
+        return _receive(pipe)
+
+
 def run_in_workers(
     run: Run, task: Task, arguments: Iterable[Sequence[Any]], *, timed: bool = True
-) -> list[WorkerReport]:
-    """Start a process for each of `arguments` and release them together."""
-    # The fork server has only imported modules: its children inherit no cache, socket or peak.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gcsfs", "google.cloud.storage", "psutil"])
-    store = run.store.with_our_options()
-    workers = []
-    try:
-        for each in arguments:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_work, args=(theirs, store, task, each), daemon=True)
-            process.start()
-            theirs.close()
-            workers.append((process, ours))
-        for _, pipe in workers:
+) -> list[Any]:
+    """Fork a process for each of `arguments` and release them together.
+
+    The run's own process must not have made a request yet, or they would learn from it.
+    """
+    with ExitStack() as stack:
+        pipes = [
+            stack.enter_context(_child("fork", _work, run.store.with_our_options(), task, each))
+            for each in arguments
+        ]
+        for pipe in pipes:
             _receive(pipe)
         with run.timed() if timed else nullcontext():
-            for _, pipe in workers:
+            for pipe in pipes:
                 pipe.send("go")
-            reports = [_receive(pipe) for _, pipe in workers]
-        for process, pipe in workers:
-            pipe.send("exit")
-            process.join(timeout=10)
-    finally:
-        for process, pipe in workers:
+            values, cpu_seconds = zip(*map(_receive, pipes), strict=True)
+    if timed:
+        run.figures["cpu_seconds"] = sum(cpu_seconds)
+    return list(values)
+
+
+@contextmanager
+def _child(method: str, body: Callable[..., None], *arguments: Any) -> Iterator[Connection]:
+    context = multiprocessing.get_context(method)
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_live, args=(theirs, body, arguments))
+    with ours:
+        with theirs:
+            process.start()
+        try:
+            yield ours
+        finally:
             process.kill()
             process.join()
-            pipe.close()
-    if timed:
-        run.figures["cpu_seconds"] = sum(report.cpu_seconds for report in reports)
-    return reports
 
 
 def _receive(pipe: Connection) -> Any:
-    if not pipe.poll(WORKER_TIMEOUT_SECONDS):
-        raise TimeoutError(f"a worker was silent for {WORKER_TIMEOUT_SECONDS} s")
-    message = pipe.recv()
-    if isinstance(message, Exception):
+    if not pipe.poll(SILENCE_SECONDS):
+        raise ChildError(f"no answer for {SILENCE_SECONDS} s")
+    try:
+        message = pipe.recv()
+    except EOFError:
+        raise ChildError("the process died") from None
+    if isinstance(message, ChildError):
         raise message
     return message
 
 
-def _work(pipe: Connection, store: Store, task: Task, arguments: Sequence[Any]) -> None:
+def _live(pipe: Connection, body: Callable[..., None], arguments: Sequence[Any]) -> None:
     try:
-        work = task(store.started(), *arguments)
-        pipe.send("ready")
-        pipe.recv()
-        resident_before, cpu_start = resident_mib(), time.process_time()
-        value = work()
-        growth = peak_resident_mib() - resident_before
-        pipe.send(WorkerReport(value, time.process_time() - cpu_start, growth))
+        body(pipe, *arguments)
     except Exception as error:
         traceback.print_exc()
-        pipe.send(RuntimeError(f"in a worker: {error!r}"))
-    pipe.recv()  # Exiting takes CPU, which the workers that are still timed need.
+        pipe.send(ChildError(f"{type(error).__name__}: {error}"))
+    pipe.poll(SILENCE_SECONDS)  # Exiting takes CPU, which those that are still timed need.
+
+
+def _send_result(pipe: Connection, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+    pipe.send(function(*arguments))
+
+
+def _work(pipe: Connection, store: Store, task: Task, arguments: Sequence[Any]) -> None:
+    work = task(store.started(), *arguments)
+    pipe.send("ready")
+    pipe.recv()
+    cpu_start = time.process_time()
+    value = work()
+    pipe.send((value, time.process_time() - cpu_start))
