@@ -112,6 +112,12 @@ def _parser() -> argparse.ArgumentParser:
             help="send large files in parts, side by side; such objects have no MD5",
         )
 
+    check = command("check", "check", "try what gcsblockfs assumes of GCS on your own bucket")
+    check.add_argument("url", metavar="URL", help="a bucket, a directory or an object")
+    check.add_argument("--write", action="store_true", help="also write, under a fresh prefix")
+    check.add_argument("--json", action="store_true", help="print a report that holds no secrets")
+    check.allow_abbrev = False  # writing is asked for in full
+
     demo = command("demo", "demo", "time the same reads uncached, cold and warm")
     demo.add_argument(
         "url", nargs="?", metavar="URL", help="your own object or folder; default: a local server"
