@@ -63,14 +63,17 @@ _OURS = (
 # From `tokn` and `endpoint` up, but not `region` for `generation`.
 _NEAR_MISS = 0.75
 
-# A name with one of these words may decide who asks and where, or what is stored or returned.
-_WEIGHTY = re.compile(
-    r"token|secret|passw|cred|auth(?!or\b)|crypt|cert|impersonat|endpoint|generation|version"
-    r"|condition|retention|metadata|content|overwrite|compress|encoding|checksum|universe"
+# Words of a name that may decide who asks and where, and what is stored or returned.
+_ABOUT_RIGHTS = re.compile(
+    r"token|secret|passw|cred|auth(?!or\b)|crypt|cert|impersonat|endpoint|universe"
     r"|\b(keys?|keyfile|anon\w*|acls?|kms|[cs][ms]ek|sse\w*|ssl|tls|verify|prox(y|ies)|scopes?"
-    r"|account|user\w*|profile|role|quota|billing|project|pays|access|public|grant\w*|host|url"
-    r"|headers?|session|if|match|hold|storage class|cache control|custom time|expires|tags?"
-    r"|tagging|contexts|mode|append|dry ?run|read ?only|offset|length|range|additional)\b"
+    r"|account|user(name)?(?! agent)|profile|role|quota|billing|project|pays|access|public"
+    r"|grants?|^host|^(base )?url|headers?|session|read ?only)\b"
+)
+_ABOUT_DATA = re.compile(
+    r"generation|version|condition|retention|metadata|content|overwrite|compress|encoding|checksum"
+    r"|\b(if|match|hold|storage class|cache control|custom time|expires|tags?|tagging|contexts"
+    r"|mode|append|dry ?run|offset|length|range|additional)\b"
 )
 
 
@@ -84,14 +87,14 @@ def refuse_unknown(subject: str, options: Mapping[str, Any], known: Iterable[str
             continue
         if isinstance(value, Mapping) and name in (*_CLIENT_OPTIONS, *_OUR_PROTOCOLS):
             for inner in value:
-                if value[inner] is not None and _is_weighty(str(inner)):
+                if value[inner] is not None and _ABOUT_RIGHTS.search(_words(str(inner))):
                     raise invalid(f"{subject}: {inner!r} in the option {name!r} is not supported")
         elif isinstance(value, Mapping) and name in known_implementations:
             continue  # one dict of options, with a part for each protocol
         elif similar := _near_miss(name, [*known, *_OURS]):
             hint = "" if similar == name else f"; did you mean {similar!r}?"
             raise invalid(f"{subject}: the option {name!r} is not supported{hint}")
-        elif _is_weighty(name):
+        elif _ABOUT_RIGHTS.search(_words(name)) or _ABOUT_DATA.search(_words(name)):
             risk = "without it, rights or data could differ from what was meant"
             raise invalid(f"{subject}: the option {name!r} is not supported, and {risk}")
         else:
@@ -105,9 +108,8 @@ def _near_miss(name: str, names: list[str]) -> str | None:
     return next(iter(difflib.get_close_matches(name.lower(), names, 1, _NEAR_MISS)), None)
 
 
-def _is_weighty(name: str) -> bool:
-    words = re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return _WEIGHTY.search(words) is not None
+def _words(name: str) -> str:
+    return re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def listing_lifetime(options: Mapping[str, Any], longest: float) -> float:

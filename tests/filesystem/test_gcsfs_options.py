@@ -135,7 +135,8 @@ def test_an_option_whose_loss_would_matter_is_refused(make_fs, fs, server, name)
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_what_libraries_pass_for_other_filesystems_is_ignored_silently(make_fs):
     hub = {"token": "x", "endpoint": "y"}
-    fs = make_fs(client_kwargs={"trust_env": True}, hf=hub, s3={"key": "z"}, anon=False)
+    client = {"trust_env": True, "requote_redirect_url": False, "auto_decompress": False}
+    fs = make_fs(client_kwargs=client, hf=hub, s3={"key": "z"}, anon=False)
     with fs.open("bucket/x", "wb", finalize_on_close=True) as file:
         file.write(b"data")
     fs.pipe_file("bucket/y", b"", overwrite=True)
