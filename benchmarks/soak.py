@@ -1,6 +1,7 @@
-"""Run mixed reads, overwrites, flushes and forks under 5% random faults, checking every byte.
+"""Run reads, overwrites, parallel uploads, flushes and forks under 5% random faults.
 
-The exit status is 1 after any wrong byte, hang or unexpected error.
+Every byte is checked. The exit status is 1 after any wrong byte, hang or unexpected error, or
+if parts of an upload are left behind.
 """
 
 import argparse
@@ -19,10 +20,11 @@ from typing import Any
 
 from gcsblockfs import GCSBlockFileSystem
 from harness.networks import Network
-from harness.server import Server, running_server
+from harness.server import ServerProcess, running_server
 from harness.workers import peak_resident_mib, resident_mib
+from soaking.uploader import Uploader
 from soaking.versions import OBJECT_COUNT, History
-from soaking.worker import HANG_SECONDS, Tally, Worker
+from soaking.worker import HANG_SECONDS, OwnBufferWorker, Tally, Worker
 
 FAULT_RATE = 0.05
 # No "corrupt": only a read of a whole object has a checksum that could reveal it.
@@ -36,16 +38,20 @@ FAULTS = [
 NETWORK = Network(latency=0.002, stream_rate=None)
 OPTIONS = {"max_bytes": "16MiB", "metadata_ttl": 0.5, "timeout": 2, "retry_deadline": 30}
 PROGRESS_SECONDS = 10
-FAILURES = ("wrong_bytes", "mislabelled_generations", "hangs", "unexpected_errors")
+FAILURES = ("wrong_bytes", "mislabelled_generations", "hangs", "unexpected_errors", "parts_left")
 
 
-def soak(server: Server, scratch: Path, seconds: float, threads: int, seed: int) -> dict[str, Any]:
-    fs = GCSBlockFileSystem(endpoint_url=server.url, token="anon", **OPTIONS)
-    history = History()
+def soak(host: ServerProcess, scratch: Path, arguments: argparse.Namespace) -> dict[str, Any]:
+    server, history, seed = host.server, History(), arguments.seed
+    options = {"endpoint_url": server.url, "token": "anon", **OPTIONS}
+    fs, kind = GCSBlockFileSystem(**options), OwnBufferWorker if arguments.own_buffers else Worker
     workers = [
-        Worker(fs, server, history, scratch, random.Random(f"{seed}/{index}"))
-        for index in range(threads)
+        kind(fs, server, history, scratch, random.Random(f"{seed}/{index}"))
+        for index in range(arguments.threads)
     ]
+    if not arguments.own_buffers:
+        parallel = GCSBlockFileSystem(**options, parallel_upload=True)
+        workers.append(Uploader(parallel, server, history, scratch, random.Random(seed)))
     for slot in range(OBJECT_COUNT):
         workers[0].overwrite_behind_our_back(slot)
     # Each fault has its own draw, so these odds add up to the rate for a read; less for the rest.
@@ -54,14 +60,16 @@ def soak(server: Server, scratch: Path, seconds: float, threads: int, seed: int)
         server.control("inject", times=None, probability=probability, **fault)
 
     resident_at_start, start = resident_mib(), time.monotonic()
-    hung_threads = run_and_watch(workers, deadline=start + seconds)
+    peaks: list[float] = []
+    hung_threads = run_and_watch(workers, start + arguments.seconds, peaks)
+    recent_parts, parts_left = host.count_parts()
     total = Tally()
     for worker in workers:
         total.add(worker.tally)
     counts, traffic = total.counts, server.counters()
     return {
         "seconds": round(time.monotonic() - start),
-        "threads": threads,
+        "threads": arguments.threads,
         "reads": counts.pop("reads", 0),
         "bytes_checked": counts.pop("bytes_checked", 0),
         "requests": traffic["requests"],
@@ -71,15 +79,18 @@ def soak(server: Server, scratch: Path, seconds: float, threads: int, seed: int)
         "mislabelled_generations": total.mislabelled_generations(),
         "hangs": counts.pop("hangs", 0) + hung_threads,
         "unexpected_errors": total.errors.total(),
+        "parts_in_latest_requests": recent_parts,
+        "parts_left": parts_left,
         "memory_at_start_MiB": round(resident_at_start),
+        "peak_memory_by_half_way_MiB": round(peaks[len(peaks) // 2]),
         "peak_memory_MiB": round(peak_resident_mib()),
         "operations": dict(counts.most_common()),
         "errors": dict(total.errors.most_common()),
     }
 
 
-def run_and_watch(workers: Sequence[Worker], deadline: float) -> int:
-    """Return how many threads hung. They are daemons, and are left behind."""
+def run_and_watch(workers: Sequence[Worker], deadline: float, peaks: list[float]) -> int:
+    """Sample `peaks`, and return how many threads hung. They are daemons, and are left behind."""
     running = {
         threading.Thread(target=worker.run_until, args=(deadline,), daemon=True): worker
         for worker in workers
@@ -90,6 +101,7 @@ def run_and_watch(workers: Sequence[Worker], deadline: float) -> int:
     while running:
         time.sleep(0.2)
         now = time.monotonic()
+        peaks.append(peak_resident_mib())
         for thread, worker in list(running.items()):
             if not thread.is_alive():
                 del running[thread]
@@ -111,6 +123,11 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=600, help="default: 600")
     parser.add_argument("--threads", type=int, default=32, help="default: 32")
     parser.add_argument("--seed", type=int, default=0, help="of the operations; default: 0")
+    parser.add_argument(
+        "--own-buffers",
+        action="store_true",
+        help="read only into fixed buffers, and upload nothing, to measure the memory bound",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures")
     arguments = parser.parse_args()
     if min(arguments.seconds, arguments.threads) <= 0:
@@ -122,9 +139,7 @@ def main() -> int:
         TemporaryDirectory(prefix="gcsblockfs-soak-", ignore_cleanup_errors=True) as scratch,
         running_server(NETWORK, Path(scratch)) as host,
     ):
-        figures = soak(
-            host.server, Path(scratch), arguments.seconds, arguments.threads, arguments.seed
-        )
+        figures = soak(host, Path(scratch), arguments)
     print("| figure | value |\n|---|---|")
     for name, value in figures.items():
         parts = value.items() if isinstance(value, dict) else [("", value)]

@@ -26,6 +26,7 @@ def serve(certificate: str | None = None) -> None:
         server.create_bucket(BUCKET)
         print(server.url, flush=True)
         for line in sys.stdin:
+            answer = None
             match json.loads(line):
                 case ["load", folder]:
                     for name, content in stored_objects(Path(folder)):
@@ -34,9 +35,12 @@ def serve(certificate: str | None = None) -> None:
                     for name in server.names(BUCKET):
                         if name.startswith(f"{OUTPUT_FOLDER}/"):
                             server.delete(f"{BUCKET}/{name}")
+                case ["count_parts"]:
+                    sent = sum(request.operation == "upload_part" for request in server.requests)
+                    answer = sent, len(server.open_parts)
                 case unknown:
                     raise ValueError(f"unknown order: {unknown}")
-            print("done", flush=True)
+            print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

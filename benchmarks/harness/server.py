@@ -54,7 +54,7 @@ class Server:
             previous = current
         return previous
 
-    def upload(self, objects: Iterable[tuple[str, bytes]], **fields: str) -> list[str]:
+    def upload(self, objects: Iterable[tuple[str, bytes | memoryview]], **fields: str) -> list[str]:
         """Store objects, uncounted and unshaped, and return their generations."""
         with closing(self.connect()) as connection:
             route = f"/_local/objects/{BUCKET}/{{}}?{urlencode(fields)}"
@@ -108,10 +108,15 @@ class ServerProcess:
         self.server.control("reset_counters")
         self.server.shape()
 
-    def _order(self, *words: str) -> None:
+    def count_parts(self) -> tuple[int, int]:
+        """Of multipart uploads: those among the latest requests, and those still being billed."""
+        return self._order("count_parts")
+
+    def _order(self, *words: str) -> Any:
         print(json.dumps(words), file=self.process.stdin, flush=True)
-        if not self.process.stdout.readline():
+        if not (answer := self.process.stdout.readline()):
             raise RuntimeError(f"the server ended during {words[0]}")
+        return json.loads(answer)
 
 
 def media_route(name: str) -> str:
@@ -159,7 +164,10 @@ def _trusted_certificate(folder: Path) -> str:
 
 
 def _call(
-    connection: http.client.HTTPConnection, method: str, route: str, body: bytes | None = None
+    connection: http.client.HTTPConnection,
+    method: str,
+    route: str,
+    body: bytes | memoryview | None = None,
 ) -> bytes:
     connection.request(method, route, body)
     reply = connection.getresponse()

@@ -1,1 +1,1 @@
-"""The parts of the soak test: the objects' versions, the workers and their tally."""
+"""The parts of the soak test: the objects' versions, the workers and the uploader."""

@@ -38,8 +38,8 @@ class Version(NamedTuple):
         span = range(self.size)[start:end]
         return len(data) == len(span) and _NOISE.startswith(data, self._origin + span.start)
 
-    def content(self) -> bytes:
-        return _NOISE[self._origin : self._origin + self.size]
+    def content(self) -> memoryview:
+        return memoryview(_NOISE)[self._origin : self._origin + self.size]
 
     @property
     def _origin(self) -> int:

@@ -22,6 +22,10 @@ from soaking.versions import MAX_SIZE, OBJECT_COUNT, History, Version, object_na
 HANG_SECONDS = 60
 # A shorter read could match another version by chance.
 IDENTIFYING_BYTES = 8
+LONGEST_READ = 2 * MiB
+
+#: With their weights. Each takes the slot of an object.
+Operations = dict[Callable[[int], None], float]
 
 
 @dataclass
@@ -60,8 +64,8 @@ class Worker:
     #: When the current operation began, for the watchdog.
     busy_since: float = field(default_factory=time.monotonic)
 
-    def run_until(self, deadline: float) -> None:
-        weights = {
+    def operations(self) -> Operations:
+        return {
             self.seek_around: 30,
             self.scan: 10,
             self.cat_file: 30,
@@ -72,8 +76,10 @@ class Worker:
             self.flush: 0.5,
             self.fork: 0.5,
         }
+
+    def run_until(self, deadline: float) -> None:
         while (now := time.monotonic()) < deadline:
-            self.busy_since = now
+            self.busy_since, weights = now, self.operations()
             [operation] = self.rng.choices(list(weights), list(weights.values()))
             self.attempt(operation)
 
@@ -121,7 +127,7 @@ class Worker:
 
     def overwrite_ourselves(self, slot: int) -> None:
         with self.history.next_version(slot) as version:
-            self.fs.pipe_file(_path(slot), version.content())
+            self.fs.pipe_file(_path(slot), bytes(version.content()))
             # Our own write is visible at once, and nobody else writes this object meanwhile.
             with self.fs.open(_path(slot)) as file:
                 self._read(Handle(file, slot, version), 0, MAX_SIZE)
@@ -194,11 +200,7 @@ class Worker:
     def _read(self, handle: Handle, offset: int, size: int) -> int:
         """Read at the handle's position, which should be `offset`, and return the count."""
         file = handle.file
-        if self.rng.random() < 0.5:
-            data = file.read(size)
-        else:
-            buffer = bytearray(size)
-            data = buffer[: file.readinto(buffer)]
+        data = self._take(file, size)
         candidates = [handle.version] if handle.version else self.history.versions(handle.slot)
         sized = (version for version in candidates if version.size == file.size)
         version = self._check(handle.slot, sized, data, offset, offset + size)
@@ -206,6 +208,12 @@ class Worker:
             handle.version = version
             self.tally.claims.add((file.generation, version))
         return len(data)
+
+    def _take(self, file: Any, size: int) -> bytes | bytearray | memoryview:
+        if self.rng.random() < 0.5:
+            return file.read(size)
+        buffer = bytearray(size)
+        return buffer[: file.readinto(buffer)]
 
     def _check_any_version(
         self, slot: int, data: bytes, start: int | None, end: int | None
@@ -235,10 +243,26 @@ class Worker:
 
     def _size(self) -> int:
         """From 1 byte to 2 MiB, with every order of magnitude equally likely."""
-        return int(2 ** self.rng.uniform(0, 21))
+        return int(LONGEST_READ ** self.rng.random())
 
     def _scratch_file(self) -> Path:
         return self.scratch / f"{self.rng.getrandbits(64):x}"
+
+
+@dataclass
+class OwnBufferWorker(Worker):
+    """Allocates nothing to read into, so that all growth of memory is the filesystem's."""
+
+    # Filled, so that it is resident before growth is measured.
+    buffer: bytearray = field(default_factory=lambda: bytearray(b"x") * LONGEST_READ)
+
+    def operations(self) -> Operations:
+        allocating = self.cat_file, self.cat_ranges, self.get_file, self.overwrite_ourselves
+        return super().operations() | dict.fromkeys(allocating, 0)
+
+    def _take(self, file: Any, size: int) -> memoryview:
+        view = memoryview(self.buffer)[:size]
+        return view[: file.readinto(view)]
 
 
 def _path(slot: int) -> str:
