@@ -1,59 +1,112 @@
-"""File objects for writing. An object appears whole, at `close` or `commit`, or not at all."""
+"""File objects for writing: Python's `io` interfaces over one `ObjectWriter`."""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
-import gc
 import io
-import logging
 import os
-import sys
 import threading
-import warnings
-import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
-from gcsblockfs._base.status import Code, StatusError, closed_file, own_copy
-from gcsblockfs._objects.shared import changing
-from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Payload, Upload
+from gcsblockfs._base.status import Code, StatusError, closed_file
+from gcsblockfs._faces.unclosed_files import Unclosed
+from gcsblockfs._objects.writer import ObjectWriter
+from gcsblockfs._objects.writing import Write
+from gcsblockfs._sources.gcs.upload import DEFAULT_CONTENT_TYPE
 
-logger = logging.getLogger("gcsblockfs")
-
-_DROPPED_COMMIT_WAIT_SECONDS = 30.0
-
-_unclosed: weakref.WeakSet[_Writer] = weakref.WeakSet()
 # Held here so that the collector cannot close a codec before the text above it is flushed.
 _open_codecs: dict[int, Any] = {}
 
 
-class _Writer(io.IOBase):
-    """How a writer ends. Of a stack of them, only the outermost answers for being dropped."""
+class _Writer(Unclosed):
+    """What binary, compressed and text writers share. They stack in that order."""
 
     _file: WriteFile | None = None  # at the bottom of the stack; None in that file itself
-    _owner_pid: int | None = None
 
     @property
     def _bottom(self) -> WriteFile:
         return self._file or self  # type: ignore[return-value]
 
-    def _take_charge(self, inner: _Writer | None = None) -> None:
-        if inner is not None:
-            self._file, inner._owner_pid = inner._bottom, None
-        self._owner_pid = os.getpid()
-        _unclosed.add(self)
+    @property
+    def _writer(self) -> ObjectWriter:
+        return self._bottom._object_writer
+
+    def _stack_on(self, inner: _Writer) -> None:
+        self._file = inner._bottom
+        self._take_charge(inner)
+
+    @property
+    def bucket(self) -> str:
+        return self._writer.path.partition("/")[0]
+
+    @property
+    def key(self) -> str:
+        """The object's name within its bucket."""
+        return self._writer.path.partition("/")[2]
+
+    @property
+    def loc(self) -> int:
+        return self.tell()
+
+    def url(self) -> str:
+        """The object's download URL, which carries no credentials."""
+        return self._bottom._url()
+
+    @property
+    def generation(self) -> str | None:
+        """The generation that was stored, or None until then."""
+        return self._writer.upload.stored.get("generation")
+
+    @property
+    def acl(self) -> str | None:
+        return self._writer.upload.destination.acl
+
+    @property
+    def kms_key_name(self) -> str | None:
+        return self._writer.upload.destination.kms_key_name
+
+    @property
+    def content_type(self) -> str:
+        """May be set until the object is stored."""
+        return str(self._writer.fields().get("contentType", DEFAULT_CONTENT_TYPE))
+
+    @content_type.setter
+    def content_type(self, value: str | None) -> None:
+        self._writer.describe(content_type=value or DEFAULT_CONTENT_TYPE)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The custom metadata. May be set, or changed in place, until the object is stored."""
+        return self._writer.metadata()
+
+    @metadata.setter
+    def metadata(self, value: Mapping[str, str] | None) -> None:
+        self._writer.describe(metadata=value or {})
+
+    @property
+    def fixed_key_metadata(self) -> Mapping[str, Any]:
+        """Fields such as `cache_control`. May be set until the object is stored."""
+        return self._writer.fixed_key_metadata()
+
+    @fixed_key_metadata.setter
+    def fixed_key_metadata(self, value: Mapping[str, Any] | None) -> None:
+        self._writer.describe(fixed_key_metadata=value)
 
     def commit(self) -> None:
         """Store the object of a file that was opened in a transaction."""
         self.close()
-        self._bottom._store()
+        self._writer.commit()
 
     def discard(self) -> None:
         """Close the file and leave the old object, if any, as it was."""
-        self._bottom._abandon()
-        with contextlib.suppress(Exception):  # the layers above flush into a closed file
+        self._writer.discard()
+        with contextlib.suppress(ValueError):  # the layers above flush into a closed file
             self.close()
+
+    def __enter__(self) -> Self:
+        self._entered_by = threading.current_thread()
+        return super().__enter__()
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
         if kind is None:
@@ -61,157 +114,48 @@ class _Writer(io.IOBase):
         else:
             self.discard()
 
-    def __del__(self) -> None:
-        if not self._is_dropped_unclosed():
-            return
-        # The collector can run this while its thread holds a lock that an upload needs. Another
-        # thread cannot deadlock on that for longer than the wait, and outlasts it if it has to.
-        committer = threading.Thread(target=self._commit_dropped, daemon=False)
-        try:
-            committer.start()
-        except RuntimeError:
-            self._commit_dropped()
-        else:
-            committer.join(_DROPPED_COMMIT_WAIT_SECONDS)
-        self._warn_unclosed()
-
-    def _is_dropped_unclosed(self) -> bool:
-        # A forked child's copy of the buffer is not the child's to store.
-        return not sys.is_finalizing() and self._owner_pid == os.getpid() and not self.closed
-
-    def _commit_dropped(self) -> None:
-        try:
-            self.close()
-        except Exception as error:
-            logger.error("a file that was never closed could not be stored: %s", error)
-
-    def _warn_unclosed(self) -> None:
-        warnings.warn(f"unclosed file {self._bottom.path}", ResourceWarning, stacklevel=3)
-
     def __reduce__(self) -> Any:
-        raise TypeError(f"{self._bottom.path}: a file that is being written cannot be pickled")
-
-
-@atexit.register
-def _commit_unclosed() -> None:
-    for writer in list(_unclosed):
-        if writer._is_dropped_unclosed():
-            _close_wrappers(writer, {id(writer)})
-            writer._commit_dropped()
-            with contextlib.suppress(ResourceWarning):
-                writer._warn_unclosed()
-
-
-def _close_wrappers(file: object, seen: set[int]) -> None:
-    """Close the files that others stacked on `file`, outermost first: they hold its last bytes."""
-    holders = gc.get_referrers(file)
-    if attributes := [each for each in holders if type(each) is dict]:
-        holders += gc.get_referrers(*attributes)
-    for holder in holders:
-        if issubclass(type(holder), io.IOBase) and id(holder) not in seen:
-            seen.add(id(holder))
-            _close_wrappers(holder, seen)
-            with contextlib.suppress(Exception):  # a failed upload is reported by `file` itself
-                holder.close()
+        raise TypeError(f"{self._writer.path}: a file that is being written cannot be pickled")
 
 
 class WriteFile(_Writer, io.BufferedIOBase):
-    """Holds at most `blocksize` bytes; the rest has gone to an unfinished upload."""
+    """Sends its bytes in the background, to an upload that shows only once it is finished."""
 
-    closed = True
-
-    def __init__(
-        self, path: str, mode: str, upload: Upload, blocksize: int, autocommit: bool
-    ) -> None:
-        self.path = path
-        self.mode = mode
-        self.blocksize = blocksize
-        self.autocommit = autocommit
-        self._upload: Upload | None = upload
-        self._position = upload.base_size
-        self._buffer = bytearray()
-        self._failure: StatusError | None = None
+    def __init__(self, write: Write, mode: str, autocommit: bool, url: Callable[[], str]) -> None:
+        self._object_writer = write.open(mode, autocommit)
+        self._write = write
+        self._url = url
         self._claims_to_seek = False
-        self.closed = False
+        self.path = write.destination.path
+        self.mode = mode
+        self.blocksize = write.largest_request
         self._take_charge()
 
+    @property
+    def closed(self) -> bool:
+        return self._object_writer.is_closed
+
+    @property
+    def autocommit(self) -> bool:
+        return self._object_writer.autocommit
+
+    @autocommit.setter
+    def autocommit(self, value: bool) -> None:
+        self._object_writer.autocommit = value
+
     def write(self, data: Any) -> int:
-        self._check_usable()
-        view = memoryview(data)
-        view = view.cast("B") if view.nbytes else memoryview(b"")
-        count = len(view)
-        if len(self._buffer) + count > self.blocksize:
-            with self._uploading() as upload:
-                if self._buffer:
-                    room = self.blocksize - len(self._buffer)
-                    self._buffer += view[:room]
-                    upload.send(Payload.of(self._buffer))
-                    self._buffer, view = bytearray(), view[room:]
-                if len(view) > self.blocksize:
-                    view = self._send_whole_units(upload, view)
-        self._buffer += view
-        self._position += count
-        return count
-
-    @staticmethod
-    def _send_whole_units(upload: Upload, view: memoryview) -> memoryview:
-        if whole := len(view) - len(view) % CHUNK_UNIT:
-            upload.send(Payload.of(view[:whole]))
-        return view[whole:]
-
-    @contextlib.contextmanager
-    def _uploading(self) -> Iterator[Upload]:
-        """After a failure the data has a hole, so nothing may be stored."""
-        assert self._upload is not None
-        try:
-            yield self._upload
-        except BaseException as error:
-            is_status = isinstance(error, StatusError)
-            stopped = StatusError(Code.CANCELLED, f"{self.path}: the upload was interrupted")
-            self._failure = own_copy(error) if is_status else stopped  # type: ignore[arg-type]
-            upload, self._upload = self._upload, None
-            if is_status:
-                upload.cancel()
-            raise
-
-    def close(self) -> None:
-        if self.closed:
-            return
-        self.closed = True
-        if self.autocommit or self._failure is not None:
-            self._store()
-        else:
-            # A transaction may hold many files, so each keeps as little as it can.
-            with self._uploading() as upload:
-                self._buffer = bytearray(self._send_whole_units(upload, memoryview(self._buffer)))
-
-    def _store(self) -> None:
-        if self._failure is not None:
-            raise own_copy(self._failure)
-        if self._upload is not None:
-            with changing(self.path), self._uploading() as upload:
-                upload.finish(Payload.of(self._buffer))
-            self._upload, self._buffer = None, bytearray()
-
-    def _abandon(self) -> None:
-        self.closed = True
-        upload, self._upload, self._buffer = self._upload, None, bytearray()
-        if upload is not None:
-            upload.cancel()
-
-    def _check_usable(self) -> None:
-        if self.closed:
-            raise closed_file(self.path)
-        if self._failure is not None:
-            raise own_copy(self._failure)
+        return self._object_writer.write(data)
 
     def flush(self) -> None:
         """Does not store anything: GCS has no partly written objects."""
         if self.closed:
             raise closed_file(self.path)
 
+    def close(self) -> None:
+        self._object_writer.close()
+
     def tell(self) -> int:
-        return self._position
+        return self._object_writer.tell()
 
     def writable(self) -> bool:
         return True
@@ -219,8 +163,45 @@ class WriteFile(_Writer, io.BufferedIOBase):
     def seekable(self) -> bool:
         return self._claims_to_seek
 
+    def _store_so_far(self) -> None:
+        self.close()
+        if self.autocommit and self.generation is not None:
+            self._object_writer = self._write.sequel(self.generation)
+
     def __repr__(self) -> str:
-        return f"<WriteFile {self.path}>"
+        return f"<{type(self).__name__} {self.path}>"
+
+
+class SeekableWriteFile(WriteFile):
+    """Reads, seeks and truncates like a local file, and is uploaded at `close`."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        with self._writer.spool() as spool:
+            return spool.read(-1 if size is None else size)
+
+    def read1(self, size: int = -1) -> bytes:
+        return self.read(size)
+
+    def readline(self, size: int | None = -1) -> bytes:
+        with self._writer.spool() as spool:
+            return spool.read_line(-1 if size is None else size)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with self._writer.spool() as spool:
+            return spool.seek(offset, whence)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._writer.spool() as spool:
+            return spool.truncate(spool.tell() if size is None else size)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def _store_so_far(self) -> None:
+        self.close()
 
 
 class CompressedWriter(_Writer, io.BufferedIOBase):
@@ -229,16 +210,25 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
     closed = True
 
     def __init__(self, file: WriteFile, compress: Callable[..., Any]) -> None:
-        self._take_charge(file)
         self._codec = _open_codecs[id(self)] = compress(file, mode="w")
         self._position = 0
+        self._is_compressing = False
+        self.path = file.path
         self.mode = file.mode
         self.closed = False
+        self._stack_on(file)
 
     def write(self, data: Any) -> int:
-        self._bottom._check_usable()
-        self._codec.write(data)
-        self._position += (count := memoryview(data).nbytes)
+        writer = self._writer
+        with writer.lock:
+            writer.check_usable()
+            self._refuse_reentry()
+            try:
+                self._is_compressing = True
+                self._codec.write(data)
+            finally:
+                self._is_compressing = False
+            self._position += (count := memoryview(data).nbytes)
         return count
 
     def tell(self) -> int:
@@ -251,27 +241,74 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         return self._bottom.seekable()
 
     def close(self) -> None:
-        if self.closed:
-            return
-        self.closed = True
-        _open_codecs.pop(id(self), None)
-        try:
+        self._writer.close_after(self._close_codec)
+
+    def _refuse_reentry(self) -> None:
+        """A codec that a signal handler has interrupted would put out a damaged stream."""
+        if self._is_compressing and not self._writer.is_inherited:
+            cause = "a compressed file cannot be used from inside its own write"
+            raise StatusError(Code.FAILED_PRECONDITION, f"{self.path}: {cause}")
+
+    def _close_codec(self) -> None:
+        if not self.closed:
+            self._refuse_reentry()
+            self.closed = True
+            _open_codecs.pop(id(self), None)
             self._codec.close()
-        except BaseException:
-            self._bottom._abandon()
-            raise
-        self._bottom.close()
 
 
 class TextWriter(_Writer, io.TextIOWrapper):
     def __init__(self, file: WriteFile | CompressedWriter, **options: Any) -> None:
-        # Only for a seekable file does Python write a byte order mark, and just at offset 0.
-        file._bottom._claims_to_seek = True
+        # Only for a seekable file does Python write a byte order mark, and just at offset 0. To
+        # learn the offset may cost an appender a request, so other encodings do without.
+        encoding = options.get("encoding")
+        file._bottom._claims_to_seek = encoding not in (None, "locale") and bool(
+            "".encode(encoding)
+        )
         try:
             io.TextIOWrapper.__init__(self, file, **options)  # type: ignore[type-var]
         finally:
             file._bottom._claims_to_seek = False
-        self._take_charge(file)
+        self.path = file.path
+        self._stack_on(file)
+
+    def write(self, text: str) -> int:
+        writer = self._file._object_writer  # type: ignore[union-attr]
+        with writer.lock:  # Python's text files are not safe for threads
+            writer.check_usable()
+            return io.TextIOWrapper.write(self, text)
+
+    def flush(self) -> None:
+        with self._writer.lock:
+            if not self._writer.is_inherited:
+                io.TextIOWrapper.flush(self)
+
+    def tell(self) -> int:
+        self.flush()
+        return self.buffer.tell()
+
+    def close(self) -> None:
+        self._writer.close_after(self._close_layers)
+
+    def _close_layers(self) -> None:
+        try:
+            if not self.closed:
+                self.flush()
+        finally:
+            if isinstance(self.buffer, CompressedWriter):
+                self.buffer._close_codec()
+
+    def detach(self) -> Any:
+        inner: Any = io.TextIOWrapper.detach(self)
+        inner._take_charge(self)
+        return inner
 
     def seekable(self) -> bool:
         return False
+
+    def _store_so_far(self) -> None:
+        if self.buffer is self._file:
+            self.flush()
+            self._bottom._store_so_far()
+        else:
+            self.close()

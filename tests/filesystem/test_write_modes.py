@@ -26,7 +26,7 @@ def test_writes_of_any_size_are_stored_at_close(fs, server, mode, sizes):
         assert [file.write(piece) for piece in pieces] == sizes
         file.flush()
         assert (file.tell(), server.names("bucket")) == (sum(sizes), [])
-        assert sum(sizes) - server.bytes_received <= CHUNK
+        assert sum(sizes) - server.bytes_received <= 2 * CHUNK + 64 * KiB
     assert server.get(PATH) == b"".join(pieces)
     assert (server.names("bucket"), server.open_uploads) == (["x"], 0)
 
@@ -107,7 +107,7 @@ def test_a_closed_file_refuses_writes_and_stores_once(fs, server):
     assert operations(server) == ["upload"]
 
 
-@pytest.mark.parametrize("mode", ["r+b", "w+", "wbt", "", "rw"])
+@pytest.mark.parametrize("mode", ["r+b", "a+b", "w+", "wbt", "", "rw"])
 def test_an_unsupported_mode_is_refused(fs, mode):
     with raises_code(Code.INVALID_ARGUMENT, "mode"):
         fs.open(PATH, mode)

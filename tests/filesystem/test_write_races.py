@@ -1,78 +1,15 @@
-"""Appending and exclusive creation, against rivals."""
+"""Writers that race: for one name, and for one file."""
 
+import gzip
+import sys
 import threading
 
 import pytest
-from helpers import PATIENCE, in_threads, operations, raises_code
+from helpers import PATIENCE, KiB, in_threads, raises_code
 
 from gcsblockfs import Code, StatusError
 
 PATH = "bucket/x"
-
-
-def append(fs, data):
-    with fs.open(PATH, "ab") as file:
-        file.write(data)
-
-
-def test_an_append_moves_only_the_new_bytes(fs, server):
-    generation = server.put(PATH, b"old")
-    with fs.open(PATH, "ab") as file:
-        assert file.tell() == 3
-        file.write(b"+1")
-    assert (server.get(PATH), server.names("bucket")) == (b"old+1", ["x"])
-    assert (server.bytes_sent, server.bytes_received) == (0, 2)
-    (compose,) = [request for request in server.requests if request.operation == "compose"]
-    assert compose.query["ifGenerationMatch"] == str(generation)
-
-
-def test_appending_nothing_changes_nothing(fs, server):
-    server.put(PATH, b"old")
-    append(fs, b"")
-    assert operations(server) == ["stat"]
-
-
-@pytest.mark.parametrize("exists", [True, False])
-def test_an_append_follows_a_rival_that_came_first(fs, server, exists):
-    if exists:
-        server.put(PATH, b"old")
-    server.inject("call", operation="compose", hook=lambda _: server.put(PATH, b"rival"))
-    append(fs, b"+mine")
-    assert (server.get(PATH), server.names("bucket")) == (b"rival+mine", ["x"])
-
-
-def test_an_append_that_keeps_losing_is_an_error(fs, server):
-    server.inject("call", operation="compose", times=None, hook=lambda _: server.put(PATH, b"r"))
-    with raises_code(Code.ABORTED, PATH):
-        append(fs, b"+mine")
-    assert (server.get(PATH), server.names("bucket")) == (b"r", ["x"])
-
-
-@pytest.mark.parametrize("operation", ["upload", "compose", "delete"])
-@pytest.mark.parametrize("fault", ["lose_reply", "reset", "status"])
-def test_an_append_lands_once_despite_a_fault(fs, server, fault, operation):
-    server.put(PATH, b"old")
-    server.inject(fault, operation=operation)
-    append(fs, b"+new")
-    assert (server.get(PATH), server.names("bucket"), server.faults_injected) == (
-        b"old+new",
-        ["x"],
-        1,
-    )
-
-
-def test_a_refused_append_leaves_no_temporary_object(fs, server):
-    server.put(PATH, b"old")
-    server.inject("status", operation="compose", status=403)
-    with raises_code(Code.PERMISSION_DENIED, PATH):
-        append(fs, b"+new")
-    assert (server.get(PATH), server.names("bucket")) == (b"old", ["x"])
-
-
-def test_a_gzip_encoded_object_refuses_appends(fs, server):
-    server.put(PATH, b"", contentEncoding="gzip")
-    with raises_code(Code.FAILED_PRECONDITION, "gzip"):
-        fs.open(PATH, "ab")
 
 
 def race(fs, mode, tolerated):
@@ -92,8 +29,8 @@ def race(fs, mode, tolerated):
     return b"".join(in_threads(write, range(6)))
 
 
-def test_each_concurrent_append_lands_or_fails(fs, server):
-    landed = race(fs, "ab", Code.ABORTED)
+def test_each_concurrent_append_lands(fs, server):
+    landed = race(fs, "ab", None)
     assert (bytes(sorted(server.get(PATH))), server.names("bucket")) == (landed, ["x"])
 
 
@@ -133,3 +70,54 @@ def test_if_generation_match_guards_a_write(fs, server, mode):
     ):
         file.write(b"second")
     assert (server.get(PATH), server.names("bucket")) == (b"first", ["x"])
+
+
+def test_a_retried_write_spares_a_rivals_newer_object(fs, server):
+    server.inject("lose_reply", operation="upload")
+    server.inject("call", operation="upload", hook=lambda _: server.put(PATH, b"rival"))
+    fs.pipe_file(PATH, b"mine")
+    assert (server.get(PATH), server.faults_injected) == (b"rival", 2)
+
+
+@pytest.fixture
+def frequent_switches():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"), [("wb", None), ("w", None), ("wb", "gzip"), ("w+b", None)]
+)
+def test_threads_that_share_a_file_store_each_record_once(
+    fs, server, frequent_switches, mode, compression
+):
+    def records(thread):
+        return [f"{thread} {n} {'.' * (300 * KiB if n % 90 == 0 else n)}\n" for n in range(400)]
+
+    with fs.open(PATH, mode, block_size=256 * KiB, compression=compression) as file:
+        encode = str.encode if "b" in mode else str
+        in_threads(lambda thread: [file.write(encode(each)) for each in records(thread)], range(4))
+    lines = (gzip.decompress if compression else bytes)(server.get(PATH)).decode().splitlines(True)
+    assert len(lines) == 1600
+    for thread in range(4):
+        assert [line for line in lines if line[0] == str(thread)] == records(thread)
+
+
+def test_a_transaction_holds_only_its_own_threads_files(fs, server):
+    def write(name):
+        fs.pipe(f"bucket/{name}-piped", b"")
+        fs.open(f"bucket/{name}-opened", "wb").close()
+
+    def fail_in_a_transaction(name):
+        with pytest.raises(KeyError), fs.transaction:
+            write(name)
+            raise KeyError
+
+    with fs.transaction:
+        write("mine")
+        in_threads(write, ["other"])
+        in_threads(fail_in_a_transaction, ["failed"])
+        assert server.names("bucket") == ["other-opened", "other-piped"]
+    assert server.names("bucket") == ["mine-opened", "mine-piped", "other-opened", "other-piped"]

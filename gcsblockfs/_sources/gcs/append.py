@@ -1,106 +1,362 @@
-"""Appending: the new bytes become a temporary object, which is composed onto the live one."""
+"""Appending. A short object is stored anew with the new bytes at its end. For a long one they
+become a temporary object, which is composed onto it.
+
+Either change names the generation that it extends, so a rival's bytes are never lost.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import logging
+import threading
 import uuid
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.gcs.api import Api, Reference
-from gcsblockfs._sources.gcs.faults import Fault, about
-from gcsblockfs._sources.gcs.resources import DESCRIBING_FIELDS, Resource
+from gcsblockfs._sources.gcs.api import Api
+from gcsblockfs._sources.gcs.edits import compose
+from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault
+from gcsblockfs._sources.gcs.payload import Payload, join_crc32c
+from gcsblockfs._sources.gcs.resources import (
+    DESCRIBING_FIELDS,
+    Resource,
+    object_route,
+    version_of,
+)
 from gcsblockfs._sources.gcs.session import Session
-from gcsblockfs._sources.gcs.upload import Destination, Payload, Upload, extend_crc32c
+from gcsblockfs._sources.gcs.upload import Destination, Progress, Upload
 
 logger = logging.getLogger("gcsblockfs")
 
-_RACES_RETRIED = 5
+# Sending this much again takes less than a round trip, even on a thin link.
+_SHORT_BYTES = 256 * KiB
+_LOGS_REMEMBERED = 64
+# Storing anew needs a read between the stat and the change, which gives rivals twice the time.
+_RACES_BEFORE_COMPOSING = 2
+_MOST_REFUSALS = 8
+_LONGEST_WAIT_FOR_TURN = 30.0
+# How much of an object's end is read to learn whether an append has landed.
+_MOST_BYTES_EXAMINED = 16 * MiB
+_LOST_RACE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
+
+
+class _Result(NamedTuple):
+    version: ObjectVersion
+    content: bytes | None  # of a short object
+
+
+@dataclass
+class _Log:
+    """An object that this process appends to."""
+
+    latest: _Result | None = None
+    turn: threading.RLock = field(default_factory=threading.RLock)
+
+
+# By endpoint and path, oldest first. Only atomic operations touch it.
+_logs: dict[tuple[str, str], _Log] = {}
+call_after_fork(_logs.clear)
+
+
+def _log_of(endpoint: str, path: str) -> _Log:
+    log = _logs.setdefault((endpoint, path), _Log())
+    for oldest in list(_logs.copy())[:-_LOGS_REMEMBERED]:
+        _logs.pop(oldest, None)
+    return log
+
+
+def forget_appends(session: Session, path: str) -> None:
+    """Spares the next append to `path` an attempt on a version that is known to be gone."""
+    if log := _logs.get((session.endpoint, path)):
+        log.latest = None
 
 
 class Append(Upload):
-    def __init__(self, session: Session, api: Api, destination: Destination) -> None:
-        self._api = api
-        self._target = destination
-        base = self._live_version()
-        # Beside the target, so that rights granted on its prefix apply.
-        folder = destination.path.rpartition("/")[0]
-        self._part = f"{folder}/.gcsblockfs-append-{uuid.uuid4().hex}"
-        # The parts of a composite share one storage class.
-        storage = {k: v for k, v in _description(base).items() if k == "storageClass"}
-        part = replace(destination, path=self._part, resource=storage, if_generation_match=None)
-        super().__init__(session, part)
-        self.base_size = base.size if base else 0
+    """Leading bytes go to the temporary object, and `finish` chooses the way."""
 
-    def _live_version(self) -> ObjectVersion | None:
-        path = self._target.path
+    def __init__(self, session: Session, api: Api, destination: Destination) -> None:
+        super().__init__(session, destination)
+        self._api = api
+        self._log = _log_of(session.endpoint, destination.path)
+        self._part: Upload | None = None
+        self._latest_at_open = latest = self._log.latest
+        # The version to extend. It may be taken on trust: if it is wrong, the change is refused.
+        self._base = latest.version if latest else None
+        self._is_base_confirmed = False
+
+    def look_at_object(self) -> None:
+        """Ask what is there, unless it is a long object that this process has appended to."""
+        if self._base is None or self._base.size < _SHORT_BYTES:
+            self._ask_for_base()
+
+    def base_size(self) -> int:
+        base = self._confirmed_base()
+        return base.size if base else 0
+
+    def inherited(self) -> Resource:
+        return _description(self._confirmed_base())
+
+    def begin(self) -> None:
+        self._streamed_part().begin()
+
+    def prepare(self, payload: Payload) -> Callable[[], object]:
+        return self._streamed_part().prepare(payload)
+
+    def send_most(self, payload: Payload) -> int:
+        return self._streamed_part().send_most(payload) if payload.size > _SHORT_BYTES else 0
+
+    def cancel(self) -> None:
+        super().cancel()
+        if self._part is not None:
+            self._part.cancel()
+
+    def finish(self, payload: Payload, on_progress: Progress = None) -> None:
+        if self._part is None and not payload.size:
+            base = self._confirmed_base()
+            if base is not None and self._fields() == _description(base):
+                with self._explained():
+                    self._check_precondition()
+                self.stored = {"generation": base.generation}
+                return
         try:
-            version = self._api.stat(path)
+            if not self._is_short(payload):
+                self._store_part(payload)  # before the turn, since it may take long
+            with self._explained(), self._turn():
+                self._extend(payload)
+        finally:
+            self._remove_part()
+
+    def _explain(self, fault: Fault) -> Fault:
+        if fault.status == 412:  # a lost race never comes this far
+            return fault
+        return super()._explain(fault)
+
+    def _ask_for_base(self) -> None:
+        path = self.destination.path
+        try:
+            self._base = self._api.stat(path)
         except FileNotFoundError:
-            return None
-        if version.content_encoding == "gzip":
+            self._base = None
+        self._is_base_confirmed = True
+        if self._base is not None and self._base.content_encoding == "gzip":
             raise StatusError(
                 Code.FAILED_PRECONDITION, f"{path}: cannot append to a gzip-encoded object"
             )
-        return version
 
-    def finish(self, payload: Payload, on_progress: Callable[[int], None] | None = None) -> None:
-        if self.base_size and not self.size + payload.size:
-            return
+    def _confirmed_base(self) -> ObjectVersion | None:
+        if not self._is_base_confirmed:
+            self._ask_for_base()
+        return self._base
+
+    def _fields(self) -> Resource:
+        return {**_description(self._base), **self.destination.resource}
+
+    def _key_name(self) -> str | None:
+        name = self.destination.kms_key_name or _details(self._base).get("kmsKeyName")
+        return name.partition("/cryptoKeyVersions/")[0] if name else None
+
+    def _is_short(self, payload: Payload) -> bool:
+        size = payload.size + (self._base.size if self._base else 0)
+        return self._part is None and size <= _SHORT_BYTES
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Keeps this process's threads from racing. Only speed depends on it."""
+        has_turn = self._log.turn.acquire(timeout=_LONGEST_WAIT_FOR_TURN)
         try:
-            super().finish(payload, on_progress)
-            with about(self._target.path):
-                if not any(self._try_compose() for _ in range(_RACES_RETRIED)):
-                    raise Fault(Code.ABORTED, "others keep changing it; nothing was appended")
+            if (latest := self._log.latest) and latest is not self._latest_at_open:
+                self._base, self._is_base_confirmed = latest.version, False
+            yield
         finally:
-            try:
-                # By generation, or a versioned bucket would keep it.
-                self._api.delete((self._part, self.generation))
-            except FileNotFoundError:
-                pass
-            except StatusError as error:
-                logger.warning("could not remove a temporary object: %s", error)
+            if has_turn:
+                self._log.turn.release()
 
-    def _try_compose(self) -> bool:
-        """False if another writer came first, so that trying again is safe."""
-        target, base = self._target, self._live_version()
-        generation = int(base.generation) if base else 0
-        if target.if_generation_match not in (None, generation):
-            raise Fault(Code.FAILED_PRECONDITION, "if_generation_match is not the live generation")
-        parts: list[Reference] = [(target.path, base.generation)] if base else []
+    def _check_precondition(self) -> None:
+        required = self.destination.if_generation_match
+        if required not in (None, self._base_generation()):
+            self._confirmed_base()
+            if required != self._base_generation():
+                cause = "if_generation_match is not the live generation"
+                raise Fault(Code.FAILED_PRECONDITION, cause)
+
+    def _base_generation(self) -> int:
+        return int(self._base.generation or 0) if self._base else 0
+
+    def _extend(self, payload: Payload) -> None:
+        backoff = Backoff(self._session.retry, self.destination.path)
+        refusals = 0
+        for races in itertools.count():
+            self._check_precondition()
+            base = self._base
+            try:
+                content = None
+                if races < _RACES_BEFORE_COMPOSING and self._is_short(payload):
+                    content = self._store_anew(payload)
+                if content is None:
+                    self._compose(payload)
+            except Fault as fault:
+                self._log.latest = None
+                if fault.code not in _LOST_RACE:
+                    raise
+                self._ask_for_base()
+                # If nobody came first, the server has another reason.
+                refusals += (is_unchanged := _identity(self._base) == _identity(base))
+                if is_unchanged and (fault.status != 412 or refusals >= _MOST_REFUSALS):
+                    raise
+                cause = f"others keep changing it; nothing was appended ({fault})"
+                if fault.follows_retry and self._has_landed_on(base):
+                    return
+            else:
+                bucket = self.destination.path.partition("/")[0]
+                self._log.latest = _Result(version_of(bucket, dict(self.stored)), content)
+                return
+            if races >= _RACES_BEFORE_COMPOSING:
+                backoff.wait(TransientFault(cause, Code.ABORTED))
+                self._ask_for_base()
+
+    def _store_anew(self, payload: Payload) -> bytes | None:
+        """Returns the object's new content, or None if the old one could not be had."""
+        if (content := self._base_content()) is None:
+            return None
+        content += payload.read(0, payload.size)
+        self.size, self.crc32c = payload.size, payload.crc32c()
+        destination = replace(
+            self.destination,
+            resource=self._fields(),
+            if_generation_match=self._base_generation(),
+            kms_key_name=self._key_name(),
+        )
+        upload = Upload(self._session, destination)
+        upload.store_at_once(
+            Payload.of(content), ifMetagenerationMatch=_details(self._base).get("metageneration")
+        )
+        self.stored = upload.stored
+        return content
+
+    def _base_content(self) -> bytes | None:
+        base, latest = self._base, self._log.latest
+        if base is None or not base.size:
+            return b""
+        is_held = latest is not None and latest.version.generation == base.generation
+        content = latest.content if latest and is_held else None
+        if content is None:
+            content = self._read(base, 0)
+        # Damage would be stored for good.
+        return content if Payload.of(content).crc32c() == base.crc32c else None
+
+    def _read(self, version: ObjectVersion, start: int) -> bytes:
+        route = f"/download{object_route(self.destination.path)}"
+        url = self._session.url(route, alt="media", generation=version.generation)
         try:
-            self._api.compose(
-                target.path,
-                [*parts, (self._part, None)],
-                {**_description(base), **target.resource},
-                ifGenerationMatch=generation,
-                destinationPredefinedAcl=target.acl,
-                kmsKeyName=target.kms_key_name,
+            return self._session.call(
+                "GET", url, {"Range": f"bytes={start}-"} if start else {}
+            ).data
+        except Fault as fault:
+            fault.follows_retry = False  # a read changes nothing
+            raise
+
+    def _new_part(self) -> Upload:
+        # Beside the target, so that rights granted on its prefix apply.
+        folder = self.destination.path.rpartition("/")[0]
+        path = f"{folder}/.gcsblockfs-append-{uuid.uuid4().hex}"
+        # The parts of a composite share one storage class.
+        storage = {k: v for k, v in _description(self._base).items() if k == "storageClass"}
+        self._part = Upload(
+            self._session, Destination(path, storage, kms_key_name=self._key_name())
+        )
+        self._check_wanted()
+        return self._part
+
+    def _streamed_part(self) -> Upload:
+        if self._part is None:
+            self._confirmed_base()  # these bytes cannot be sent again in another storage class
+        return self._part or self._new_part()
+
+    def _store_part(self, payload: Payload) -> Upload:
+        part = self._part or self._new_part()
+        if not part.stored:
+            part.finish(payload)
+            self.size, self.crc32c = part.size, part.crc32c
+        return part
+
+    def _compose(self, payload: Payload) -> None:
+        part, base, path = self._store_part(payload), self._base, self.destination.path
+        if base is not None and not _is_same_class(base, part) and part.size == payload.size:
+            self._remove_part()
+            part = self._store_part(payload)
+        sources: list[tuple[str, str | None]] = [(path, base.generation)] if base else []
+        try:
+            self.stored = compose(
+                self._session,
+                path,
+                [*sources, (part.destination.path, None)],
+                self._fields(),
+                ifGenerationMatch=self._base_generation(),
+                ifMetagenerationMatch=_details(base).get("metageneration"),
+                destinationPredefinedAcl=self.destination.acl,
+                kmsKeyName=self._key_name(),
             )
         except Fault as fault:
-            if fault.code not in (Code.FAILED_PRECONDITION, Code.NOT_FOUND):
+            # A lifecycle rule changes an object's storage class and keeps its generation.
+            if fault.status != 400 or self._is_base_confirmed:
                 raise
-            if not fault.follows_retry:
-                return False
-            if not self._has_landed_on(base):
-                raise Fault(
-                    Code.ABORTED, "a reply was lost during a race; the append may have landed"
-                ) from None
-        return True
+            self._ask_for_base()
+            self._compose(payload)
 
-    def _has_landed_on(self, base: ObjectVersion | None) -> bool:
-        live = self._live_version()
-        base_size, base_crc32c = (base.size, base.crc32c or 0) if base else (0, 0)
-        if live is None or live.size != base_size + self.size:
+    def _remove_part(self) -> None:
+        part, self._part = self._part, None
+        if part is None:
+            return
+        part.cancel()
+        try:
+            # By generation, or a versioned bucket would keep it.
+            self._api.delete((part.destination.path, part.stored.get("generation")))
+        except FileNotFoundError:
+            pass
+        except StatusError as error:
+            logger.warning("could not remove a temporary object: %s", error)
+
+    def _has_landed_on(self, old: ObjectVersion | None) -> bool:
+        """After a lost reply and a refused retry. Raises if there is no telling."""
+        live = self._base
+        size, crc32c = (old.size, old.crc32c or 0) if old else (0, 0)
+        if _identity(live)[0] == _identity(old)[0]:
             return False
-        # CRCs are linear, so the whole's follows from the parts' without reading either.
-        zeros = Payload(self.size, lambda start, end: bytes(end - start))
-        shifted = extend_crc32c(base_crc32c, zeros) ^ extend_crc32c(0, zeros)
-        return live.crc32c == shifted ^ self.crc32c
+        # A version from before the temporary object is not made of it.
+        part_created = self._part.stored.get("timeCreated", "") if self._part else ""
+        if live is not None and _details(live).get("timeCreated", part_created) < part_created:
+            return False
+        expected = (size + self.size, join_crc32c(crc32c, self.crc32c, self.size))
+        if live is not None and (live.size, live.crc32c) == expected:
+            self.stored = {"generation": live.generation}
+            return True
+        if live is not None and 0 < live.size - size <= _MOST_BYTES_EXAMINED:
+            with contextlib.suppress(Fault):
+                added = Payload.of(self._read(live, size))
+                if added.crc32c(crc32c) == live.crc32c:  # so it has only been appended to
+                    first = added.part(0, min(self.size, added.size))
+                    return first.size == self.size and first.crc32c() == self.crc32c
+        raise Fault(Code.ABORTED, "a reply was lost during a race; the append may have landed")
+
+
+def _details(version: ObjectVersion | None) -> Resource:
+    return dict((version.details if version else None) or {})
 
 
 def _description(version: ObjectVersion | None) -> Resource:
-    details = (version.details if version else None) or {}
+    details = _details(version)
     return {key: details[key] for key in DESCRIBING_FIELDS if key in details}
+
+
+def _identity(version: ObjectVersion | None) -> tuple[object, object]:
+    return version and version.generation, _details(version).get("metageneration")
+
+
+def _is_same_class(version: ObjectVersion, part: Upload) -> bool:
+    return part.stored.get("storageClass", version.storage_class) == version.storage_class

@@ -1,4 +1,4 @@
-"""Uploads: checked by crc32c, resumed after faults, and visible only when finished."""
+"""Uploads in one stream: checked by crc32c, resumed after faults, visible only when finished."""
 
 from __future__ import annotations
 
@@ -7,49 +7,40 @@ import itertools
 import json
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import google_crc32c
+from functools import partial
+from typing import Any
 
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._sources.gcs.edits import patch
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
+from gcsblockfs._sources.gcs.payload import Payload, Piece
 from gcsblockfs._sources.gcs.resources import Resource, encode_crc32c, split_object_path
 from gcsblockfs._sources.gcs.session import Reply, Session
 from gcsblockfs._sources.gcs.wire import RequestContent
 
 # Every chunk but the last is a multiple of this.
 CHUNK_UNIT = 256 * KiB
+DEFAULT_CONTENT_TYPE = "application/octet-stream"
 _LARGEST_SINGLE_REQUEST = 8 * MiB
+# Each request's bytes are read twice, for the checksum and to be sent; this many stay in the
+# page cache in between.
+_LARGEST_CHUNK = 256 * MiB
+_RESTARTS = 3
 _random = random.Random()  # seeded by the system once, not on every upload
 _KEPT = re.compile(r"bytes=0-(\d+)")
 
-
-class Payload(NamedTuple):
-    """Bytes that can be read again after a fault, without being held in memory."""
-
-    size: int
-    read: Callable[[int, int], bytes | memoryview]
-
-    @classmethod
-    def of(cls, data: bytes | bytearray | memoryview) -> Payload:
-        view = memoryview(data)
-        return cls(len(view), lambda start, end: view[start:end])
-
-    def part(self, start: int, end: int) -> Payload:
-        return Payload(end - start, lambda first, stop: self.read(start + first, start + stop))
-
-    def pieces(self, start: int = 0) -> Iterator[bytes | memoryview]:
-        # Small pieces, because a socket's timeout covers the whole of each send.
-        return (self.read(*span) for span in split(start, self.size, CHUNK_UNIT))
+# Is told how many bytes have left so far.
+Progress = Callable[[int], None] | None
 
 
 @dataclass(frozen=True)
 class Destination:
     path: str
+    # The fields that describe the object. They may change until the upload finishes.
     resource: Resource = field(default_factory=dict)
     # 0 means that the object must not exist.
     if_generation_match: int | None = None
@@ -57,87 +48,79 @@ class Destination:
     kms_key_name: str | None = None
 
 
-def extend_crc32c(value: int, payload: Payload) -> int:
-    for piece in payload.pieces():
-        value = google_crc32c.extend(value, bytes(piece))  # older releases take only bytes
-    return value
-
-
 class Upload:
-    """Any number of `send` calls, then `finish` or `cancel`."""
+    """An object on its way: leading bytes through `prepare` or `send_most`, then `finish`.
+
+    `cancel` may come from any thread at any time.
+    """
+
+    # Up to this size, `finish` alone is quickest.
+    small_size = _LARGEST_SINGLE_REQUEST
+    # How many prepared sends may run at once.
+    width = 1
 
     def __init__(self, session: Session, destination: Destination) -> None:
-        self._bucket, self._name = split_object_path(destination.path)
         self._session = session
-        self._destination = destination
+        self.destination = destination
         self._uri: str | None = None  # works without credentials: never shown
-        # The size of what the uploaded bytes will follow.
-        self.base_size = 0
+        self._is_cancelled = False
+        self._described: Resource = {}  # what the server was told
         self.size = 0
         self.crc32c = 0
-        self.generation: str | None = None  # of the stored object
+        self.stored: Resource = {}  # the server's account of the finished object
 
-    def send(self, payload: Payload, on_progress: Callable[[int], None] | None = None) -> None:
-        """Send a multiple of `CHUNK_UNIT` bytes."""
+    @property
+    def part_size(self) -> int:
+        """The size that `prepare` needs next, or 0 if any multiple of `CHUNK_UNIT` will do."""
+        return 0
+
+    def base_size(self) -> int:
+        """The size of what the uploaded bytes will follow."""
+        return 0
+
+    def inherited(self) -> Resource:
+        """The fields that the object will have unless its destination gives others."""
+        return {}
+
+    def begin(self) -> None:
+        """Open the upload on the server. Comes before `prepare`."""
         with self._explained():
-            self._send_chunk(payload, False, on_progress)
+            self._start()
 
-    def finish(self, payload: Payload, on_progress: Callable[[int], None] | None = None) -> None:
+    def prepare(self, payload: Payload) -> Callable[[], object]:
+        """Give `payload` the next place in the object. Returns the function that sends it."""
+        return partial(self.send_most, payload)
+
+    def send_most(self, payload: Payload) -> int:
+        """Send what can go of the object's last bytes without storing it, and return how many."""
+        if count := payload.size - payload.size % CHUNK_UNIT:
+            with self._explained():
+                self._send_chunks(payload.part(0, count), False, None)
+        return count
+
+    def finish(self, payload: Payload, on_progress: Progress = None) -> None:
         """Send the last bytes and store the object."""
         # After a lost reply, only a resumable upload can tell its own object from a rival's.
-        is_plain = self._uri is None and self._destination.if_generation_match is None
+        is_plain = self._uri is None and self.destination.if_generation_match is None
         with self._explained():
             if is_plain and payload.size <= _LARGEST_SINGLE_REQUEST:
-                reply = self._send_whole(payload)
+                self.store_at_once(payload)
             else:
-                reply = self._send_chunk(payload, True, on_progress)
-            self._uri = None
-            stored, sent = reply.json(), encode_crc32c(self.crc32c)
-            self.generation = stored.get("generation")
-            if stored.get("crc32c", sent) != sent:
-                raise Fault(Code.DATA_LOSS, "the stored object's crc32c is not that of the data")
+                self._accept(self._send_chunks(payload, True, on_progress))
+                self._describe_again()
 
     def cancel(self) -> None:
         """Best effort: an unfinished upload is invisible, and expires within a week."""
+        self._is_cancelled = True
         if (uri := self._uri) is not None:
             self._uri = None
             with contextlib.suppress(Fault):
                 headers = {"Content-Length": "0"}
                 self._session.exchange("DELETE", uri, headers, None, signed=False, accept=(499,))
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        with about(self._destination.path):
-            try:
-                yield
-            except Fault as fault:
-                is_exclusive = self._destination.if_generation_match == 0
-                if fault.code is Code.FAILED_PRECONDITION and is_exclusive:
-                    raise Fault(Code.ALREADY_EXISTS, "the object already exists") from None
-                if fault.code is Code.INVALID_ARGUMENT and "crc32c" in str(fault).lower():
-                    raise Fault(
-                        Code.DATA_LOSS, f"damaged on the way, not stored: {fault}"
-                    ) from None
-                if fault.code is Code.NOT_FOUND and self._uri is not None:
-                    raise Fault(Code.ABORTED, f"the upload has expired: {fault}") from None
-                raise
-
-    def _url(self, upload_type: str) -> str:
-        destination = self._destination
-        return self._session.url(
-            f"/upload/storage/v1/b/{self._bucket}/o",
-            uploadType=upload_type,
-            ifGenerationMatch=destination.if_generation_match,
-            predefinedAcl=destination.acl,
-            kmsKeyName=destination.kms_key_name,
-        )
-
-    def _resource(self) -> Resource:
-        default = {"contentType": "application/octet-stream"}
-        return {**default, **self._destination.resource, "name": self._name}
-
-    def _send_whole(self, payload: Payload) -> Reply:
-        self.size, self.crc32c = payload.size, extend_crc32c(0, payload)
+    def store_at_once(self, payload: Payload, **query: Any) -> None:
+        """Store a small object with one request. Raises a `Fault`."""
+        self.size, self.crc32c = payload.size, payload.crc32c()
         resource = {**self._resource(), "crc32c": encode_crc32c(self.crc32c)}
         boundary = f"{_random.getrandbits(128):032x}"
         head = (
@@ -152,22 +135,103 @@ class Upload:
         }
 
         def body() -> RequestContent:
-            pieces = itertools.chain([head], payload.pieces(), [tail])
-            return b"".join(pieces) if payload.size <= CHUNK_UNIT else pieces
+            if payload.size <= CHUNK_UNIT:
+                return b"".join((head, payload.read(0, payload.size), tail))
+            return itertools.chain([head], payload.pieces(), [tail])
 
-        return self._session.call("POST", self._url("multipart"), headers, body)
+        self._accept(self._session.call("POST", self._url("multipart", **query), headers, body))
 
-    def _send_chunk(
-        self, payload: Payload, is_last: bool, on_progress: Callable[[int], None] | None
-    ) -> Reply:
-        if self._uri is None:
-            started = self._session.call_with_json("POST", self._url("resumable"), self._resource())
-            self._uri = started.headers.get("location")
-            if not self._uri:
-                raise Fault(Code.UNKNOWN, "the server started no upload")
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        with about(self.destination.path):
+            try:
+                yield
+            except Fault as fault:
+                raise self._explain(fault) from None
+
+    def _explain(self, fault: Fault) -> Fault:
+        if fault.status == 412 and self.destination.if_generation_match == 0 and _is_race(fault):
+            return Fault(Code.ALREADY_EXISTS, f"the object already exists ({fault})")
+        if is_damage(fault):
+            return Fault(Code.DATA_LOSS, f"damaged on the way, not stored: {fault}")
+        if fault.code is Code.NOT_FOUND and self._uri is not None:
+            return Fault(Code.ABORTED, f"the upload has expired: {fault}")
+        return fault
+
+    def _check_wanted(self) -> None:
+        if self._is_cancelled:
+            raise StatusError(Code.CANCELLED, f"{self.destination.path}: the upload was cancelled")
+
+    def _url(self, upload_type: str, **query: Any) -> str:
+        destination = self.destination
+        return self._session.url(
+            f"/upload/storage/v1/b/{destination.path.partition('/')[0]}/o",
+            uploadType=upload_type,
+            ifGenerationMatch=destination.if_generation_match,
+            predefinedAcl=destination.acl,
+            kmsKeyName=destination.kms_key_name,
+            **query,
+        )
+
+    def _description(self) -> Resource:
+        """A copy of the destination's fields as they are now."""
+        fields = {"contentType": DEFAULT_CONTENT_TYPE, **self.destination.resource}
+        if metadata := fields.pop("metadata", None):
+            fields["metadata"] = dict(metadata)
+        return fields
+
+    def _resource(self) -> Resource:
+        self._described = self._description()
+        return {**self._described, "name": split_object_path(self.destination.path)[1]}
+
+    def _accept(self, reply: Reply) -> None:
+        self._uri = None
+        self.stored, sent = reply.json(), encode_crc32c(self.crc32c)
+        if self.stored.get("crc32c", sent) != sent:
+            raise Fault(Code.DATA_LOSS, "the stored object's crc32c is not that of the data")
+
+    def _describe_again(self) -> None:
+        """GCS takes an object's fields when its upload begins, so later changes need a request."""
+        changes = _changes(self._described, self._description())
+        if changes:
+            path, generation = self.destination.path, self.stored.get("generation")
+            try:
+                patch(self._session, path, changes, ifGenerationMatch=generation)
+            except Fault as fault:
+                cause = f"stored, but without the metadata set after its upload began: {fault}"
+                raise Fault(fault.code, cause) from None
+
+    def _start(self) -> None:
+        self._check_wanted()
+        started = self._session.call_with_json("POST", self._url("resumable"), self._resource())
+        self._uri = started.headers.get("location")
+        if self._is_cancelled:  # while the request was on its way
+            self.cancel()
+        elif not self._uri:
+            raise Fault(Code.UNKNOWN, "the server started no upload")
+
+    def _send_chunks(self, payload: Payload, is_last: bool, on_progress: Progress) -> Reply:
+        # Where the server loses an upload, it can start again only if all its bytes are at hand.
+        restarts = 0 if self.size else _RESTARTS
+        *leading, last = split(0, payload.size, _LARGEST_CHUNK) or [(0, 0)]
+        while True:
+            if self._uri is None:
+                self._start()
+            try:
+                for span in leading:
+                    self._send_chunk(payload.part(*span), False, on_progress)
+                return self._send_chunk(payload.part(*last), is_last, on_progress)
+            except Fault as fault:
+                if fault.status != 410 or not restarts:
+                    raise
+            restarts -= 1
+            self._session.counters.add("retries")
+            self._uri, self.size, self.crc32c = None, 0, 0
+
+    def _send_chunk(self, payload: Payload, is_last: bool, on_progress: Progress) -> Reply:
         start = kept = self.size
-        self.size, self.crc32c = start + payload.size, extend_crc32c(self.crc32c, payload)
-        backoff = Backoff(self._session.retry, self._destination.path)
+        self.size, self.crc32c = start + payload.size, payload.crc32c(self.crc32c)
+        backoff = Backoff(self._session.retry, self.destination.path)
         is_in_doubt = False
         while True:
             try:
@@ -180,6 +244,8 @@ class Upload:
                 is_in_doubt = True
                 continue
             if reply.status != 308:
+                if not is_last:
+                    raise Fault(Code.UNKNOWN, "the server ended the upload before its last bytes")
                 return reply
             match = _KEPT.fullmatch(reply.headers.get("range", ""))
             previous, kept = kept, int(match[1]) + 1 if match else 0
@@ -193,9 +259,7 @@ class Upload:
                 backoff.wait(TransientFault("the server kept nothing of the chunk"))
             is_in_doubt = False
 
-    def _put_from(
-        self, payload: Payload, skip: int, is_last: bool, on_progress: Callable[[int], None] | None
-    ) -> Reply:
+    def _put_from(self, payload: Payload, skip: int, is_last: bool, on_progress: Progress) -> Reply:
         if not is_last:
             skip -= skip % CHUNK_UNIT  # the server ignores what it already has
         first = self.size - payload.size + skip
@@ -207,9 +271,10 @@ class Upload:
         if is_last:
             headers["X-Goog-Hash"] = f"crc32c={encode_crc32c(self.crc32c)}"
 
-        def body() -> Iterator[bytes | memoryview]:
+        def body() -> Iterator[Piece]:
             position = first
             for piece in payload.pieces(skip):
+                self._check_wanted()
                 yield piece
                 position += len(piece)
                 if on_progress is not None:
@@ -217,9 +282,25 @@ class Upload:
 
         return self._put(headers, body)
 
-    def _put(
-        self, headers: dict[str, str], body: Callable[[], Iterator[bytes | memoryview]] | None
-    ) -> Reply:
-        if self._uri is None:
-            raise StatusError(Code.CANCELLED, f"{self._destination.path}: the upload was cancelled")
-        return self._session.exchange("PUT", self._uri, headers, body, signed=False, accept=(308,))
+    def _put(self, headers: dict[str, str], body: Callable[[], Iterator[Piece]] | None) -> Reply:
+        uri = self._uri
+        self._check_wanted()
+        assert uri is not None
+        return self._session.exchange("PUT", uri, headers, body, signed=False, accept=(308,))
+
+
+def is_damage(fault: Fault) -> bool:
+    """Whether the server refused data for its checksum."""
+    return fault.status == 400 and bool(re.search("crc32c|crcmis|baddigest", str(fault), re.I))
+
+
+def _is_race(fault: Fault) -> bool:
+    """A 412 also answers a request that breaks a policy of the organisation."""
+    return "constraint" not in str(fault).lower()
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Resource:
+    changes = {key: new.get(key) for key in {*old, *new} if old.get(key) != new.get(key)}
+    if "metadata" in changes:
+        changes["metadata"] = {**dict.fromkeys(old.get("metadata", ())), **new.get("metadata", {})}
+    return changes

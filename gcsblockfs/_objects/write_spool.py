@@ -1,0 +1,149 @@
+"""A seekable writer's bytes: in memory while they are few, then in a private temporary file."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import operator
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid, own_copy
+from gcsblockfs._objects.write_queue import fair_share, leave_share
+from gcsblockfs._sources.gcs.payload import Payload
+from gcsblockfs._sources.gcs.upload import Upload
+
+_ALWAYS_IN_MEMORY = MiB
+_LINE_STEP = 4096
+
+
+def file_payload(file: IO[bytes], size: int, name: str) -> Payload:
+    """The first `size` bytes of an open file."""
+    lock = threading.Lock()
+
+    def read(start: int, end: int) -> bytes:
+        # An `OSError` in the middle of a request would be taken for the network's, and retried.
+        try:
+            with lock:
+                file.seek(start)
+                data = file.read(end - start)
+        except OSError as error:
+            if error.errno is None:  # from a signal handler, not from the disk
+                raise
+            raise as_status_error(error, name) from error
+        if len(data) != end - start:
+            raise StatusError(Code.ABORTED, f"{name}: it shrank while it was being uploaded")
+        return data
+
+    return Payload(size, read)
+
+
+class Spool:
+    def __init__(self, upload: Upload) -> None:
+        self._upload = upload
+        self._path = upload.destination.path
+        self._file: IO[bytes] = io.BytesIO()
+        self._position = 0
+        self._size = 0
+        self.failure: StatusError | None = None
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int) -> int:
+        offset = operator.index(offset)
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        if whence not in origins or origins[whence] + offset < 0:
+            raise invalid(f"{self._path}: cannot seek to {offset} with whence={whence!r}")
+        self._position = origins[whence] + offset
+        return self._position
+
+    def read(self, count: int) -> bytes:
+        left = max(0, self._size - self._position)
+        count = left if count < 0 else min(count, left)
+        pieces = []
+        self._file.seek(self._position)
+        while count and (piece := self._file.read(count)):
+            pieces.append(piece)
+            count -= len(piece)
+        data = b"".join(pieces)
+        self._position += len(data)
+        return data
+
+    def read_line(self, limit: int) -> bytes:
+        start, line = self._position, bytearray()
+        while not line.endswith(b"\n") and len(line) != limit:
+            step = _LINE_STEP if limit < 0 else min(_LINE_STEP, limit - len(line))
+            if not (piece := self.read(step)):
+                break
+            line += b"".join(piece.partition(b"\n")[:2])
+        self._position = start + len(line)
+        return bytes(line)
+
+    def write(self, view: memoryview) -> None:
+        if not view:
+            return
+        end = self._position + len(view)
+        with self._changing(end) as file:
+            file.seek(self._position)
+            _write_all(file, view)
+            self._position, self._size = end, max(self._size, end)
+
+    def truncate(self, size: int) -> int:
+        if (size := operator.index(size)) < 0:
+            raise invalid(f"{self._path}: cannot truncate to {size} bytes")
+        with self._changing(size) as file:
+            if size > self._size:  # as on a disk; a `BytesIO` does not grow by itself
+                file.seek(size - 1)
+                file.write(b"\0")
+            file.truncate(size)
+            self._size = size
+        return size
+
+    @contextlib.contextmanager
+    def _changing(self, end: int) -> Iterator[IO[bytes]]:
+        """A change that fails, as on a full disk, leaves content that must not be stored."""
+        try:
+            is_large = end > _ALWAYS_IN_MEMORY and isinstance(self._file, io.BytesIO)
+            if is_large and end > fair_share(self) // 2:  # growing may copy it
+                self._move_to_disk()
+            yield self._file
+        except OSError as error:
+            self.failure = own_copy(as_status_error(error, f"{self._path}: its temporary file"))
+            raise
+        except BaseException:
+            self.failure = StatusError(Code.CANCELLED, f"{self._path}: a write was interrupted")
+            raise
+
+    def _move_to_disk(self) -> None:
+        # It has no name, so not even a killed process leaves it behind. Unbuffered, because a
+        # forked child would flush its copy of the buffer into it.
+        memory: Any = self._file
+        self._file = tempfile.TemporaryFile(buffering=0, prefix="gcsblockfs-")  # noqa: SIM115
+        _write_all(self._file, memory.getbuffer())
+        leave_share(self)
+
+    def postpones(self, ending: Callable[[], None]) -> bool:
+        return False
+
+    def rest(self) -> Payload:
+        return file_payload(self._file, self._size, self._path)
+
+    def abandon(self) -> None:
+        try:
+            self._upload.cancel()
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        leave_share(self)
+        self._file.close()
+
+
+def _write_all(file: IO[bytes], view: memoryview) -> None:
+    while view:
+        view = view[file.write(view) :]

@@ -1,0 +1,242 @@
+"""One object being written. It appears whole, at `close` or `commit`, or not at all."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+from gcsblockfs._base.forking import call_after_fork, repair_after_fork
+from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
+from gcsblockfs._objects.shared import changing
+from gcsblockfs._objects.write_queue import WriteQueue
+from gcsblockfs._objects.write_spool import Spool
+from gcsblockfs._sources.gcs.payload import Payload
+from gcsblockfs._sources.gcs.resources import Resource, describe
+from gcsblockfs._sources.gcs.upload import Upload
+
+logger = logging.getLogger("gcsblockfs")
+
+# Writers that were closed on their own sender's thread, a daemon, and are yet to be stored.
+_postponed: dict[ObjectWriter, threading.Event] = {}
+call_after_fork(_postponed.clear)
+
+
+def wait_for_postponed() -> None:
+    for is_done in _postponed.copy().values():
+        is_done.wait()
+
+
+def checked_fields(
+    path: str, content_type: Any, metadata: Any, fixed_key_metadata: Any
+) -> Resource:
+    """The resource fields for gcsfs's write options, refused now rather than after the upload."""
+    if content_type and not (isinstance(content_type, str) and content_type.isprintable()):
+        raise invalid(f"{path}: content_type={content_type!r}: expected text such as 'text/csv'")
+    for name, value in (("metadata", metadata), ("fixed_key_metadata", fixed_key_metadata)):
+        if value and not isinstance(value, Mapping):
+            raise invalid(f"{path}: {name}={value!r}: expected a dict")
+        for key, item in (value or {}).items():
+            if not isinstance(item, str | int | float | None):
+                raise invalid(f"{path}: {name}[{key!r}]={item!r}: expected text")
+    return describe(content_type, metadata, fixed_key_metadata)
+
+
+def as_bytes_view(path: str, data: Any) -> memoryview:
+    try:
+        view = memoryview(data)
+    except TypeError:
+        raise TypeError(f"{path}: expected bytes, not {type(data).__name__}") from None
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+class ObjectWriter:
+    """Threads take turns by `lock`. In a forked child it refuses data, and its end does nothing."""
+
+    def __init__(self, upload: Upload, content: WriteQueue | Spool, autocommit: bool) -> None:
+        self.upload = upload
+        self.content = content
+        self.path = upload.destination.path
+        self.autocommit = autocommit
+        self.lock = threading.RLock()
+        self.is_closed = False
+        self.is_inherited = False
+        self.is_sequel = False  # it goes on after bytes that were stored at exit
+        self._is_settled = False  # stored, abandoned, or on its way to either
+        self._held_back: Payload | None = None  # by a closed writer, for its `commit`
+        self._base_size: int | None = None
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+        self.is_inherited = self._is_settled = True
+
+    def check_usable(self) -> None:
+        if self.is_closed:
+            raise closed_file(self.path)
+        if self.is_inherited:
+            cause = "the parent process is writing this file; open another one after the fork"
+            raise StatusError(Code.FAILED_PRECONDITION, f"{self.path}: {cause}")
+        if self.content.failure is not None:
+            raise own_copy(self.content.failure)
+
+    @property
+    def is_idle_sequel(self) -> bool:
+        return self.is_sequel and not self.content.tell()
+
+    def fields(self) -> Resource:
+        """The fields that describe the object."""
+        return {**self.upload.inherited(), **self.upload.destination.resource}
+
+    def metadata(self) -> dict[str, str]:
+        resource = self.upload.destination.resource
+        if "metadata" not in resource:
+            resource["metadata"] = dict(self.upload.inherited().get("metadata", {}))
+        metadata: dict[str, str] = resource["metadata"]
+        return metadata
+
+    def fixed_key_metadata(self) -> Mapping[str, Any]:
+        fields = self.fields().items()
+        named = {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in fields}
+        for other in ("content_type", "metadata", "storage_class"):
+            named.pop(other, None)
+        return MappingProxyType(named)
+
+    def describe(
+        self, content_type: Any = None, metadata: Any = None, fixed_key_metadata: Any = None
+    ) -> None:
+        """Replace the fields that are given."""
+        fields = checked_fields(self.path, content_type, metadata, fixed_key_metadata)
+        if metadata is not None:
+            fields.setdefault("metadata", {})
+        with self.lock:
+            if self._is_settled:
+                self.check_usable()
+            self.upload.destination.resource.update(fields)
+
+    @contextmanager
+    def spool(self) -> Iterator[Spool]:
+        """The content of a seekable writer, for this thread's turn."""
+        with self.lock:
+            self.check_usable()
+            assert isinstance(self.content, Spool)
+            yield self.content
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data) if type(data) is bytes else as_bytes_view(self.path, data)
+        with self.lock:
+            self.check_usable()
+            self.content.write(view)
+            if self.is_closed:  # by a signal handler, perhaps without these bytes
+                raise closed_file(self.path)
+        return len(view)
+
+    def tell(self) -> int:
+        with self.lock:
+            if self._base_size is None:
+                self._base_size = self.upload.base_size()
+            return self._base_size + self.content.tell()
+
+    def close(self) -> None:
+        """Store the object, or without `autocommit` get ready to."""
+        with self._turn():
+            if self.is_inherited:
+                self.is_closed = True
+            elif not self.is_closed and not self._postpones(self.close):
+                self.is_closed = True
+                self._end()
+
+    def close_after(self, flush: Callable[[], None]) -> None:
+        """`close`, once `flush` has written the last bytes that are held above this writer."""
+        with self._turn():
+            if self.is_inherited or self.is_closed:
+                with suppress(StatusError):  # the bytes are refused
+                    flush()
+            elif self._postpones(partial(self.close_after, flush)):
+                return
+            else:
+                with self._abandoned_on_failure():
+                    flush()
+            self.close()
+
+    def commit(self) -> None:
+        with self._turn():
+            if not self.is_inherited and self._postpones(self.commit):
+                return
+            self.close()
+            if not self.is_inherited:
+                self._store()
+
+    def discard(self) -> None:
+        """Close, and leave the old object as it was."""
+        with self._turn():
+            self.is_closed = True
+            if not self._is_settled:
+                self._is_settled, self._held_back = True, None
+                self.content.abandon()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        # Once the interpreter is finalizing, a thread that holds the lock never runs again.
+        if not (lock := self.lock).acquire(blocking=not sys.is_finalizing()):
+            raise StatusError(Code.ABORTED, f"{self.path}: a stopped thread was writing it")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _postpones(self, ending: Callable[[], None]) -> bool:
+        def end_later() -> None:
+            try:
+                ending()
+            except StatusError as error:
+                logger.error("a file that a finalizer closed could not be stored: %s", error)
+            finally:
+                if is_done := _postponed.pop(self, None):
+                    is_done.set()
+
+        if is_postponed := self.content.postpones(end_later):
+            _postponed.setdefault(self, threading.Event())
+        return is_postponed
+
+    def _end(self) -> None:
+        if self.is_idle_sequel:
+            self.discard()
+        elif self.autocommit or self.content.failure is not None:
+            self._store()
+        elif not self._is_settled:
+            # A transaction may hold many files, so each keeps as little as it can.
+            with self._abandoned_on_failure():
+                rest = self.content.rest()
+                sent = self.upload.send_most(rest)
+                self._held_back = Payload.of(bytes(rest.read(sent, rest.size)))
+                self.content.release()
+
+    def _store(self) -> None:
+        if (failure := self.content.failure) is not None:
+            self.discard()
+            raise own_copy(failure)
+        if self._is_settled:
+            return
+        self._is_settled = True
+        with changing(self.path), self._abandoned_on_failure():
+            rest, self._held_back = self._held_back, None
+            self.upload.finish(self.content.rest() if rest is None else rest)
+        self.content.release()
+
+    @contextmanager
+    def _abandoned_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            stopped = StatusError(Code.CANCELLED, f"{self.path}: the upload was interrupted")
+            self.content.failure = own_copy(error) if isinstance(error, StatusError) else stopped
+            self.is_closed = self._is_settled = True
+            self.content.abandon()
+            raise

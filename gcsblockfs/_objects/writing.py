@@ -1,0 +1,162 @@
+"""The ways to write an object: whole, from a local file, through a writer, or on the server."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+from gcsblockfs._base.ranges import round_up
+from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._objects.shared import changing
+from gcsblockfs._objects.write_queue import WriteQueue
+from gcsblockfs._objects.write_spool import Spool, file_payload
+from gcsblockfs._objects.writer import ObjectWriter
+from gcsblockfs._sources.gcs.api import Api
+from gcsblockfs._sources.gcs.append import Append, forget_appends
+from gcsblockfs._sources.gcs.edits import compose, patch
+from gcsblockfs._sources.gcs.faults import about
+from gcsblockfs._sources.gcs.parallel_upload import ParallelUpload
+from gcsblockfs._sources.gcs.payload import Payload, Piece
+from gcsblockfs._sources.gcs.resources import Resource
+from gcsblockfs._sources.gcs.session import Session
+from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Destination, Progress, Upload
+
+# Takes a closed writer, to commit or discard it later.
+Defer = Callable[[ObjectWriter], None] | None
+
+
+class Meter(Protocol):
+    """The part of fsspec's `Callback` that counts bytes."""
+
+    def set_size(self, size: int) -> None: ...
+
+    def absolute_update(self, value: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Write:
+    """What one call asks for."""
+
+    session: Session
+    api: Api
+    destination: Destination
+    is_parallel: bool
+    largest_request: int
+
+    def open(self, mode: str, autocommit: bool) -> ObjectWriter:
+        """A writer for `mode`: "wb", "xb", "ab", "w+b" or "x+b"."""
+        if mode.startswith("x"):
+            self._refuse_existing()
+        if mode == "ab":
+            append = Append(self.session, self.api, self.destination)
+            append.look_at_object()
+            return self._streaming_writer(append, autocommit)
+        upload = self._upload()
+        if "+" in mode:
+            return ObjectWriter(upload, Spool(upload), autocommit)
+        return self._streaming_writer(upload, autocommit)
+
+    def _streaming_writer(self, upload: Upload, autocommit: bool) -> ObjectWriter:
+        queue = WriteQueue(upload, round_up(self.largest_request, CHUNK_UNIT))
+        return ObjectWriter(upload, queue, autocommit)
+
+    def sequel(self, generation: str) -> ObjectWriter:
+        """A writer that goes on where the one that stored `generation` has stopped."""
+        required = None if self.destination.if_generation_match is None else int(generation)
+        destination = replace(self.destination, if_generation_match=required)
+        writer = self._streaming_writer(Append(self.session, self.api, destination), True)
+        writer.is_sequel = True
+        return writer
+
+    def from_bytes(self, view: memoryview, meter: Meter | None, defer: Defer) -> None:
+        with _metered(meter, len(view)) as on_progress:
+            if defer is None:
+                self._store(Payload.of(view), on_progress)
+            else:
+                self._stream([view], on_progress, defer)
+
+    def from_file(self, local_path: str, meter: Meter | None, defer: Defer) -> None:
+        with open(local_path, "rb", buffering=0) as source:
+            status = os.fstat(source.fileno())
+            with _metered(meter, status.st_size) as on_progress:
+                # A pipe cannot be read twice, and files under /proc claim to be empty.
+                if defer is not None or not stat.S_ISREG(status.st_mode) or not status.st_size:
+                    self._stream(iter(partial(source.read, MiB), b""), on_progress, defer)
+                    return
+                payload = file_payload(source, status.st_size, local_path)
+                if payload.size <= CHUNK_UNIT:  # or it would be read twice
+                    payload = Payload.of(payload.read(0, payload.size))
+                self._store(payload, on_progress)
+
+    def _upload(self) -> Upload:
+        forget_appends(self.session, self.destination.path)
+        # The XML API's multipart upload takes no preconditions.
+        if self.is_parallel and self.destination.if_generation_match is None:
+            return ParallelUpload(self.session, self.api, self.destination)
+        return Upload(self.session, self.destination)
+
+    def _refuse_existing(self) -> None:
+        # An early answer only. The upload's precondition decides, also for those who may not ask.
+        path = self.destination.path
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            self.api.stat(path)
+            raise StatusError(Code.ALREADY_EXISTS, f"{path}: the object already exists")
+
+    def _store(self, payload: Payload, on_progress: Progress) -> None:
+        upload = self._upload()
+        try:
+            with changing(self.destination.path):
+                upload.finish(payload, on_progress)
+        except BaseException:
+            upload.cancel()
+            raise
+
+    def _stream(self, pieces: Iterable[Piece], on_progress: Progress, defer: Defer) -> None:
+        mode = "xb" if self.destination.if_generation_match == 0 else "wb"
+        writer = self.open(mode, autocommit=defer is None)
+        try:
+            for piece in pieces:
+                writer.write(piece)
+                if on_progress is not None:
+                    on_progress(writer.tell())
+            writer.close()
+        except BaseException:
+            writer.discard()
+            raise
+        if defer is not None:
+            defer(writer)
+
+
+@contextlib.contextmanager
+def _metered(meter: Meter | None, size: int) -> Iterator[Progress]:
+    if meter is None:
+        yield None
+        return
+    meter.set_size(size)
+    yield meter.absolute_update
+    if size:
+        meter.absolute_update(size)
+
+
+def change_metadata(session: Session, path: str, changes: Resource) -> dict[str, str]:
+    """Returns the custom metadata that the object now has."""
+    forget_appends(session, path)
+    with changing(path), about(path):
+        return dict(patch(session, path, changes).get("metadata", {}))
+
+
+def merge(
+    session: Session, api: Api, path: str, parts: Sequence[tuple[str, str | None]], acl: str | None
+) -> None:
+    if any(part.partition("/")[0] != path.partition("/")[0] for part, _ in parts):
+        raise invalid(f"{path}: the parts must be in the same bucket")
+    # Pinned, or a retry after a lost reply would merge its own result if that is a part.
+    pinned = [(part, generation or api.stat(part).generation) for part, generation in parts]
+    with changing(path), about(path):
+        compose(session, path, pinned, {}, destinationPredefinedAcl=acl)
