@@ -77,13 +77,12 @@ def test_tuning_options_are_ignored(fs, server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mode", "operation"), [("wb", "upload"), ("xb", "start_upload"), ("ab", "compose")]
+    ("mode", "operation"), [("wb", "upload"), ("xb", "start_upload"), ("ab", "upload")]
 )
 def test_acl_and_key_reach_the_server(fs, server, mode, operation):
     fs.open("bucket/x", mode, acl="private", kms_key_name="key").close()
     (query,) = [request.query for request in server.requests if request.operation == operation]
-    acl = "destinationPredefinedAcl" if mode == "ab" else "predefinedAcl"
-    assert (query[acl], query["kmsKeyName"]) == ("private", "key")
+    assert (query["predefinedAcl"], query["kmsKeyName"]) == ("private", "key")
 
 
 @pytest.mark.parametrize(
