@@ -1,9 +1,11 @@
 """The operation table of the C filesystem API."""
 
+import inspect
+
 import pytest
 from helpers import KiB, in_threads, raises_code, random_bytes
 
-from gcsblockfs import Code, StatusFileSystem
+from gcsblockfs import Code, RandomAccessFile, StatusFileSystem, WritableFile
 
 FILE, DIR, EMPTY_DIR, NONE = "bucket/dir/file", "bucket/dir", "bucket/hollow", "bucket/none"
 MISSING, WRONG_KIND = Code.NOT_FOUND, Code.FAILED_PRECONDITION
@@ -224,8 +226,18 @@ def test_paths_exist_gives_a_status_each(api, server):
 
 
 def test_flush_caches_shows_the_changes_of_others(api, server):
-    assert not api.path_exists(NONE)
-    server.put(NONE, b"")
-    assert not api.path_exists(NONE)
-    api.flush_caches()
+    server.put(NONE, b"", age=3600)
     assert api.path_exists(NONE)
+    server.delete(NONE)
+    assert api.path_exists(NONE)
+    api.flush_caches()
+    assert not api.path_exists(NONE)
+
+
+@pytest.mark.parametrize("kind", [StatusFileSystem, RandomAccessFile, WritableFile])
+def test_an_editor_shows_a_docstring_and_types_for_every_method(kind):
+    methods = [each for name, each in inspect.getmembers(kind, callable) if name[0] != "_"]
+    assert len(methods) >= 3
+    for method in methods:
+        assert inspect.getdoc(method), method
+        assert "Any" not in str(inspect.signature(method)), method
