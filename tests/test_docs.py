@@ -1,4 +1,7 @@
-"""The Python examples of each page run in order, in a process of their own."""
+"""The Python examples of each page run in order, in a process of their own.
+
+Those marked `python ml` need the `ml` extra, and run in ecosystem/heavy.
+"""
 
 import io
 import os
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import xarray as xr
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +34,10 @@ def test_examples_run(page, server, tmp_path):
         writer.writestr("readme.txt", "hello")
     server.put("my-bucket/events.parquet", events.to_parquet())
     server.put("my-bucket/weather.nc", bytes(weather.to_netcdf(engine="h5netcdf")))
+    with rasterio.MemoryFile() as image:
+        layout = {"width": 32, "height": 32, "count": 1, "dtype": "uint8"}
+        image.open(driver="GTiff", transform=rasterio.Affine.scale(2), **layout).close()
+        server.put("my-bucket/scene.tif", image.read())
     server.put("my-bucket/archive.zip", archive.getvalue())
     # With -c there is no main module for spawned workers to run again.
     command = [sys.executable, "-c", "\n".join(examples(page))]
