@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
-
-from gcsblockfs._base.forking import repair_after_fork
 
 T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    def __init__(self) -> None:
-        self._members: weakref.WeakValueDictionary[Hashable, T] = weakref.WeakValueDictionary()
-        self.after_fork()
-        repair_after_fork(self)
+    """Has no lock, which a signal handler or a forked child could find held."""
 
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
+    def __init__(self) -> None:
+        # Oldest first, and used only through atomic operations.
+        self._entries: dict[object, tuple[Hashable, weakref.ref[T]]] = {}
 
     def get(self, key: Hashable, create: Callable[[], T]) -> T:
-        with self._lock:
-            member = self._members.get(key)
-            if member is None:
-                member = self._members[key] = create()
+        """Racing callers may each `create` a member, but all get the one that was entered first."""
+        if (member := self._find(key)) is not None:
             return member
+        entries, ticket, created = self._entries, object(), create()
+        entries[ticket] = key, weakref.ref(created, lambda _: entries.pop(ticket, None))
+        if (member := self._find(key)) is None or member is created:
+            return created
+        del entries[ticket]
+        return member
+
+    def _find(self, key: Hashable) -> T | None:
+        for entered, reference in self._entries.copy().values():
+            if entered == key and (member := reference()) is not None:
+                return member
+        return None
 
     def members(self) -> list[T]:
-        with self._lock:
-            return list(self._members.values())
+        found = (reference() for _, reference in self._entries.copy().values())
+        return [member for member in found if member is not None]

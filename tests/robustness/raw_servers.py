@@ -6,7 +6,11 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
-from helpers import PATIENCE
+from helpers import PATIENCE, Clock
+
+from gcsblockfs._base.settings import Settings
+from gcsblockfs._base.stats import Counters
+from gcsblockfs._sources.gcs.session import Session
 
 
 def reply(status, body=b"", version="1.1", length=True, **headers):
@@ -26,8 +30,30 @@ class Closing(bytes):
     """A reply after which the server hangs up."""
 
 
+def endless(start, piece):
+    def answer(peer):
+        peer.sendall(start)
+        while True:
+            peer.sendall(piece)
+
+    return answer
+
+
+def silence(peer):
+    while peer.recv(1 << 20):
+        pass
+
+
+def session_on(url, **settings):
+    settings = Settings.parse(clock=Clock(), **settings)
+    return Session(settings, Counters(), endpoint_url=url, token="anon")
+
+
 class RawServer:
-    """Answers each request's head with the next reply, and repeats the last. Reads no bodies."""
+    """Answers each request's head with the next reply, and repeats the last. Reads no bodies.
+
+    A reply may be a function of the socket, which returns whether to keep the connection.
+    """
 
     def __init__(self, *replies, ssl_context=None):
         self.replies = list(replies)
@@ -35,7 +61,7 @@ class RawServer:
         self.accepted = []
         self.hung_up = threading.Event()
         self._context = ssl_context
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = f"{'https' if ssl_context else 'http'}://{self.address}"
 
@@ -78,6 +104,8 @@ class RawServer:
 
     def _answer(self, peer, head):
         answer = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        if callable(answer):
+            return answer(peer)
         peer.sendall(answer)
         return not isinstance(answer, Closing)
 
@@ -106,3 +134,31 @@ class Proxy(RawServer):
 
     def _relative(self, data):
         return data.replace(f" {self._upstream.geturl()}/".encode(), b" /", 1)
+
+
+class Nat(RawServer):
+    """Forwards to one server, and can forget its connections: it then resets or ignores them."""
+
+    def __init__(self, upstream_url, resets):
+        super().__init__()
+        self._port = urlsplit(upstream_url).port
+        self._resets = resets
+        self._forgotten = []
+        self.lost = []  # the first bytes of what was sent on forgotten connections
+
+    def forget(self):
+        self._forgotten = list(self.accepted)
+
+    def _serve(self, peer):
+        upstream = socket.create_connection(("127.0.0.1", self._port), PATIENCE)
+        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with contextlib.suppress(OSError), peer, upstream:
+            while ready := select.select([peer, upstream], [], [], PATIENCE)[0]:
+                if not (data := ready[0].recv(1 << 20)):
+                    break
+                if peer not in self._forgotten:
+                    (upstream if ready[0] is peer else peer).sendall(data)
+                    continue
+                self.lost.append(data[:20])
+                if self._resets:
+                    break

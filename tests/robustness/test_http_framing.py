@@ -8,7 +8,6 @@ from helpers import PATIENCE, MiB, raises_code, random_bytes
 from raw_servers import Closing, RawServer, chunks, reply
 
 from gcsblockfs import Code
-from gcsblockfs._sources.gcs import connections
 
 BODY = random_bytes(100_000)
 LABELS = {"X_Goog_Generation": "7", "Content_Range": f"bytes 0-{len(BODY) - 1}/{len(BODY)}"}
@@ -99,17 +98,18 @@ def test_an_upload_refused_before_it_was_read_reports_the_refusal(make_fs):
         assert len(raw.heads) == 1
 
 
-@pytest.mark.parametrize(("checked_after", "retries"), [(0, 0), (3600, 1)])
-def test_a_connection_that_the_server_closed_is_replaced(
-    make_fs, monkeypatch, checked_after, retries
-):
-    monkeypatch.setattr(connections, "_CHECKED_AFTER_SECONDS", checked_after)
-    with RawServer(Closing(PLAIN), PLAIN) as raw:
+@pytest.mark.parametrize(("is_change", "retries"), [(True, 0), (False, 1)])
+def test_a_connection_that_the_server_closed_is_replaced(make_fs, is_change, retries):
+    with RawServer(Closing(PLAIN), reply(200, RESOURCE) if is_change else PLAIN) as raw:
         fs = make_fs(endpoint_url=raw.url)
         assert fs.cat_file("bucket/a") == BODY
         assert raw.hung_up.wait(PATIENCE)
-        assert fs.cat_file("bucket/b") == BODY
-        assert fs.stats().retries == retries
+        if is_change:
+            fs.setxattrs("bucket/key", colour="red")
+        else:
+            assert fs.cat_file("bucket/b") == BODY
+        assert fs.stats().retries <= retries
+        assert len(raw.accepted) == 2
 
 
 def test_a_port_that_refuses_connections_is_unavailable(make_fs):

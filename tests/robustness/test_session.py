@@ -3,20 +3,14 @@
 import socket
 
 import pytest
-from helpers import Clock, raises_code
-from raw_servers import Closing, RawServer, reply
+from helpers import raises_code
+from raw_servers import Closing, RawServer, reply, session_on
 
 from gcsblockfs import Code
-from gcsblockfs._base.settings import Settings
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._sources.gcs.faults import Fault
-from gcsblockfs._sources.gcs.session import Session, error_message
+from gcsblockfs._sources.gcs.session import error_message
 
-
-def session_on(url, **settings):
-    return Session(
-        Settings.parse(clock=Clock(), **settings), Counters(), endpoint_url=url, token="anon"
-    )
+ONE_BYTE = {"X_Goog_Generation": "7", "Content_Range": "bytes 0-0/1"}
 
 
 def call(session, method="DELETE", **options):
@@ -99,3 +93,51 @@ def test_requester_pays_as_typed_bills_the_project_meant(server, make_fs, typed,
 def test_requester_pays_that_is_neither_flag_nor_project_is_refused(make_fs, typed):
     with raises_code(Code.INVALID_ARGUMENT, match="requester_pays"):
         make_fs(requester_pays=typed)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["http://{}/storage/v1", "http://{}/storage/v1/b/", " http://{}/\n", "{}", "HTTP://{}"],
+)
+def test_an_endpoint_as_typed_reaches_the_server(server, make_fs, typed):
+    server.put("bucket/key", b"x")
+    fs = make_fs(endpoint_url=typed.format(server.url.removeprefix("http://")))
+    assert fs.cat_file("bucket/key") == b"x"
+    assert fs.ls("bucket", detail=False) == ["bucket/key"]
+
+
+def test_an_endpoint_with_no_scheme_is_https_unless_it_is_this_machine():
+    assert session_on("storage.test/base/storage/v1").endpoint == "https://storage.test/base"
+    assert session_on("localhost:4443").endpoint == "http://localhost:4443"
+
+
+@pytest.mark.parametrize(
+    "typed", ["gs://bucket", "http://", "http://a b", "http:/host", "host:port", "http://a?b", 5]
+)
+def test_an_endpoint_that_is_no_url_is_refused(make_fs, typed):
+    with raises_code(Code.INVALID_ARGUMENT, match="endpoint_url"):
+        make_fs(endpoint_url=typed)
+
+
+def test_errors_name_the_option_that_would_help(server, make_fs, monkeypatch):
+    server.create_bucket("paid", requester_pays=True)
+    with pytest.raises(OSError, match="requester_pays=True"):
+        make_fs().cat_file("paid/key")
+    server.inject("stall", times=None, after=None)
+    with pytest.raises(TimeoutError, match=r"timeout=.*retry_deadline="):
+        make_fs(timeout=0.01, retry_deadline=0).cat_file("bucket/key")
+    with RawServer() as raw, pytest.raises(OSError, match=r"http://.*endpoint_url"):
+        raw._serve = lambda peer: peer.sendall(reply(400))
+        make_fs(endpoint_url=f"https://{raw.address}").cat_file("bucket/key")
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", "ftp://localhost")
+    with raises_code(Code.INVALID_ARGUMENT, match="STORAGE_EMULATOR_HOST"):
+        make_fs(endpoint_url=None)
+
+
+def test_a_long_attempt_that_kept_moving_does_not_use_up_the_deadline(make_fs, clock):
+    def slow_then_failed(peer):
+        clock.advance(1000)
+        peer.sendall(reply(503))
+
+    with RawServer(slow_then_failed, reply(206, b"x", **ONE_BYTE)) as raw:
+        assert make_fs(endpoint_url=raw.url).cat_file("bucket/key") == b"x"

@@ -1,93 +1,67 @@
-"""Pooled connections. urllib3 makes them, honouring the proxy and CA variables of `requests`."""
+"""Pooled connections, and which of them carry a request."""
 
 from __future__ import annotations
 
 import contextlib
-import encodings.idna  # noqa: F401  a fork during its lazy import would leave a child its lock
-import http.client
-import os
-import re
-import socket
-import ssl
-import threading
+import math
 import time
-import weakref
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
 
-import requests.utils
-import urllib3
-from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
-
-from gcsblockfs._base.forking import call_after_fork, repair_after_fork
+from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
-from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
+from gcsblockfs._base.stats import Counters
+from gcsblockfs._sources.gcs.dialling import Route, ShortageError, Trust, proxy_for
+from gcsblockfs._sources.gcs.faults import Fault, TransientFault, is_transient
 from gcsblockfs._sources.gcs.hedging import HedgePolicy
-from gcsblockfs._sources.gcs.wire import Connection, RequestContent, Response
+from gcsblockfs._sources.gcs.slots import Slot, lower_limit, request_limit, slots_taken
+from gcsblockfs._sources.gcs.sockets import (
+    Connection,
+    NetworkError,
+    SilenceError,
+    first_to_answer,
+    sockets_open,
+)
+from gcsblockfs._sources.gcs.wire import (
+    ExcessError,
+    RequestContent,
+    Response,
+    request_head,
+    send_request,
+)
 
-# As wide as a many-file call. Connections beyond this are opened as needed but not kept.
-_IDLE_CONNECTIONS = 128
-# After the first, ask whether the server has hung up; after the second, a NAT may have, silently.
-_CHECKED_AFTER_SECONDS = 0.5
+# A NAT may have forgotten a connection that was idle for this long, and then resets or ignores it.
+# A read tries it, and is sent again if it fails or stays silent. A change does not, because nobody
+# could say whether it had landed.
+_DOUBTED_AFTER_SECONDS = 1.0
+_DOUBTED_SILENCE_SECONDS = 1.0
 _DROPPED_AFTER_SECONDS = 120.0
+# While a copy's connection is made, nobody watches the first.
+_COPY_DIALLING_SECONDS = 1.0
+# Before the last, the process's last descriptors are left to its other files.
+_DIALS_IN_A_SHORTAGE = 4
 
-_TUNNEL_REFUSED = re.compile(r"Tunnel connection failed: (\d{3})")
-
-NETWORK_ERRORS = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
-
-_open_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-
-
-def _release_inherited_sockets() -> None:
-    # Only the child's descriptor closes: nothing is sent, so the parent's connection lives on.
-    for inherited in list(_open_sockets):
-        with contextlib.suppress(OSError):
-            os.close(inherited.detach())
+NETWORK_ERRORS = (NetworkError,)
 
 
-call_after_fork(_release_inherited_sockets)
-
-
-def network_fault(error: Exception) -> Exception:
+def network_fault(error: NetworkError) -> TransientFault:
     """What one of the `NETWORK_ERRORS` means for the request."""
-    if isinstance(error, StatusError):  # from reading the request's own content
-        return error
-    cause = f"{type(error).__name__}: {error}"
-    causes = (error, *error.args)
-    if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
-        return Fault(Code.UNAVAILABLE, f"{cause} (REQUESTS_CA_BUNDLE names the trusted CAs)")
-    if (match := _TUNNEL_REFUSED.search(cause)) and not isinstance(
-        http_fault(int(match[1]), ""), TransientFault
-    ):
-        return Fault(Code.UNAVAILABLE, f"the proxy refused: {error}")
-    is_refused = isinstance(error, urllib3.exceptions.NewConnectionError)
-    if not is_refused and isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
-        return TransientFault(cause, Code.DEADLINE_EXCEEDED)
-    return TransientFault(cause)
+    return TransientFault(str(error), error.code, is_absurd=isinstance(error, ExcessError))
 
 
 class Connections:
     """The process's connections to one origin, and how quickly it has been answering."""
 
-    def __init__(self, origin: str, proxy: str | None, ca_path: str) -> None:
+    def __init__(self, origin: str, proxy: str | None, trust: Trust) -> None:
         self.origin = origin
         self.hedge_policy = HedgePolicy()
-        self._server = urllib3.util.parse_url(origin)
-        self._proxy = urllib3.util.parse_url(proxy) if proxy else None
-        self._proxy_login: dict[str, str] = {}
-        if proxy and (login := requests.utils.get_auth_from_url(proxy))[0]:
-            self._proxy_login = urllib3.make_headers(proxy_basic_auth=":".join(login))
-        self._ca_path = ca_path
-        self._context: ssl.SSLContext | None = None
+        self._route = Route(origin, proxy, trust)
         self.after_fork()
         repair_after_fork(self)
 
     def after_fork(self) -> None:
-        self._context_lock = threading.Lock()
-        # Used only through atomic operations. One that falls off the end closes itself.
-        self._idle: deque[Connection] = deque(maxlen=_IDLE_CONNECTIONS)
+        # Oldest first, and used only through atomic operations.
+        self._idle: deque[Connection] = deque()
 
     def send(
         self,
@@ -95,106 +69,201 @@ class Connections:
         target: str,
         headers: Mapping[str, str],
         content: RequestContent,
-        timeout: float | None,
+        timeout: float,
+        counters: Counters,
+        hedge: bool = False,
     ) -> Response:
-        """Send one request and return once its headers are in. `timeout` bounds each wait."""
-        headers = {"Host": self._server.netloc or "", **headers}
-        if self._proxy is not None and self._server.scheme == "http":
-            target, headers = self.origin + target, {**headers, **self._proxy_login}
-        connection = None
+        """Send one request and return once its headers are in. `counters` get any repeat of it."""
+        route = self._route
+        target, headers = route.target_prefix + target, {**route.headers, **headers}
+        head = request_head(method, target, headers, content)
+        is_read = method == "GET" and content is None
+        longest_idle = _DROPPED_AFTER_SECONDS if is_read else _DOUBTED_AFTER_SECONDS
+        while True:
+            first = self._lease(timeout, longest_idle, is_checked=not is_read)
+            racers, idle_since, sent_at = [first], first.idle_since, time.monotonic()
+            is_doubted = (
+                longest_idle > _DOUBTED_AFTER_SECONDS
+                and idle_since is not None
+                and sent_at - idle_since > _DOUBTED_AFTER_SECONDS
+            )
+            try:
+                send_request(first, head, content)
+                if hedge or is_doubted:
+                    self._watch(racers, head, sent_at, counters, hedge, is_doubted)
+                response = self._first_response(racers)
+            except NetworkError as error:
+                # If a NAT has forgotten one, or the route has died, each would cost an attempt.
+                if isinstance(error, SilenceError):
+                    self._drop_idle(math.inf)
+                elif idle_since is not None:
+                    self._drop_idle(idle_since)
+                if not is_doubted or isinstance(error, ExcessError):
+                    raise network_fault(error) from None
+                counters.add("requests")
+                counters.add("retries")
+                longest_idle = _DOUBTED_AFTER_SECONDS
+                continue
+            finally:
+                for loser in racers:
+                    loser.close()
+            if is_doubted and first in racers:
+                self._drop_idle(idle_since or 0)
+            policy = self.hedge_policy
+            policy.newest_answered = max(policy.newest_answered, sent_at)
+            if hedge:
+                policy.record(time.monotonic() - sent_at)
+            return response
+
+    def _watch(
+        self,
+        racers: list[Connection],
+        head: bytes,
+        sent_at: float,
+        counters: Counters,
+        hedge: bool,
+        is_doubted: bool,
+    ) -> None:
+        """Wait until a read's reply begins, or a copy of it has joined `racers`."""
+        policy, timeout = self.hedge_policy, racers[0].timeout
+        delay = policy.delay()
+        given_up_after = max(_DOUBTED_SILENCE_SECONDS, delay or 0) if is_doubted else math.inf
+        if not hedge or delay is None:
+            hedge, delay = False, given_up_after
+        waited, turn = 0.0, delay
+        while not first_to_answer(racers, min(turn, timeout - waited)):
+            waited, turn = waited + turn, delay / 2
+            if waited >= timeout:
+                raise SilenceError(timeout)
+            if policy.is_queued(sent_at, delay):
+                continue
+            if hedge and policy.take_copy() and self._send_copy(racers, head):
+                counters.add("requests")
+                counters.add("hedges")
+                return
+            if racers[0].buffered:
+                return
+            if waited >= given_up_after:
+                raise NetworkError("no reply on a connection that had been idle")
+
+    def _send_copy(self, racers: list[Connection], head: bytes) -> bool:
+        first, slot = racers[0], Slot()
+        if not slot.try_take():
+            return False
         try:
-            connection = self._take_idle() or self._connect(timeout)
-            if connection.socket.gettimeout() != timeout:
-                connection.socket.settimeout(timeout)
-            connection.send(method, target, headers, content)
+            dialling_seconds = min(first.timeout, _COPY_DIALLING_SECONDS)
+            copy = self._connection_for(slot, dialling_seconds, _DOUBTED_AFTER_SECONDS, True, True)
+        except (NetworkError, Fault):
+            return False
+        if first.has_news() and first.buffered:
+            self._release(copy)
+            return False
+        copy.timeout = first.timeout
+        racers.append(copy)
+        send_request(copy, head, None)
+        return True
+
+    def _first_response(self, racers: list[Connection]) -> Response:
+        """The first reply that is worth having. Its connection leaves `racers`."""
+        while len(racers) > 1:
+            if (winner := first_to_answer(racers, racers[0].timeout)) is None:
+                raise SilenceError(racers[0].timeout)
+            with contextlib.suppress(NetworkError):
+                response = self._response_on(winner, racers)
+                if not is_transient(response.status):
+                    return response
+                response.close()
+        return self._response_on(racers[0], racers)
+
+    def _response_on(self, connection: Connection, racers: list[Connection]) -> Response:
+        racers.remove(connection)
+        slot = connection.slot
+        try:
             return Response(connection, self._release)
-        except BaseException as error:
-            if connection is not None:
+        except BaseException:
+            if connection.slot is slot:  # or a reply with no body has released it already
                 connection.close()
-            if isinstance(error, TimeoutError):
-                self._idle.clear()  # if the route has died, each would cost another timeout
-            if isinstance(error, NETWORK_ERRORS):
-                fault = network_fault(error)
-                if isinstance(fault, TransientFault) and connection is None:
+            raise
+
+    def _lease(self, timeout: float, longest_idle: float, is_checked: bool) -> Connection:
+        dials = 0
+        while True:
+            dials += 1
+            is_last, slot = dials == _DIALS_IN_A_SHORTAGE, Slot()
+            slot.take()
+            try:
+                return self._connection_for(slot, timeout, longest_idle, is_checked, not is_last)
+            except NetworkError as error:
+                if is_last or not isinstance(error, ShortageError):
+                    fault = network_fault(error)
                     fault.may_have_landed = False
-                raise fault from None
+                    raise fault from None
+                make_room()
+
+    def _connection_for(
+        self, slot: Slot, timeout: float, longest_idle: float, is_checked: bool, leaves_spare: bool
+    ) -> Connection:
+        """An idle connection or a new one, which takes over `slot`."""
+        try:
+            while self._idle:
+                try:
+                    connection = self._idle.pop()
+                except IndexError:
+                    break
+                idle = time.monotonic() - (connection.idle_since or 0)
+                if idle > longest_idle:
+                    connection.close()
+                    self._drop_idle(time.monotonic() - _DROPPED_AFTER_SECONDS)
+                    break
+                # Asking whether the server has hung up costs a system call.
+                if (is_checked or idle > _DOUBTED_AFTER_SECONDS) and connection.has_news():
+                    connection.close()
+                    continue
+                connection.slot, connection.timeout = slot, timeout
+                return connection
+            _close_surplus()
+            return self._route.dial(slot, timeout, leaves_spare)
+        except BaseException:
+            slot.leave()
             raise
 
     def _release(self, connection: Connection) -> None:
+        slot, connection.slot = connection.slot, _NO_SLOT
         connection.idle_since = time.monotonic()
-        self._idle.append(connection)
-
-    def _take_idle(self) -> Connection | None:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return None
-            idle = time.monotonic() - connection.idle_since
-            if idle < _CHECKED_AFTER_SECONDS or (
-                idle < _DROPPED_AFTER_SECONDS
-                and not urllib3.util.wait_for_read(connection.socket, timeout=0.0)
-            ):
-                return connection
+        if sockets_open() > request_limit():
             connection.close()
-
-    def _connect(self, timeout: float | None) -> Connection:
-        server, proxy = self._server, self._proxy
-        peer = proxy or server
-        if peer.scheme not in ("http", "https"):
-            raise Fault(Code.UNIMPLEMENTED, f"{peer.scheme} proxies are not supported")
-        address = (peer.host or "").strip("[]"), peer.port or _default_port(peer.scheme)
-        if "https" not in (server.scheme, peer.scheme):
-            dialler = HTTPConnection(*address, timeout=timeout)
-        elif proxy is None or server.scheme == "http":
-            dialler = HTTPSConnection(*address, timeout=timeout, ssl_context=self._tls_context())
         else:
-            context = self._tls_context()
-            config = ProxyConfig(context, False, None, None)
-            dialler = HTTPSConnection(
-                *address, timeout=timeout, ssl_context=context, proxy=proxy, proxy_config=config
-            )
-            port = server.port or _default_port(server.scheme)
-            dialler.set_tunnel(server.host or "", port, self._proxy_login, peer.scheme)
-        try:
-            dialler.connect()
-        except BaseException:
-            dialler.close()
-            raise
-        connected: Any = dialler.sock
-        _open_sockets.add(getattr(connected, "socket", connected))  # under TLS within TLS
-        return Connection(connected)
+            self._idle.append(connection)
+        slot.leave()
 
-    def _tls_context(self) -> ssl.SSLContext:
-        """One for all connections: loading the CAs takes longer than a handshake."""
-        with self._context_lock:
-            if self._context is None:
-                context = urllib3.util.create_urllib3_context()
-                location = "capath" if os.path.isdir(self._ca_path) else "cafile"
-                try:
-                    context.load_verify_locations(**{location: self._ca_path})
-                except OSError as error:
-                    cause = f"cannot load the CA bundle {self._ca_path}: {error}"
-                    raise Fault(Code.INVALID_ARGUMENT, cause) from None
-                self._context = context
-            return self._context
+    def _drop_idle(self, until: float) -> None:
+        """Close the connections that have been idle since `until` or longer."""
+        with contextlib.suppress(IndexError):
+            while (self._idle[0].idle_since or 0) <= until:
+                self._idle.popleft().close()
 
 
-def _default_port(scheme: str | None) -> int:
-    return 443 if scheme == "https" else 80
-
-
+_NO_SLOT = Slot()
 _shared: Registry[Connections] = Registry()
+
+
+def _close_surplus() -> None:
+    """Idle connections, to any origin, give way to those that requests need."""
+    pools = [each._idle for each in _shared.members()]
+    while slots_taken() + sum(map(len, pools)) > request_limit():
+        try:
+            max(pools, key=len, default=deque()).popleft().close()
+        except IndexError:
+            return
+
+
+def make_room() -> None:
+    """The process is out of descriptors: give some back, and use fewer for a while."""
+    lower_limit(sockets_open() * 3 // 4)
+    _close_surplus()
 
 
 def connections_to(url: str) -> Connections:
     origin = "/".join(url.partition("?")[0].split("/")[:3])
-    proxy = requests.utils.select_proxy(origin, requests.utils.get_environ_proxies(origin))
-    if proxy and "://" not in proxy:
-        proxy = f"http://{proxy}"
-    ca_path = (
-        os.environ.get("REQUESTS_CA_BUNDLE")
-        or os.environ.get("CURL_CA_BUNDLE")
-        or requests.utils.DEFAULT_CA_BUNDLE_PATH
-    )
-    return _shared.get((origin, proxy, ca_path), lambda: Connections(origin, proxy, ca_path))
+    proxy, trust = proxy_for(origin), Trust.of_environment()
+    return _shared.get((origin, proxy, trust), lambda: Connections(origin, proxy, trust))

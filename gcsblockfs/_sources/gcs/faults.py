@@ -59,15 +59,22 @@ class TransientFault(Fault):
         status: int | None = None,
         *,
         may_have_landed: bool = True,
+        is_absurd: bool = False,
     ) -> None:
         super().__init__(code, cause, status)
         # False if this attempt certainly changed nothing.
         self.may_have_landed = may_have_landed
+        # A reply beyond our limits: once may be damage on the way, twice is the wrong peer.
+        self.is_absurd = is_absurd
+
+
+def is_transient(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
 
 
 def http_fault(status: int, message: str) -> Fault:
     cause = f"HTTP {status}: {message}" if message else f"HTTP {status}"
-    if status in (408, 429) or (status >= 500 and status != 501):
+    if is_transient(status):
         return TransientFault(cause, status=status, may_have_landed=status != 429)
     return Fault(_CODE_BY_HTTP_STATUS.get(status, Code.UNKNOWN), cause, status)
 
@@ -110,6 +117,7 @@ class Backoff:
         self._subject = subject
         # Whether any attempt that failed may have taken effect.
         self.may_have_landed = False
+        self._absurd_replies = 0
         self.made_progress()
 
     def made_progress(self) -> None:
@@ -121,9 +129,14 @@ class Backoff:
         policy = self._policy
         self.failures += 1
         self.may_have_landed |= fault.may_have_landed
+        self._absurd_replies += fault.is_absurd
+        if self.failures == 1 and fault.code is not Code.DEADLINE_EXCEEDED:
+            self._since = policy.clock()  # however long it took, the attempt moved until now
         remaining = policy.deadline - (policy.clock() - self._since)
-        if remaining < 1e-6:  # rounding can leave a remainder too small to sleep away
-            cause = f"{fault} (gave up after {self.failures} attempts and {policy.deadline:g} s)"
+        # Rounding can leave a remainder too small to sleep away.
+        if (is_late := remaining < 1e-6) or self._absurd_replies > 1:
+            limit = f" and retry_deadline={policy.deadline:g} s" if is_late else ""
+            cause = f"{fault} (gave up after {self.failures} attempts{limit})"
             final = Fault(fault.code, cause, fault.status)
             final.follows_retry = self.may_have_landed
             raise final from None

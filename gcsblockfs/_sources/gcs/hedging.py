@@ -1,96 +1,55 @@
-"""A second copy for a request that is much slower than its recent peers."""
+"""When a request is so much slower than its recent peers that it deserves a second copy."""
 
 from __future__ import annotations
 
-import queue
-import statistics
-import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import TypeVar
 
-from gcsblockfs._base.workers import spawn
-from gcsblockfs._sources.gcs.faults import TransientFault
-
-T = TypeVar("T")
+from gcsblockfs._base.settings import KiB
+from gcsblockfs._sources.gcs.sockets import traffic
 
 _TIMES_THE_MEDIAN = 3
 # Below this, a late reply is as likely to be this process's own scheduling as the server.
 _SHORTEST_DELAY_SECONDS = 0.1
 _COPIES_PER_REQUEST = 0.03
 _COPIES_IN_A_BURST = 3.0
+# Among more, some replies are always late, and a copy only lengthens the queue.
+_MOST_UNANSWERED = 64
+_BULKY_UPLOAD_BYTES = 256 * KiB
 
 
 class HedgePolicy:
-    """When to send a copy. Has no lock: a lost update moves the budget by a single request."""
+    """Has no lock: a lost update moves the budget by a single request."""
 
     def __init__(self) -> None:
         self._latencies: deque[float] = deque(maxlen=32)
         self._copies_allowed = _COPIES_IN_A_BURST
+        # When the newest request that has been answered was sent.
+        self.newest_answered = 0.0
 
     def record(self, seconds: float) -> None:
         self._latencies.append(seconds)
         self._copies_allowed = min(_COPIES_IN_A_BURST, self._copies_allowed + _COPIES_PER_REQUEST)
 
     def delay(self) -> float | None:
-        """How long to wait before sending a copy, or None if none may be sent."""
-        if not self._latencies or self._copies_allowed < 1:
+        """After how long a reply is late; None until one has been timed."""
+        if not (latencies := sorted(self._latencies.copy())):
             return None
-        median = statistics.median(self._latencies.copy())
-        return max(_SHORTEST_DELAY_SECONDS, _TIMES_THE_MEDIAN * median)
+        return max(_SHORTEST_DELAY_SECONDS, _TIMES_THE_MEDIAN * latencies[len(latencies) // 2])
+
+    def is_queued(self, sent_at: float, delay: float) -> bool:
+        """Whether a late reply may just be waiting behind our own bytes.
+
+        Not if the link has fallen quiet, nor if a request sent well after it has overtaken it.
+        """
+        is_link_busy = (
+            time.monotonic() - traffic.received_at < delay / 2
+            or traffic.bytes_unanswered() >= _BULKY_UPLOAD_BYTES
+        )
+        return is_link_busy and self.newest_answered < sent_at + delay / 2
 
     def take_copy(self) -> bool:
-        if self._copies_allowed < 1:
+        if self._copies_allowed < 1 or len(traffic.unanswered) > _MOST_UNANSWERED:
             return False
         self._copies_allowed -= 1
         return True
-
-
-def hedged(
-    policy: HedgePolicy,
-    attempt: Callable[[], T],
-    discard: Callable[[T], None],
-    on_copy: Callable[[], None],
-) -> T:
-    """The first result of `attempt`, which may run twice. A late result goes to `discard`."""
-
-    def timed() -> T:
-        began = time.monotonic()
-        result = attempt()
-        policy.record(time.monotonic() - began)
-        return result
-
-    delay = policy.delay()
-    if delay is None:
-        return timed()
-    outcomes: queue.SimpleQueue[tuple[T] | Exception] = queue.SimpleQueue()
-    decided = threading.Lock()
-
-    def race() -> None:
-        try:
-            result = timed()
-        except Exception as error:
-            outcomes.put(error)
-        else:
-            if decided.acquire(blocking=False):
-                outcomes.put((result,))
-            else:
-                discard(result)
-
-    spawn(race)
-    try:
-        try:
-            outcome = outcomes.get(timeout=delay)
-        except queue.Empty:
-            if has_copy := policy.take_copy():
-                on_copy()
-                spawn(race)
-            outcome = outcomes.get()
-            if has_copy and isinstance(outcome, TransientFault):
-                outcome = outcomes.get()
-    finally:
-        decided.acquire(blocking=False)
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import ipaddress
 import json
 import logging
 import math
@@ -11,34 +12,43 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode, urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
-from gcsblockfs._base.settings import Settings
+from gcsblockfs._base.settings import MiB, Settings
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, invalid
-from gcsblockfs._base.workers import threads_beside
-from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, connections_to, network_fault
-from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for, default_search
+from gcsblockfs._sources.gcs.connections import (
+    NETWORK_ERRORS,
+    Connections,
+    connections_to,
+    network_fault,
+)
+from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for
+from gcsblockfs._sources.gcs.default_login import default_search
 from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
-from gcsblockfs._sources.gcs.hedging import hedged
 from gcsblockfs._sources.gcs.resources import parse_http_date
-from gcsblockfs._sources.gcs.wire import RequestContent, Response
+from gcsblockfs._sources.gcs.wire import ExcessError, RequestContent, Response
 
 logger = logging.getLogger("gcsblockfs")
 
 _REDIRECTS_FOLLOWED = 3
-# In a wider call a late reply is mostly our own queue for the GIL, which a copy only lengthens.
-_WIDEST_HEDGED_CALL = 64
+_LONGEST_ERROR_BODY = MiB
 # An upload URI works without credentials, and a proxy's error page may quote it.
 _UPLOAD_ID = re.compile(r"(upload_id=)[^&\s\"']+")
 _XML_ERROR_PART = re.compile(r"<(Code|Message|Details)>([^<]*)</\1>")
+_REQUESTER_PAYS = re.compile("requester.?pays", re.IGNORECASE)
+# What the API's documentation shows after the host, and what we add ourselves.
+_API_PATH = re.compile(r"(/download|/upload)?/storage/v1(/b)?$")
 _IDEMPOTENCY_TOKEN = "X-Goog-Gcs-Idempotency-Token"
 _YES, _NO = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0", "none", "")
 
 # A function, where the body is a stream, so that it can be sent again.
-RequestBody = bytes | Callable[[], RequestContent] | None
+RequestBody = bytes | bytearray | memoryview | Callable[[], RequestContent] | None
+
+# Replies of the same second have the same date.
+_parse_date = lru_cache(maxsize=4)(parse_http_date)
 
 
 class Reply(NamedTuple):
@@ -49,8 +59,8 @@ class Reply(NamedTuple):
     def json(self) -> Any:
         try:
             return json.loads(self.data)
-        except ValueError:
-            raise Fault(Code.UNKNOWN, "the reply is not JSON; is the endpoint right?") from None
+        except (ValueError, RecursionError):
+            raise Fault(Code.UNKNOWN, "the reply is not JSON; is endpoint_url right?") from None
 
 
 class Session:
@@ -65,19 +75,22 @@ class Session:
         endpoint_url: str | None = None,
         requester_pays: bool | str = False,
     ) -> None:
-        emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
-        if emulator not in ("", "default"):
-            endpoint_url = endpoint_url or (emulator if "://" in emulator else f"http://{emulator}")
-            token = "anon" if token is None else token
-        self.endpoint = _parse_endpoint(endpoint_url)
+        emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").strip()
+        if emulator in ("", "default"):
+            emulator = ""
+        elif token is None:
+            token = "anon"
+        self.endpoint = _choose_endpoint(endpoint_url, emulator)
         self.credential = credential_for(token, access)
         self.connections = connections_to(self.endpoint)
+        self._elsewhere = self.connections  # an upload URI may lie on another origin
         self.counters = counters
         self.hedge = settings.hedge
         self.retry = RetryPolicy(
             settings.retry_deadline, counters, settings.clock, settings.clock.sleep
         )
-        self._timeout = None if settings.timeout == math.inf else settings.timeout
+        self._timeout = settings.timeout
+        self._token_timeout = None if settings.timeout == math.inf else settings.timeout
         self._project = project or os.environ.get("GCSFS_DEFAULT_PROJECT")
         self.requester_pays = _parse_requester_pays(requester_pays)
         self._server_time: float | None = None
@@ -106,18 +119,14 @@ class Session:
 
     def url(self, route: str, **query: Any) -> str:
         query["userProject"] = self.user_project
-        given = {name: value for name, value in query.items() if value is not None}
-        return f"{self.endpoint}{route}?{urlencode(given, quote_via=quote)}"
+        given = [f"{name}={_quoted(value)}" for name, value in query.items() if value is not None]
+        return f"{self.endpoint}{route}?{'&'.join(given)}"
 
     def get_hedged(
         self, url: str, headers: Mapping[str, str], accept: tuple[int, ...] = ()
     ) -> Response:
         """`open` for a GET, of which a second copy is sent if the first is slow."""
-        send = partial(self.open, "GET", url, headers, accept=accept)
-        if not self.hedge or threads_beside() > _WIDEST_HEDGED_CALL:
-            return send()
-        count_copy = partial(self.counters.add, "hedges")
-        return hedged(self.connections.hedge_policy, send, Response.close, count_copy)
+        return self.open("GET", url, headers, accept=accept, hedge=self.hedge)
 
     def open(
         self,
@@ -129,29 +138,30 @@ class Session:
         signed: bool = True,
         accept: tuple[int, ...] = (),
         patience: float = 0,
+        hedge: bool = False,
     ) -> Response:
         """One attempt, up to the reply's headers. A status that is not 2xx or accepted raises.
 
         The server may be silent for `patience` seconds, even if `timeout` is shorter.
         """
-        timeout = self._timeout and max(self._timeout, patience)
+        timeout = max(self._timeout, patience)
         may_refresh, redirects = True, 0
         while True:
             sent = {"User-Agent": "gcsblockfs", **headers}
             try:
-                token = self.credential.authorize(sent, self._timeout) if signed else None
+                token = self.credential.authorize(sent, self._token_timeout) if signed else None
             except TransientFault as failure:
                 failure.may_have_landed = False
                 raise
-            response = self._send(method, url, sent, body, timeout)
+            response = self._send(method, url, sent, body, timeout, hedge)
             status = response.status
             if status < 300 or status in accept:
                 return response
-            fault = http_fault(status, _error_message(response))
+            fault = _fault_of(response)
             if status == 401 and token is not None and may_refresh:
                 may_refresh = False
                 try:
-                    self.credential.refresh(token, self._timeout)
+                    self.credential.refresh(token, self._token_timeout)
                 except TransientFault as failure:
                     failure.may_have_landed = False
                     raise
@@ -163,7 +173,11 @@ class Session:
                     host = urlsplit(url).netloc
                     raise Fault(Code.UNAVAILABLE, f"refused to follow a redirect to {host}", status)
             elif status in (401, 403) and signed and token is None:
+                self.credential.note_refusal()
                 raise Fault(fault.code, f"{fault} ({HOW_TO_LOG_IN})", status)
+            elif status == 400 and not self.requester_pays and _REQUESTER_PAYS.search(str(fault)):
+                hint = "to pay for the request, pass requester_pays=True or the project to bill"
+                raise Fault(fault.code, f"{fault} ({hint})", status)
             else:
                 raise fault
 
@@ -173,19 +187,20 @@ class Session:
         url: str,
         headers: Mapping[str, str],
         body: RequestBody,
-        timeout: float | None,
+        timeout: float,
+        hedge: bool,
     ) -> Response:
         self.counters.add("requests")
         began, outcome = time.perf_counter(), "failed"
         try:
             content = body() if callable(body) else body
-            connections = self.connections
-            if not url.startswith(f"{connections.origin}/"):  # an upload URI may lie elsewhere
-                connections = connections_to(url)
+            connections = self._connections_to(url)
             target = url[len(connections.origin) :]
-            response = connections.send(method, target, headers, content, timeout)
+            response = connections.send(
+                method, target, headers, content, timeout, self.counters, hedge
+            )
             outcome = str(response.status)
-            self._server_time = parse_http_date(response.headers.get("date")) or self._server_time
+            self._server_time = _parse_date(response.headers.get("date")) or self._server_time
             return response
         finally:
             if logger.isEnabledFor(logging.DEBUG):
@@ -194,6 +209,13 @@ class Session:
                 span = headers.get("Range") or headers.get("Content-Range") or "-"
                 milliseconds = 1000 * (time.perf_counter() - began)
                 logger.debug("%s %s %s: %s in %.0f ms", method, shown, span, outcome, milliseconds)
+
+    def _connections_to(self, url: str) -> Connections:
+        for known in (self.connections, self._elsewhere):
+            if url.startswith(f"{known.origin}/"):
+                return known
+        found = self._elsewhere = connections_to(url)
+        return found
 
     def exchange(
         self, method: str, url: str, headers: Mapping[str, str], body: RequestBody, **options: Any
@@ -233,16 +255,42 @@ class Session:
         return self.call(method, url, headers, json.dumps(resource).encode(), **options)
 
 
-def _parse_endpoint(url: Any) -> str:
-    universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or "googleapis.com"
-    url = url or os.environ.get("API_ENDPOINT_OVERRIDE") or f"https://storage.{universe}"
+def _quoted(value: Any) -> str:
+    text = str(value)
+    return text if text.isascii() and text.isalnum() else quote(text, safe="")
+
+
+def _choose_endpoint(endpoint_url: Any, emulator: str) -> str:
+    if endpoint_url:
+        return _parse_endpoint("endpoint_url", endpoint_url)
+    if emulator:
+        return _parse_endpoint("STORAGE_EMULATOR_HOST", emulator, "http")
+    if override := os.environ.get("API_ENDPOINT_OVERRIDE"):
+        return _parse_endpoint("API_ENDPOINT_OVERRIDE", override)
+    universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "").strip() or "googleapis.com"
+    return _parse_endpoint("GOOGLE_CLOUD_UNIVERSE_DOMAIN", f"https://storage.{universe}")
+
+
+def _parse_endpoint(name: str, typed: Any, default_scheme: str | None = None) -> str:
+    """With no scheme it is https, so that no token crosses a network in the clear."""
+    text = typed.strip() if isinstance(typed, str) else ""
     try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return str(url).rstrip("/")
-    except (ValueError, AttributeError):
+        parts = urlsplit(text if "://" in text else f"//{text}")
+        host = parts.hostname
+        if host and parts.port != 0 and not re.search(r"[\s?#]", text):
+            scheme = parts.scheme or default_scheme or ("http" if _is_loopback(host) else "https")
+            if scheme in ("http", "https") and not parts.netloc.endswith(":"):
+                return f"{scheme}://{parts.netloc}{_API_PATH.sub('', parts.path.rstrip('/'))}"
+    except ValueError:
         pass
-    raise invalid(f"endpoint_url={url!r}: expected a URL such as 'https://host:port'")
+    raise invalid(f"{name}={typed!r}: expected a URL such as 'https://host:port'")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _parse_requester_pays(value: Any) -> bool | str:
@@ -255,13 +303,19 @@ def _parse_requester_pays(value: Any) -> bool | str:
     raise invalid(f"requester_pays={value!r}: expected True, False or the project to bill")
 
 
-def _error_message(response: Response) -> str:
+def _fault_of(response: Response) -> Fault:
     try:
-        return error_message(response.read_decoded())
+        message = error_message(response.read_decoded(_LONGEST_ERROR_BODY))
+    except ExcessError as excess:
+        fault = http_fault(response.status, str(excess))
+        if isinstance(fault, TransientFault):
+            fault.is_absurd = True
+        return fault
     except NETWORK_ERRORS:
-        return ""  # the status is the answer
+        message = ""  # the status is the answer
     finally:
         response.close()
+    return http_fault(response.status, message)
 
 
 def error_message(body: bytes) -> str:

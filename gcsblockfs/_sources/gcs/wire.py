@@ -1,4 +1,4 @@
-"""HTTP/1.1 messages on a connected socket.
+"""HTTP/1.1 messages on a connection.
 
 `http.client`, which urllib3 builds on, parses headers as e-mail and makes several system calls per
 request, each of which hands the GIL to another thread. For small objects that was most of our CPU
@@ -7,164 +7,293 @@ time.
 
 from __future__ import annotations
 
-import itertools
+import io
 import re
-import socket
-import ssl
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 
-from gcsblockfs._base.settings import KiB, MiB
+from gcsblockfs._base.settings import KiB, MiB, format_size
+from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, SilenceError
 
-# Holds the headers and a small body, so that they take one system call.
-_BUFFER_BYTES = 32 * KiB
-_LONGEST_LINE = 64 * KiB
-_MOST_HEADERS = 200
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) (\d{3})[ \r\n]")
-_CHUNK_LINE = re.compile(rb"([0-9a-fA-F]+)[^\n]*\n")
+# Limits that GCS never reaches; docs/semantics.md states them.
+_LONGEST_HEAD = 256 * KiB
+_MOST_HEADERS = 10_000  # custom metadata, 8 KiB in all, may come as a header for each key
+_MOST_INTERIM_REPLIES = 5
+_LONGEST_BODY = 1 << 50
+_LONGEST_DOCUMENT = 64 * MiB
+_LONGEST_CHUNK_LINE = KiB
+# Beyond so many chunks, they must average the size below.
+_FREE_CHUNKS = 100_000
+_SMALLEST_MEAN_CHUNK = 256
 
-RequestContent = bytes | Iterable[bytes | memoryview] | None
+# What one `read` allocates on the strength of a length that the peer merely claims.
+_LARGEST_READ = 64 * MiB
+# Copying less than this is cheaper than a system call of its own.
+_JOINED_BYTES = 32 * KiB
+
+_STATUS_LINE = re.compile(r"HTTP/1\.([01]) ([1-9][0-9]{2})(?:[ \r]|$)")
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_LINE_END = re.compile(rb"\n")
+_CHUNK_LINE = re.compile(rb"([0-9a-fA-F]+)[ \t]*(?:;.*|\r)?")
+
+Piece = bytes | bytearray | memoryview
+RequestContent = Piece | Iterable[Piece] | None
 
 
-class ProtocolError(OSError):
-    """The peer broke off, or does not speak HTTP."""
+class ExcessError(NetworkError):
+    """The reply is beyond a limit, so the peer is hardly GCS."""
+
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"the reply has {excess}; is endpoint_url right?")
 
 
-class Connection:
-    def __init__(self, connected: socket.socket) -> None:
-        self.socket = connected
-        self.reader = connected.makefile("rb", _BUFFER_BYTES)
-        self.idle_since = time.monotonic()
+def request_head(
+    method: str, target: str, headers: Mapping[str, str], content: RequestContent
+) -> bytes:
+    """`headers` must give the Content-Length of content that comes in pieces."""
+    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items())]
+    if "Content-Length" not in headers and (content or method in ("POST", "PUT", "PATCH")):
+        size = memoryview(content).nbytes if isinstance(content, Piece) else 0
+        lines.append(f"Content-Length: {size}")
+    head = "\r\n".join((*lines, "", "")).encode("latin-1")
+    if not head.count(b"\n") == head.count(b"\r") == len(lines) + 1:
+        raise ValueError("a request header holds a line break")
+    return head
 
-    def close(self) -> None:
-        self.reader.close()
-        self.socket.close()
 
-    __del__ = close
+def send_request(connection: Connection, head: bytes, content: RequestContent) -> None:
+    """Small pieces share a system call; large ones are sent from where they lie."""
+    connection.begin_request()
+    joined = head
+    for piece in () if content is None else (content,) if isinstance(content, Piece) else content:
+        connection.note_body(len(piece))
+        if len(joined) + len(piece) <= _JOINED_BYTES:
+            joined += piece
+        elif _sent(connection, joined) and _sent(connection, piece):
+            joined = b""
+        else:
+            return
+    _sent(connection, joined)
 
-    def send(
-        self, method: str, target: str, headers: Mapping[str, str], content: RequestContent
-    ) -> None:
-        """`headers` must give the Content-Length of streamed content."""
-        lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items())]
-        if "Content-Length" not in headers and (content or method in ("POST", "PUT", "PATCH")):
-            lines.append(f"Content-Length: {len(content) if isinstance(content, bytes) else 0}")
-        head = "\r\n".join((*lines, "", "")).encode("latin-1")
-        if head.count(b"\n") != len(lines) + 1:
-            raise ValueError("a request header holds a line break")
-        if content is None or isinstance(content, bytes):
-            head, content = head + (content or b""), ()
-        for piece in itertools.chain((head,), content):
-            try:
-                self.socket.sendall(piece)
-            except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                return  # a server may refuse an upload without reading it all; its reply says why
 
-    def read_line(self) -> bytes:
-        line = self.reader.readline(_LONGEST_LINE)
-        if not line.endswith(b"\n"):
-            raise ProtocolError("the connection closed in mid-reply")
-        return line
+def _sent(connection: Connection, data: Piece) -> bool:
+    try:
+        if data:
+            connection.send(data)
+    except SilenceError:
+        raise
+    except NetworkError:
+        # A server may refuse an upload without reading it all; its reply says why.
+        connection.is_reusable = False
+        return False
+    return True
 
-    def read_headers(self) -> dict[str, str]:
+
+def _read_until(connection: Connection, end: re.Pattern[bytes], longest: int, what: str) -> bytes:
+    """What precedes `end`. Once begun, it must be whole within the timeout."""
+    searched, began = 0, None
+    while not (match := end.search(connection.buffered, searched, longest)):
+        if size := len(connection.buffered):
+            if size >= longest:
+                raise ExcessError(f"{what} of over {format_size(longest)}")
+            began = began or time.monotonic()
+            if time.monotonic() - began > connection.timeout:
+                raise SilenceError(connection.timeout)
+            searched = max(0, size - 2)
+        if not connection.receive_more():
+            raise NetworkError(f"the connection closed {'in mid-' if size else 'with no '}reply")
+    buffered = connection.buffered
+    connection.buffered = buffered[match.end() :]
+    return buffered[: match.start()]
+
+
+def read_head(connection: Connection) -> tuple[int, dict[str, str]]:
+    """The status, and the headers under lower-case names, of the first reply that is final."""
+    for _ in range(_MOST_INTERIM_REPLIES + 1):
+        head = _read_until(connection, _BLANK_LINE, _LONGEST_HEAD, "a head")
+        first, *lines = head.decode("latin-1").split("\n")
+        if not (match := _STATUS_LINE.match(first)):
+            raise NetworkError("the reply is not HTTP; is endpoint_url right?")
+        if len(lines) > _MOST_HEADERS:
+            raise ExcessError(f"over {_MOST_HEADERS} headers")
+        if (status := int(match[2])) < 200:
+            continue
         headers: dict[str, str] = {}
-        for _ in range(_MOST_HEADERS):
-            if not (line := self.read_line().strip()):
-                return headers
-            name, _, value = line.decode("latin-1").partition(":")
+        for line in lines:
+            name, _, value = line.partition(":")
             name, value = name.lower(), value.strip()
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
-        raise ProtocolError("the reply has too many headers")
+        if match[1] == "0" or "close" in headers.get("connection", "").lower():
+            connection.is_reusable = False
+        connection.end_request()
+        return status, headers
+    raise ExcessError(f"over {_MOST_INTERIM_REPLIES} interim replies")
+
+
+def _parse_length(digits: str | bytes, base: int) -> int:
+    if len(digits) > 32 or (length := int(digits, base)) > _LONGEST_BODY:
+        raise ExcessError("an absurd length")
+    return length
 
 
 class Response:
     """A reply, with lower-case header names. At its body's end the connection goes to `release`."""
 
     def __init__(self, connection: Connection, release: Callable[[Connection], None]) -> None:
-        while True:
-            if not (match := _STATUS_LINE.match(connection.read_line())):
-                raise ProtocolError("the reply is not HTTP")
-            self.status, self.headers = int(match[2]), connection.read_headers()
-            if self.status >= 200:  # anything less is an interim reply
-                break
+        self.status, self.headers = read_head(connection)
         self._connection: Connection | None = connection
         self._release = release
-        self._is_reusable = match[1] == b"1" and "close" not in self._header("connection")
-        self.is_chunked = "chunked" in self._header("transfer-encoding")
+        self._is_complete = False
+        self.is_chunked = "chunked" in self.headers.get("transfer-encoding", "").lower()
         # None if it is chunked, or ends with the connection.
         self.length: int | None = None
         if self.status in (204, 304):
             self.is_chunked, self.length = False, 0
-        elif not self.is_chunked and "content-length" in self.headers:
-            if not re.fullmatch("[0-9]+", self.headers["content-length"]):
-                raise ProtocolError("the reply's Content-Length is not a number")
-            self.length = int(self.headers["content-length"])
+        elif not self.is_chunked and (stated := self.headers.get("content-length")) is not None:
+            if not stated.isdecimal():
+                raise NetworkError("the reply's Content-Length is not a number")
+            self.length = _parse_length(stated, 10)
         # Of the body, or of the current chunk.
         self._remaining = 0 if self.is_chunked else self.length
+        self._chunks = self._chunked_bytes = 0
         if self.length == 0:
             self._finish()
 
-    def _header(self, name: str) -> str:
-        return self.headers.get(name, "").lower()
-
     def read(self, count: int) -> bytes:
         """Up to `count` bytes of the body as sent; empty at its end. Raises if it breaks off."""
-        if (connection := self._readable()) is None or not count:
+        if not count or (connection := self._readable()) is None:
             return b""
-        data = connection.reader.read(min(count, self._remaining or count))
-        self._consumed(connection, len(data))
-        return data
+        count = min(count, self._remaining or MiB, _LARGEST_READ)
+        if len(buffered := connection.buffered) >= count:
+            self._connection = None
+            try:
+                connection.buffered = buffered[count:]
+                self._consumed(connection, count)
+            except BaseException:
+                self._fail(connection)
+                raise
+            return buffered[:count]
+        # A `BytesIO` lends its memory and then hands it over as `bytes`, with no copy.
+        target, filled = io.BytesIO(bytes(count)), 0
+        view = target.getbuffer()
+        try:
+            while filled < count and (received := self.readinto(view[filled:])):
+                filled += received
+        except NetworkError as error:
+            if not filled or type(error) is not NetworkError:
+                raise
+            return bytes(view[:filled])  # what came before the break; the next call raises
+        view.release()
+        return target.getvalue() if filled == count else target.getvalue()[:filled]
 
     def readinto(self, view: memoryview) -> int:
         """Like `read`, but returns as soon as some bytes have arrived."""
-        if (connection := self._readable()) is None or not view:
+        if not view or (connection := self._readable()) is None:
             return 0
-        count: int = connection.reader.readinto1(view[: self._remaining])
-        self._consumed(connection, count)
+        self._connection = None
+        try:
+            count = connection.receive_into(view[: self._remaining])
+            self._consumed(connection, count)
+        except BaseException:
+            self._fail(connection)
+            raise
         return count
 
+    # While bytes are taken from the connection, `_connection` is None. After an interrupt nobody
+    # knows how many were, so the body then counts as broken off.
+
     def _readable(self) -> Connection | None:
-        if self._connection is not None and self.is_chunked and not self._remaining:
-            self._begin_chunk(self._connection)
+        if (connection := self._connection) is None:
+            if self._is_complete:
+                return None
+            raise NetworkError("the reply was cut short")
+        if self._remaining == 0:
+            self._connection = None
+            try:
+                self._begin_chunk(connection)
+            except BaseException:
+                self._fail(connection)
+                raise
         return self._connection
 
     def _consumed(self, connection: Connection, count: int) -> None:
         if self._remaining is None:
-            return
-        if not count:
-            raise ProtocolError("the reply was cut short")
-        self._remaining -= count
-        if not self._remaining:
-            if not self.is_chunked:
-                self._finish()
-            elif connection.read_line().strip():
-                raise ProtocolError("the reply's chunks are malformed")
-
-    def _begin_chunk(self, connection: Connection) -> None:
-        if not (match := _CHUNK_LINE.fullmatch(connection.read_line())):
-            raise ProtocolError("the reply's chunks are malformed")
-        self._remaining = int(match[1], 16)
-        if not self._remaining:
-            connection.read_headers()
+            connection.is_reusable, is_last = False, not count
+        elif count:
+            self._remaining -= count
+            is_last = not self._remaining and not self.is_chunked
+            if self.is_chunked and not self._remaining and _chunk_line(connection).strip():
+                raise NetworkError("the reply's chunks are malformed")
+        else:
+            raise NetworkError("the reply was cut short")
+        self._connection = connection
+        if is_last:
             self._finish()
 
-    def read_decoded(self) -> bytes:
+    def _begin_chunk(self, connection: Connection) -> None:
+        if not (match := _CHUNK_LINE.fullmatch(_chunk_line(connection))):
+            raise NetworkError("the reply's chunks are malformed")
+        self._remaining = _parse_length(match[1], 16)
+        self._chunks += 1
+        self._chunked_bytes += self._remaining
+        if self._chunks > _FREE_CHUNKS + self._chunked_bytes // _SMALLEST_MEAN_CHUNK:
+            raise ExcessError(f"over {_FREE_CHUNKS} tiny chunks")
+        if not self._remaining:
+            connection.buffered = b"\n" + connection.buffered  # trailers end as a head does
+            _read_until(connection, _BLANK_LINE, _LONGEST_HEAD, "trailers")
+        self._connection = connection
+        if not self._remaining:
+            self._finish()
+
+    def read_decoded(self, longest: int = _LONGEST_DOCUMENT) -> bytes:
         """The whole body of a JSON API reply, which may be compressed."""
-        data = b"".join(iter(lambda: self.read(MiB), b""))
-        try:
-            return zlib.decompress(data, 31) if self._header("content-encoding") == "gzip" else data
-        except zlib.error as error:
-            raise ProtocolError(f"the reply does not inflate: {error}") from None
+        pieces: list[bytes] = []
+        size = 0
+        while max(size, self.length or 0) <= longest:
+            if not (piece := self.read(longest + 1 - size)):
+                data = b"".join(pieces)
+                if self.headers.get("content-encoding", "").lower() == "gzip":
+                    data = _inflate(data, longest + 1)
+                if len(data) <= longest:
+                    return data
+                break
+            pieces.append(piece)
+            size += len(piece)
+        self.close()
+        raise ExcessError(f"a body of over {format_size(longest)}")
+
+    def _fail(self, connection: Connection) -> None:
+        if not self._is_complete:  # or the connection may be another request's by now
+            self._connection = None
+            connection.close()
 
     def _finish(self) -> None:
-        if self._is_reusable and self._connection is not None:
-            connection, self._connection = self._connection, None
-            self._release(connection)
-        self.close()
+        connection, self._connection = self._connection, None
+        self._is_complete = True
+        if connection is not None:
+            if connection.is_reusable and not connection.buffered:
+                self._release(connection)
+            else:
+                connection.close()
 
     def close(self) -> None:
         """Give up on what is left of the body, which costs the connection."""
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
+
+
+def _chunk_line(connection: Connection) -> bytes:
+    return _read_until(connection, _LINE_END, _LONGEST_CHUNK_LINE, "a chunk line")
+
+
+def _inflate(data: bytes, longest: int) -> bytes:
+    inflater = zlib.decompressobj(31)
+    try:
+        inflated = inflater.decompress(data, longest)
+    except zlib.error as error:
+        raise NetworkError(f"the reply does not inflate: {error}") from None
+    if not inflater.eof and len(inflated) < longest:
+        raise NetworkError("the reply does not inflate: it is cut short")
+    return inflated

@@ -1,0 +1,201 @@
+"""New connections, through the proxy and with the CAs that the environment names.
+
+urllib3's own dialling takes a signal handler's `OSError` for one address's failure, and goes on.
+"""
+
+from __future__ import annotations
+
+import encodings.idna  # noqa: F401  a fork during its lazy import would leave a child its lock
+import errno
+import os
+import socket
+import ssl
+import threading
+from typing import NamedTuple
+
+import requests.utils
+import urllib3
+from urllib3.util import Url
+
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.signals import raised_by_signal_handler
+from gcsblockfs._base.status import Code
+from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
+from gcsblockfs._sources.gcs.slots import Slot, open_file_limit
+from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, network_error
+from gcsblockfs._sources.gcs.wire import read_head, request_head, send_request
+
+_SPARE_DESCRIPTORS = 32
+_CA_LOADING_SECONDS = 1.0
+
+
+class ShortageError(NetworkError):
+    code = Code.RESOURCE_EXHAUSTED
+
+    def __init__(self) -> None:
+        super().__init__("too many open files to make a connection (see `ulimit -n`)")
+
+
+class Trust(NamedTuple):
+    """Where the trusted CAs are."""
+
+    bundle: str
+    # OpenSSL's variables add to the default bundle, and may name what does not exist.
+    further: tuple[str, ...] = ()
+
+    @classmethod
+    def of_environment(cls) -> Trust:
+        get = os.environ.get
+        if named := get("REQUESTS_CA_BUNDLE") or get("CURL_CA_BUNDLE"):
+            return cls(named)
+        further = (get("SSL_CERT_FILE", ""), *get("SSL_CERT_DIR", "").split(os.pathsep))
+        return cls(requests.utils.DEFAULT_CA_BUNDLE_PATH, tuple(filter(None, further)))
+
+
+def proxy_for(origin: str) -> str | None:
+    proxy = requests.utils.select_proxy(origin, requests.utils.get_environ_proxies(origin))
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+class Route:
+    """The way to one origin."""
+
+    def __init__(self, origin: str, proxy: str | None, trust: Trust) -> None:
+        self._server = urllib3.util.parse_url(origin)
+        self._proxy = urllib3.util.parse_url(proxy) if proxy else None
+        self._proxy_login: dict[str, str] = {}
+        if proxy and (login := requests.utils.get_auth_from_url(proxy))[0]:
+            self._proxy_login = urllib3.make_headers(proxy_basic_auth=":".join(login))
+        # What each request needs: a proxy that does not tunnel reads it too.
+        is_forwarded = bool(proxy) and self._server.scheme == "http"
+        self.target_prefix = origin if is_forwarded else ""
+        self.headers = {"Host": self._server.netloc or ""}
+        self.headers.update(self._proxy_login if is_forwarded else {})
+        self._trust = trust
+        self._context: ssl.SSLContext | None = None
+        self._unloaded = ""
+        self.after_fork()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._context_lock = threading.Lock()
+
+    def dial(self, slot: Slot, timeout: float, leaves_spare: bool) -> Connection:
+        """With `leaves_spare`, the process's last few descriptors count as taken."""
+        server, peer = self._server, self._proxy or self._server
+        if peer.scheme not in ("http", "https"):
+            raise Fault(Code.UNIMPLEMENTED, f"{peer.scheme} proxies are not supported")
+        context = self._tls_context() if "https" in (server.scheme, peer.scheme) else None
+        connection = self._connect(peer, slot, timeout, leaves_spare)
+        try:
+            if context and peer.scheme == "https":
+                self._start_tls(connection, context, peer)
+            if context and self._proxy and server.scheme == "https":
+                self._open_tunnel(connection)
+                self._start_tls(connection, context, server)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _connect(self, peer: Url, slot: Slot, timeout: float, leaves_spare: bool) -> Connection:
+        host, port = _address(peer)
+        limit = open_file_limit()
+        highest = limit - min(_SPARE_DESCRIPTORS, limit // 8) if leaves_spare else limit
+        try:
+            *others, last = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            for family, _, _, _, address in others:
+                try:
+                    return _connected(family, address, slot, timeout, highest)
+                except OSError as error:
+                    if raised_by_signal_handler(error):
+                        raise
+            return _connected(last[0], last[4], slot, timeout, highest)
+        except (OSError, UnicodeError) as error:
+            _raise_if_local(error)
+            failure = network_error(error)
+            hint = "the proxy variables" if self._proxy else "endpoint_url"
+            failure.args = (f"cannot connect to {host}:{port}: {failure} (see {hint})",)
+            raise failure from None
+
+    def _open_tunnel(self, connection: Connection) -> None:
+        target = f"{self._server.host}:{_address(self._server)[1]}"
+        headers = {"Host": target, **self._proxy_login}
+        send_request(connection, request_head("CONNECT", target, headers, None), None)
+        status, _ = read_head(connection)
+        if status >= 300:
+            cause = f"the proxy refused: HTTP {status}"
+            if isinstance(http_fault(status, ""), TransientFault):
+                raise NetworkError(cause)
+            raise Fault(Code.UNAVAILABLE, cause)
+        connection.is_reusable = True  # whichever HTTP the proxy itself speaks
+
+    def _start_tls(self, connection: Connection, context: ssl.SSLContext, peer: Url) -> None:
+        try:
+            connection.start_tls(context, _address(peer)[0].rstrip("."))
+        except OSError as error:
+            if (failure := network_error(error)) is error and not isinstance(error, NetworkError):
+                raise
+            if isinstance(failure.__cause__, ssl.SSLCertVerificationError):
+                hint = f"REQUESTS_CA_BUNDLE or SSL_CERT_FILE names the trusted CAs{self._unloaded}"
+                raise Fault(Code.UNAVAILABLE, f"{failure} ({hint})") from None
+            if getattr(failure.__cause__, "reason", None) == "WRONG_VERSION_NUMBER":
+                cause = f"{peer.netloc} does not speak TLS; should its URL begin with http://?"
+                raise Fault(Code.UNAVAILABLE, f"{cause} (see endpoint_url)") from None
+            raise failure from None
+
+    def _tls_context(self) -> ssl.SSLContext:
+        """One for all connections: loading the CAs takes longer than a handshake."""
+        if self._context is None:
+            # The lock only saves work, so a signal handler that interrupts its holder goes on.
+            lock = self._context_lock
+            is_held = lock.acquire(timeout=_CA_LOADING_SECONDS)
+            try:
+                self._context = self._context or self._load_context()
+            finally:
+                if is_held:
+                    lock.release()
+        return self._context
+
+    def _load_context(self) -> ssl.SSLContext:
+        context = urllib3.util.create_urllib3_context()
+        for path in (self._trust.bundle, *self._trust.further):
+            try:
+                context.load_verify_locations(
+                    **{"capath" if os.path.isdir(path) else "cafile": path}
+                )
+            except OSError as error:
+                _raise_if_local(error)
+                cause = f"cannot load the CA bundle {path}: {error}"
+                if path == self._trust.bundle:
+                    raise Fault(Code.INVALID_ARGUMENT, cause) from None
+                self._unloaded = f"; {cause}"
+        return context
+
+
+def _connected(
+    family: int, address: object, slot: Slot, timeout: float, highest: int
+) -> Connection:
+    connection = Connection(socket.socket(family), slot, timeout)
+    try:
+        # A new descriptor has the lowest free number, so all those below it are in use.
+        if connection.fileno() >= highest:
+            raise ShortageError
+        connection.connect(address)
+    except BaseException:
+        connection.slot = Slot()  # the real one is still needed for the next address
+        connection.close()
+        raise
+    return connection
+
+
+def _raise_if_local(error: Exception) -> None:
+    """Raise if the cause lies in this process."""
+    if isinstance(error, ShortageError) or raised_by_signal_handler(error):
+        raise error
+    if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+        raise ShortageError from None
+
+
+def _address(url: Url) -> tuple[str, int]:
+    return (url.host or "").strip("[]"), url.port or (443 if url.scheme == "https" else 80)
