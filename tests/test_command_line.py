@@ -124,6 +124,15 @@ def test_cp_streams(run, server, tree, monkeypatch):
     assert run("cp", "gs://bucket/piped", "gs://bucket/a.txt", "-") == (0, data + b"a.txt", "")
 
 
+@pytest.mark.parametrize("command", [["cp", "-r"], ["sync"]], ids=str)
+def test_parallel_upload_is_opt_in(run, server, tmp_path, command):
+    write(tmp_path, {"large": (data := random_bytes(MiB) * 40)})
+    for name, flags in (("whole", []), ("parts", ["--parallel-upload"])):
+        assert run(*command, *flags, f"{tmp_path}/", f"gs://bucket/{name}")[0] == 0
+        assert server.get(f"bucket/{name}/large") == data
+        assert (b"md5Hash" in run("stat", f"gs://bucket/{name}/large")[1]) == (not flags)
+
+
 @pytest.mark.parametrize("command", ["cp", "mv"])
 def test_several_sources_in_every_direction(run, server, tmp_path, command):
     files = {"[1].txt": b"one", "1.txt": b"decoy", "d[x]/e/deep": b"deep"}

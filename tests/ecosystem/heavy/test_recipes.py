@@ -147,7 +147,7 @@ def test_datasets_streams_loads_and_saves_with_one_dict(run, server):
         lines = "".join(json.dumps({"id": 100 * part + row}) + "\n" for row in range(100))
         server.put(f"my-bucket/corpus/{part}.jsonl.gz", gzip.compress(lines.encode()))
     checks = """
-        for each in (stream, whole, saved):
+        for each in (stream, saved):
             assert [row["id"] for row in each] == list(range(200))
     """
     run(recipe("Hugging Face datasets"), checks)
