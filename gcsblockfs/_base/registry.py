@@ -13,7 +13,8 @@ class Registry(Generic[T]):
     """Has no lock, which a signal handler or a forked child could find held."""
 
     def __init__(self) -> None:
-        # Oldest first, and used only through atomic operations.
+        # Oldest first, and used only through atomic operations. `dict.copy` is none: in Python
+        # 3.11 the garbage collector may run inside it.
         self._entries: dict[object, tuple[Hashable, weakref.ref[T]]] = {}
 
     def get(self, key: Hashable, create: Callable[[], T]) -> T:
@@ -28,11 +29,11 @@ class Registry(Generic[T]):
         return member
 
     def _find(self, key: Hashable) -> T | None:
-        for entered, reference in self._entries.copy().values():
+        for entered, reference in list(self._entries.values()):
             if entered == key and (member := reference()) is not None:
                 return member
         return None
 
     def members(self) -> list[T]:
-        found = (reference() for _, reference in self._entries.copy().values())
+        found = (reference() for _, reference in list(self._entries.values()))
         return [member for member in found if member is not None]

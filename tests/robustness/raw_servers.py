@@ -45,7 +45,7 @@ def silence(peer):
 
 
 def session_on(url, **settings):
-    settings = Settings.parse(clock=Clock(), **settings)
+    settings = Settings.parse(**{"clock": Clock(), **settings})
     return Session(settings, Counters(), endpoint_url=url, token="anon")
 
 
@@ -61,8 +61,8 @@ class RawServer:
         self.accepted = []
         self.hung_up = threading.Event()
         self._context = ssl_context
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
         self.url = f"{'https' if ssl_context else 'http'}://{self.address}"
 
     def __enter__(self):
@@ -70,15 +70,15 @@ class RawServer:
         return self
 
     def __exit__(self, *exception):
-        for each in (self._listener, *self.accepted):
+        for each in (self.listener, *self.accepted):
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        self.listener.close()
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                peer = self._listener.accept()[0]
+                peer = self.listener.accept()[0]
                 peer.settimeout(PATIENCE)
                 peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self.accepted.append(peer)

@@ -1,12 +1,16 @@
 """Certificates are verified, and the proxy and CA variables are honoured."""
 
 import base64
+import hashlib
+import os
 import ssl
+import threading
 
 import pytest
 import trustme
-from helpers import MiB, raises_code, random_bytes
-from raw_servers import Closing, Proxy, RawServer, reply
+from cryptography import x509
+from helpers import PATIENCE, MiB, raises_code, random_bytes
+from raw_servers import Closing, Proxy, RawServer, reply, session_on, silence
 
 from gcsblockfs import Code
 from gcsblockfs.testing import LocalGCS
@@ -25,7 +29,8 @@ def context_for(host):
 def bundle(tmp_path, monkeypatch):
     path = str(tmp_path / "ca.pem")
     AUTHORITY.cert_pem.write_to_path(path)
-    monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)
+    for variable in ("CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", path)
     return path
 
@@ -108,3 +113,52 @@ def test_a_proxy_that_wants_a_login_fails_at_once(server, make_fs, monkeypatch, 
             make_fs(endpoint_url=server.url.replace("http", scheme)).cat_file("bucket/key")
         assert "secret" not in str(caught.value)
         assert len(proxy.heads) == 1
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "SSL_CERT_DIR"])
+def test_openssls_variables_name_further_authorities(
+    make_fs, monkeypatch, tmp_path, bundle, variable
+):
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    with LocalGCS(ssl_context=context_for("127.0.0.1")) as secure:
+        secure.create_bucket("bucket")
+        with raises_code(Code.UNAVAILABLE, match=r"SSL_CERT_FILE.*absent\.pem"):
+            make_fs(endpoint_url=secure.url).cat_file("bucket/key")
+        AUTHORITY.cert_pem.write_to_path(str(tmp_path / f"{subject_hash(AUTHORITY)}.0"))
+        folders = f"{tmp_path / 'absent'}{os.pathsep}{tmp_path}"
+        monkeypatch.setenv(variable, bundle if variable == "SSL_CERT_FILE" else folders)
+        assert_round_trip(make_fs(endpoint_url=secure.url))
+
+
+def subject_hash(authority):
+    """The name under which OpenSSL looks for an authority in a folder."""
+    subject = x509.load_pem_x509_certificate(authority.cert_pem.bytes()).subject
+    lowered = x509.Name([x509.NameAttribute(part.oid, part.value.lower()) for part in subject])
+    encoded = lowered.public_bytes()
+    content = encoded[2 + (encoded[1] & 0x7F if encoded[1] > 0x7F else 0) :]
+    return hashlib.sha1(content).digest()[3::-1].hex()
+
+
+def test_readinto_takes_every_record_that_has_arrived():
+    sent = threading.Event()
+
+    def three_records(peer):
+        peer.sendall(reply(200, length=False, Content_Length=len(DATA)))
+        peer.sendall(DATA[:40_000])
+        sent.set()
+        silence(peer)
+
+    with RawServer(three_records, ssl_context=context_for("127.0.0.1")) as raw:
+        session, view = session_on(raw.url), memoryview(bytearray(len(DATA)))
+        response = session.open("GET", session.url("/thing"), {})
+        assert sent.wait(PATIENCE)
+        count = response.readinto(view)
+        assert count > 16384 and view[:count] == DATA[:count]
+
+
+def test_a_session_ticket_is_not_taken_for_the_reply_that_makes_a_copy_needless():
+    with RawServer(silence, reply(200, b"copy"), ssl_context=context_for("127.0.0.1")) as raw:
+        session = session_on(raw.url, timeout=5)
+        session.connections.hedge_policy.record(0.001)
+        assert session.get_hedged(session.url("/thing"), {}).read(4) == b"copy"

@@ -38,7 +38,6 @@ _DOUBTED_SILENCE_SECONDS = 1.0
 _DROPPED_AFTER_SECONDS = 120.0
 # While a copy's connection is made, nobody watches the first.
 _COPY_DIALLING_SECONDS = 1.0
-# Before the last, the process's last descriptors are left to its other files.
 _DIALS_IN_A_SHORTAGE = 4
 
 NETWORK_ERRORS = (NetworkError,)
@@ -152,7 +151,7 @@ class Connections:
             return False
         try:
             dialling_seconds = min(first.timeout, _COPY_DIALLING_SECONDS)
-            copy = self._connection_for(slot, dialling_seconds, _DOUBTED_AFTER_SECONDS, True, True)
+            copy = self._connection_for(slot, dialling_seconds, _DOUBTED_AFTER_SECONDS, True)
         except (NetworkError, Fault):
             return False
         if first.has_news() and first.buffered:
@@ -189,19 +188,19 @@ class Connections:
         dials = 0
         while True:
             dials += 1
-            is_last, slot = dials == _DIALS_IN_A_SHORTAGE, Slot()
+            slot = Slot()
             slot.take()
             try:
-                return self._connection_for(slot, timeout, longest_idle, is_checked, not is_last)
+                return self._connection_for(slot, timeout, longest_idle, is_checked)
             except NetworkError as error:
-                if is_last or not isinstance(error, ShortageError):
+                if dials == _DIALS_IN_A_SHORTAGE or not isinstance(error, ShortageError):
                     fault = network_fault(error)
                     fault.may_have_landed = False
                     raise fault from None
                 make_room()
 
     def _connection_for(
-        self, slot: Slot, timeout: float, longest_idle: float, is_checked: bool, leaves_spare: bool
+        self, slot: Slot, timeout: float, longest_idle: float, is_checked: bool
     ) -> Connection:
         """An idle connection or a new one, which takes over `slot`."""
         try:
@@ -222,7 +221,7 @@ class Connections:
                 connection.slot, connection.timeout = slot, timeout
                 return connection
             _close_surplus()
-            return self._route.dial(slot, timeout, leaves_spare)
+            return self._route.dial(slot, timeout)
         except BaseException:
             slot.leave()
             raise
@@ -259,7 +258,8 @@ def _close_surplus() -> None:
 
 def make_room() -> None:
     """The process is out of descriptors: give some back, and use fewer for a while."""
-    lower_limit(sockets_open() * 3 // 4)
+    if slots_taken() <= request_limit():  # or the last lowering has yet to take effect
+        lower_limit(sockets_open() * 3 // 4)
     _close_surplus()
 
 

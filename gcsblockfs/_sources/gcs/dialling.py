@@ -22,10 +22,12 @@ from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code
 from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
 from gcsblockfs._sources.gcs.slots import Slot, open_file_limit
-from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, network_error
+from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, network_error, sockets_open
 from gcsblockfs._sources.gcs.wire import read_head, request_head, send_request
 
-_SPARE_DESCRIPTORS = 32
+# Once we have the few connections that we need, the last descriptors are left to other files.
+_CONNECTIONS_NEEDED = 8
+_SPARE_DESCRIPTORS = 16
 _CA_LOADING_SECONDS = 1.0
 
 
@@ -80,13 +82,12 @@ class Route:
     def after_fork(self) -> None:
         self._context_lock = threading.Lock()
 
-    def dial(self, slot: Slot, timeout: float, leaves_spare: bool) -> Connection:
-        """With `leaves_spare`, the process's last few descriptors count as taken."""
+    def dial(self, slot: Slot, timeout: float) -> Connection:
         server, peer = self._server, self._proxy or self._server
         if peer.scheme not in ("http", "https"):
             raise Fault(Code.UNIMPLEMENTED, f"{peer.scheme} proxies are not supported")
         context = self._tls_context() if "https" in (server.scheme, peer.scheme) else None
-        connection = self._connect(peer, slot, timeout, leaves_spare)
+        connection = self._connect(peer, slot, timeout)
         try:
             if context and peer.scheme == "https":
                 self._start_tls(connection, context, peer)
@@ -98,19 +99,17 @@ class Route:
             raise
         return connection
 
-    def _connect(self, peer: Url, slot: Slot, timeout: float, leaves_spare: bool) -> Connection:
+    def _connect(self, peer: Url, slot: Slot, timeout: float) -> Connection:
         host, port = _address(peer)
-        limit = open_file_limit()
-        highest = limit - min(_SPARE_DESCRIPTORS, limit // 8) if leaves_spare else limit
         try:
             *others, last = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             for family, _, _, _, address in others:
                 try:
-                    return _connected(family, address, slot, timeout, highest)
+                    return _connected(family, address, slot, timeout)
                 except OSError as error:
                     if raised_by_signal_handler(error):
                         raise
-            return _connected(last[0], last[4], slot, timeout, highest)
+            return _connected(last[0], last[4], slot, timeout)
         except (OSError, UnicodeError) as error:
             _raise_if_local(error)
             failure = network_error(error)
@@ -173,13 +172,12 @@ class Route:
         return context
 
 
-def _connected(
-    family: int, address: object, slot: Slot, timeout: float, highest: int
-) -> Connection:
+def _connected(family: int, address: object, slot: Slot, timeout: float) -> Connection:
     connection = Connection(socket.socket(family), slot, timeout)
     try:
         # A new descriptor has the lowest free number, so all those below it are in use.
-        if connection.fileno() >= highest:
+        is_spare = connection.fileno() >= open_file_limit() - _SPARE_DESCRIPTORS
+        if is_spare and sockets_open() > _CONNECTIONS_NEEDED:
             raise ShortageError
         connection.connect(address)
     except BaseException:

@@ -75,7 +75,7 @@ class _Traffic:
         self.unanswered: dict[int, int] = {}
 
     def bytes_unanswered(self) -> int:
-        return sum(self.unanswered.copy().values())
+        return sum(list(self.unanswered.values()))
 
 
 traffic = _Traffic()
@@ -88,7 +88,7 @@ def sockets_open() -> int:
 
 def _close_inherited() -> None:
     # Only the child's descriptor closes: nothing is sent, so the parent's connection lives on.
-    for reference in _open.copy().values():
+    for reference in list(_open.values()):
         if (connection := reference()) is not None:
             connection.close()
 
