@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import marshal
 import operator
 import os
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gcsblockfs._catalog.packing import Resources
 from gcsblockfs._sources.fetcher import ObjectVersion
@@ -153,18 +152,18 @@ class Listing(_Objects):
             listing.paths, listing.sizes, listing._rows = listing._pick(order)
         return listing
 
-    def to_bytes(self) -> bytes:
-        """Of a listing that `of` made."""
+    def dump(self) -> Any:
+        """A listing that `of` made, in types that `marshal` takes."""
         rows = self._versions
         assert isinstance(rows, _Rows)
         numbers = [array("q", each).tobytes() for each in (self.sizes, self._rows)]
         pages = [page.packed() for page in rows.pages]
         names = self.prefix, self.paths, self.prefixes
-        return marshal.dumps((names, numbers, pages, rows.starts, self.memory))
+        return names, numbers, pages, rows.starts, self.memory
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Listing:
-        (prefix, paths, prefixes), (sizes, rows), pages, starts, memory = marshal.loads(data)
+    def load(cls, dumped: Any) -> Listing:
+        (prefix, paths, prefixes), (sizes, rows), pages, starts, memory = dumped
         versions = _Rows(prefix.partition("/")[0], [*map(Resources, pages)], starts)
         listing = cls(prefix, paths, array("q", sizes), array("q", rows), versions, memory)
         listing.prefixes = prefixes

@@ -45,9 +45,11 @@ class Listings:
             self._show(listing.members(), is_choice=False)
         return listing.with_folders() if flat else listing
 
-    def under_while(self, prefix: str, go_on: GoOn, *, flat: bool) -> Listing | None:
+    def under_while(
+        self, prefix: str, go_on: GoOn, *, flat: bool, match_glob: str | None = None
+    ) -> Listing | None:
         """Like `under`, but None if `go_on(number from 1, page)` declines a further page."""
-        query = Query(prefix, flat)
+        query = Query(prefix, flat, match_glob=match_glob)
         if (listing := self._cached(query)) is None:
             listing = self._list(query, self._metadata.ticket(), go_on)
         if listing is not None:
@@ -67,6 +69,13 @@ class Listings:
         return not self._freshness.is_careful or not (listing is None or listing.is_empty)
 
     def _cached(self, query: Query) -> Listing | None:
+        listing, stored = self._in_memory(query), self._versions.stored
+        if listing is not None or stored is None or not self._freshness.ttl:
+            return listing
+        stored.load_listings(query.prefix)
+        return self._in_memory(query)
+
+    def _in_memory(self, query: Query) -> Listing | None:
         def answers(listed: Listed) -> bool:
             if listed.query == query:
                 return True
@@ -95,6 +104,8 @@ class Listings:
         page_objects = max(len(part.paths) for part in parts) if len(parts) > 1 else None
         listed = Listed(query, listing, ticket, seen_at, page_objects)
         self._metadata.keep_listing(self._scope, listed)
+        if self._versions.stored is not None:
+            self._versions.stored.keep_listing(listed)
         return listing
 
     # What the caller was shown

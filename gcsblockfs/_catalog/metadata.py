@@ -50,6 +50,10 @@ class MetadataCache:
         self.shown = Shown()
         # Replaced whenever a fact may have been overtaken, by a change or by a listing.
         self.epoch = object()
+        # For each `cache_dir` in use, how to tell it of a change. It returns whether it could.
+        self.folders: dict[Hashable, Callable[[str, bool], bool]] = {}
+        # What those hold from before this time is not to be used.
+        self.cleared_ns = 0
         self._serials = itertools.count(1)
         self._changes = Changes(self._serials)
         self.facts: Table[Name, dict[str, Fact]] = Table()
@@ -77,6 +81,9 @@ class MetadataCache:
 
     def doubt(self, path: str, below: bool = False) -> None:
         """Have every scope ask again about `path`; with `below`, about all that starts with it."""
+        for stamp in tuple(self.folders.values()):
+            if not stamp(path, below):
+                self.cleared_ns = time.time_ns()
         self._changes.note(path, below)
         self.epoch = object()
 
@@ -105,6 +112,7 @@ class MetadataCache:
         ]
 
     def clear(self) -> None:
+        self.cleared_ns = time.time_ns()
         self._changes.note("", below=True)
         for table in (self.facts, self._packed, self._listings, self._notes, self.shown):
             table.clear()

@@ -6,10 +6,10 @@ last name, counted up at the place just before the one that varied within the pa
 
 from __future__ import annotations
 
-import queue
 import string
 from collections.abc import Callable, Iterator
 from functools import partial
+from queue import SimpleQueue
 
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._catalog.listed import Query
@@ -20,7 +20,8 @@ from gcsblockfs._sources.paths import common_start
 
 # Up to here a listing costs no request beyond its pages.
 SPLIT_AFTER_NAMES = 5000
-_WIDTH = 10
+_WIDTH = 16
+_NAMES_PER_CUT = 1000
 
 GoOn = Callable[[int, Page], bool]
 
@@ -59,8 +60,8 @@ def list_parts(api: Api, query: Query, go_on: GoOn | None = None) -> list[Part] 
     return parts
 
 
-def _cuts(names: list[str], fixed: int, end: str | None, most: int) -> list[str]:
-    """Up to `most` names between the last of `names` and `end`, with the first `fixed` alike."""
+def _cuts(names: list[str], fixed: int, is_worth: Callable[[str], bool], most: int) -> list[str]:
+    """Up to `most` names after all of `names`, with the same first `fixed` characters."""
     last = max(names)
     varied = len(common_start(names))
     alphabet = {character for name in names for character in name[varied : varied + 2]} - {"/"}
@@ -69,7 +70,7 @@ def _cuts(names: list[str], fixed: int, end: str | None, most: int) -> list[str]
     for place in (*range(varied - 1, fixed - 1, -1), varied):
         if place < len(last) and last[place] in alphabet:
             cuts = [last[:place] + each for each in sorted(alphabet) if each > last[place]]
-            if cuts := [cut for cut in cuts if end is None or cut < end]:
+            if cuts := [*filter(is_worth, cuts)]:
                 step = -(-len(cuts) // most)
                 return cuts[::step]
     return []
@@ -96,11 +97,13 @@ class _SplitListing:
         self._api = api
         self._query = query
         self._bucket, _, self._stem = query.prefix.partition("/")
-        self._arrived: queue.SimpleQueue[tuple[_Range, Page | BaseException]] = queue.SimpleQueue()
+        self._arrived: SimpleQueue[tuple[_Range, Page | BaseException]] = SimpleQueue()
         self._running = 0
         # Each cut costs a request more. Full pages earn them, so that bad guesses soon stop.
         self._credit = float(_WIDTH)
         self._obeys_offsets = True
+        # The place and character of cuts that had nothing after them, such as a day in the 40s.
+        self._barren: set[tuple[int, str]] = set()
 
     def finish(self, pages: Iterator[Page], names: list[str]) -> list[Part]:
         """What follows `names`, which `pages` gave last."""
@@ -118,17 +121,22 @@ class _SplitListing:
             names = [name for name in sent if span.holds(name)]
             if not (page.is_last or is_past_end):
                 self._go_on(span, names)
+            if page.is_last and not sent:
+                self._barren.add((len(span.start), span.start[-1]))
             if names:
-                self._credit += len(names) / 2000
+                self._credit += len(names) / _NAMES_PER_CUT
                 items = [item for item in page.items if span.holds(item["name"])]
                 page = Page(items, [*filter(span.holds, page.prefixes)], page.is_last)
                 found.append((min(names), Part.of(self._bucket, page)))
         return [part for _, part in sorted(found, key=lambda each: each[0])]
 
     def _go_on(self, span: _Range, names: list[str]) -> None:
+        def is_worth(cut: str) -> bool:
+            return span.holds(cut) and (len(cut), cut[-1]) not in self._barren
+
         most = min(_WIDTH - 1 - self._running, int(self._credit))
         may_cut = most > 0 and len(names) > 1 and self._obeys_offsets
-        if not (cuts := _cuts(names, len(self._stem), span.end, most) if may_cut else []):
+        if not (cuts := _cuts(names, len(self._stem), is_worth, most) if may_cut else []):
             self._start(span)
             return
         self._credit -= len(cuts)

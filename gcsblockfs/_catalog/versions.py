@@ -14,7 +14,9 @@ from gcsblockfs._catalog.freshness import Freshness, Ticket, is_settled
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.renewal import Renewal
+from gcsblockfs._catalog.stored import Stored
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
+from gcsblockfs._sources.host.records import Records
 
 __all__ = ["Members", "Name", "Ticket", "Versions"]
 
@@ -31,6 +33,8 @@ class Versions:
         self.ttl = ttl
         self.freshness = Freshness(metadata.clock, ttl)
         self.renewal = Renewal(metadata, source, self.freshness)
+        records: Records | None = getattr(source, "records", None)
+        self.stored = records and Stored(records, metadata, self.scope, self.freshness)
 
     # Without a request
 
@@ -42,6 +46,8 @@ class Versions:
         if fact is None or fact.checked is not metadata.epoch:
             fact = metadata.latest(self.scope, name)
         if fact is None or not metadata.clock() - fact.since < self.ttl:
+            fact = self.stored and self._load(name)
+        if fact is None:
             return None
         if (version := fact.version) is None:
             # What a listing lacks is asked for: it may be the very file that is being waited for.
@@ -51,6 +57,13 @@ class Versions:
         if version.is_growing or (not fact.is_settled and self.freshness.is_careful):
             return None
         return version
+
+    def _load(self, name: Name) -> Fact | None:
+        """A fresh answer that another process of this host has left."""
+        if self.stored is not None and self.ttl:
+            self.stored.load(name)
+        fact = self.metadata.latest(self.scope, name)
+        return fact if fact is not None and self.freshness.allows(fact.since) else None
 
     def last_seen(self, name: Name) -> ObjectVersion | None:
         """However old, unless it is known to be gone."""
@@ -173,6 +186,7 @@ class Versions:
             logger.debug("renewing names failed", exc_info=True)
 
     def _needs_renewal(self, path: str) -> bool:
-        fact = self.metadata.latest(self.scope, Name(path))
-        is_fresh = fact is not None and self.freshness.allows(fact.since)
-        return not is_fresh and self._is_worth_renewing(fact)
+        fact = self.metadata.latest(self.scope, name := Name(path))
+        if fact is not None and self.freshness.allows(fact.since):
+            return False
+        return self._is_worth_renewing(fact) and self._load(name) is None

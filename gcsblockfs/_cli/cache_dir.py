@@ -28,8 +28,9 @@ def _open(arguments: Namespace) -> tuple[str, Folder | None]:
 
 
 def _contents(folder: Folder | None) -> str:
-    charges = [file.charge for file in folder.scan_all()] if folder else []
-    return f"{len(charges)} blocks, {format_size(sum(charges))}"
+    files = list(folder.scan_all()) if folder else []
+    blocks = sum(not file.name.endswith(".lst") for file in files)
+    return f"{blocks} blocks, {format_size(sum(file.charge for file in files))}"
 
 
 def info(arguments: Namespace) -> None:

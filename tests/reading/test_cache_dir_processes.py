@@ -80,7 +80,7 @@ def test_processes_fetch_each_block_once(server, start_worker, make_fs, options,
     run(workers, f"read({seed}, 128)")
     assert len(DATA) <= server.bytes_sent <= 1.15 * len(DATA)
     server.reset_counters()
-    assert make_fs(**options).cat_file(PATH) == DATA
+    assert make_fs(**options, metadata_ttl=0).cat_file(PATH) == DATA
     assert [request.operation for request in server.requests] == ["stat"]
 
 

@@ -2,6 +2,8 @@
 
     cache_dir/gcsblockfs-v1/ledger            bytes in use, and the locks
     cache_dir/gcsblockfs-v1/ab/<40 hex>.blk   one block, then its 4-byte checksum
+    cache_dir/gcsblockfs-v1/ab/<40 hex>.lst   one listing, likewise
+    cache_dir/gcsblockfs-v1/names/            journals of versions and listings, and change stamps
 
 Only names of this shape are ever read or removed. Every access goes through the descriptor of a
 folder whose owner and mode were checked, so one put in its place is never trusted.
@@ -10,6 +12,7 @@ folder whose owner and mode were checked, so one put in its place is never trust
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -25,15 +28,16 @@ from gcsblockfs._base.status import Code, StatusError
 
 FORMAT_VERSION = 1
 SHARDS = 256
+NAMES = "names"
+LISTINGS = "listings"
+STAMPS = f"{NAMES}/changes"
+# Marks a folder that held blocks before it held names.
+_UNRECORDED = "unrecorded"
 
 _SUBFOLDER = f"gcsblockfs-v{FORMAT_VERSION}"
-_OUR_FILE = re.compile(r"[0-9a-f]{40}\.(blk|[0-9a-f]{16}\.tmp)")
+_OUR_FILE = re.compile(r"[0-9a-f]{40}\.(blk|lst|[0-9a-f]{16}\.tmp)")
 _CHECKSUM_BYTES = 4
 _PAGE = 4096
-
-
-class DamagedBlockError(OSError):
-    pass
 
 
 class StoredFile(NamedTuple):
@@ -47,14 +51,23 @@ def block_name(version_key: bytes, index: int) -> str:
     return f"{digest[:2]}/{digest}.blk"
 
 
+def listing_name(key: bytes) -> str:
+    digest = hashlib.sha256(key).hexdigest()[:40]
+    return f"{digest[:2]}/{digest}.lst"
+
+
 def charge_of(block_bytes: int) -> int:
     """What a block takes of the disk, which hands out whole pages."""
     return round_up(block_bytes + _CHECKSUM_BYTES, _PAGE)
 
 
-def _checksum(name: str, data: bytes) -> bytes:
+def checksum(name: str, data: bytes | memoryview) -> bytes:
     # It covers the name, so that a sound file under another block's name is caught too.
-    value: int = google_crc32c.extend(google_crc32c.value(name.encode()), data)
+    value: int = google_crc32c.value(name.encode())
+    try:
+        value = google_crc32c.extend(value, data)
+    except TypeError:  # some builds take only bytes
+        value = google_crc32c.extend(value, bytes(data))
     return value.to_bytes(_CHECKSUM_BYTES, "big")
 
 
@@ -99,41 +112,92 @@ class Folder:
     def has(self, name: str) -> bool:
         return os.access(name, os.F_OK, dir_fd=self.descriptor)
 
-    def read(self, name: str, length: int) -> bytes | None:
-        """The block, now marked as used, or None if it is absent. A damaged one is removed."""
+    def create(self, name: str, flags: int) -> int:
+        """Open a file, making it and its subfolder if need be."""
+        try:
+            return self.open(name, flags | os.O_CREAT)
+        except FileNotFoundError:
+            self._note_origin()
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name.partition("/")[0], 0o700, dir_fd=self.descriptor)
+            return self.open(name, flags | os.O_CREAT)
+
+    def _note_origin(self) -> None:
+        """Before anything is stored, note if blocks are here already, which no record tells of."""
+        if not self.has(NAMES):
+            # Every subfolder that comes with records is made after `NAMES`.
+            if any(self.has(f"{shard:02x}") for shard in range(SHARDS)) and not self.has(NAMES):
+                os.close(self.open(_UNRECORDED, os.O_WRONLY | os.O_CREAT))
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(NAMES, 0o700, dir_fd=self.descriptor)
+
+    def has_unrecorded_blocks(self) -> bool:
+        self._note_origin()
+        return self.has(_UNRECORDED)
+
+    def read_into(self, name: str, view: memoryview) -> bool:
+        """Fill `view` with the block and mark it as used. False if it is absent."""
+        try:
+            descriptor = self.open(name, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            trailer = bytearray(_CHECKSUM_BYTES + 1)
+            count = os.readv(descriptor, [view, trailer])
+            if count != len(view) + _CHECKSUM_BYTES or trailer[:-1] != checksum(name, view):
+                raise self._discard(name)
+            with contextlib.suppress(OSError):  # a read-only disk still serves
+                os.utime(descriptor)
+            return True
+        finally:
+            os.close(descriptor)
+
+    def read_checked(self, name: str) -> memoryview | None:
+        """Like `read_into`, where the length is not known."""
+        if (content := self.read_all(name)) is None:
+            return None
+        data = memoryview(content)[:-_CHECKSUM_BYTES]
+        if content[-_CHECKSUM_BYTES:] != checksum(name, data):
+            raise self._discard(name)
+        with contextlib.suppress(OSError):
+            os.utime(name, dir_fd=self.descriptor)
+        return data
+
+    def _discard(self, name: str) -> OSError:
+        self.remove(name)
+        return OSError(errno.EBADMSG, f"{name} was truncated or altered")
+
+    def read_all(self, name: str) -> bytes | None:
         try:
             descriptor = self.open(name, os.O_RDONLY)
         except FileNotFoundError:
             return None
         try:
-            data = os.read(descriptor, length)
-            if os.read(descriptor, _CHECKSUM_BYTES + 1) != _checksum(name, data):
-                self.remove(name)
-                raise DamagedBlockError(f"{name} was truncated or altered")
-            with contextlib.suppress(OSError):  # a read-only disk still serves
-                os.utime(descriptor)
-            return data if len(data) == length else None
+            return os.read(descriptor, os.fstat(descriptor).st_size)
         finally:
             os.close(descriptor)
 
-    def write(self, name: str, data: bytes) -> None:
-        temporary = f"{name.removesuffix('blk')}{os.urandom(8).hex()}.tmp"
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    def write(self, name: str, data: memoryview) -> None:
+        self.replace(name, [data, checksum(name, data)])
+
+    def replace(self, name: str, pieces: list[bytes | memoryview]) -> None:
+        temporary = f"{name.partition('.')[0]}.{os.urandom(8).hex()}.tmp"
+        descriptor = self.create(temporary, os.O_WRONLY | os.O_EXCL)
         try:
-            descriptor = self.open(temporary, flags)
-        except FileNotFoundError:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(name.partition("/")[0], 0o700, dir_fd=self.descriptor)
-            descriptor = self.open(temporary, flags)
-        try:
-            if os.writev(descriptor, [data, _checksum(name, data)]) < len(data) + _CHECKSUM_BYTES:
-                raise OSError("the disk is full")
+            if os.writev(descriptor, pieces) < sum(map(len, pieces)):
+                raise OSError(errno.ENOSPC, "the disk is full")
             os.rename(temporary, name, src_dir_fd=self.descriptor, dst_dir_fd=self.descriptor)
         except BaseException:
             self.remove(temporary)
             raise
         finally:
             os.close(descriptor)
+
+    def remove_names(self) -> None:
+        """But for the stamps, which a record that is being written may still need."""
+        for name in (*(f"{shard:02x}" for shard in range(SHARDS)), LISTINGS):
+            self.remove(f"{NAMES}/{name}")
+        self.remove(_UNRECORDED)
 
     def remove(self, name: str) -> bool:
         try:

@@ -67,15 +67,26 @@ class Ledger:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN, count, offset)
 
     @contextlib.contextmanager
+    def _thread_turn(self) -> Iterator[None]:
+        # Bounded, because the holder may be suspended under a signal handler that waits for us.
+        lock = self._count_lock
+        if not lock.acquire(timeout=2 * _COUNT_WAIT_SECONDS):
+            raise OSError(errno.EBUSY, "another thread holds the ledger")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
     def _counting(self) -> Iterator[None]:
-        with self._count_lock:
+        with self._thread_turn():
             began = time.monotonic()
             while not self.try_lock(0, 1):
                 # A stopped process may hold the lock for ever: wait once, not for every block.
                 now = time.monotonic()
                 if now < self._skip_until or now - began > _COUNT_WAIT_SECONDS:
                     self._skip_until = now + 10 * _COUNT_WAIT_SECONDS
-                    raise TimeoutError("another process holds the ledger")
+                    raise OSError(errno.EBUSY, "another process holds the ledger")
                 time.sleep(0.0005)
             self._skip_until = 0.0
             try:
@@ -137,7 +148,8 @@ class Ledger:
         return max(0, used)
 
     def clear(self) -> None:
-        """Remove every block. The next reservation counts afresh."""
+        """Remove every block and record. The next reservation counts afresh."""
+        self.folder.remove_names()
         for file in self.folder.scan_all():
             self.folder.remove(file.name)
         os.ftruncate(self._descriptor, 0)

@@ -1,0 +1,84 @@
+"""A `cache_dir` as one process sees it. Whatever goes wrong in it costs one warning."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gcsblockfs._base.registry import Registry
+from gcsblockfs._base.status import StatusError
+from gcsblockfs._sources.host.folder import Folder
+from gcsblockfs._sources.host.ledger import Ledger
+
+logger = logging.getLogger("gcsblockfs")
+
+
+class SharedFolder:
+    """Opened again if it is deleted."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._has_warned = False
+        self.folder: Folder | None = None
+        self._ledger: Ledger | None = None
+        try:
+            self._open()
+        except StatusError:
+            raise  # not private: the user's to fix
+        except OSError as error:
+            self.warn(error)
+
+    def _open(self) -> Ledger:
+        self.folder = Folder(self._path)
+        self._ledger = Ledger(self.folder)
+        return self._ledger
+
+    def ledger(self) -> Ledger | None:
+        """None if nothing can be stored."""
+        with self.tolerating():
+            if self._ledger is not None and not self._ledger.is_deleted:
+                return self._ledger
+            self.warn("it was deleted")
+            return self._open()
+        return None
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
+    def has(self, name: str) -> bool:
+        return self.folder is not None and self.folder.has(name)
+
+    def read_into(self, name: str, view: memoryview) -> bool:
+        try:
+            return self.folder is not None and self.folder.read_into(name, view)
+        except OSError as error:
+            self._tolerate(error)
+            return False
+
+    @contextmanager
+    def tolerating(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._tolerate(error)
+
+    def _tolerate(self, error: OSError) -> None:
+        # The system's errors have a number. A signal handler's `TimeoutError` has none.
+        if error.errno is None:
+            raise error
+        self.warn(error)
+
+    def warn(self, problem: object) -> None:
+        level = logging.DEBUG if self._has_warned else logging.WARNING
+        self._has_warned = True
+        logger.log(level, "cache_dir %s: %s; fetching again instead", self._path, problem)
+
+
+_folders: Registry[SharedFolder] = Registry()
+
+
+def shared_folder(path: str) -> SharedFolder:
+    return _folders.get(path, lambda: SharedFolder(path))
