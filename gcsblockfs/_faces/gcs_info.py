@@ -1,140 +1,93 @@
-"""`GCSBlockFileSystem`, what one name is: a file, a directory or nothing.
-
-A directory is a prefix that something lies under. An empty object whose name ends in a slash is
-a marker: it shows as its directory, never as a file.
-"""
+"""`GCSBlockFileSystem`, what one name is: a file, a directory or nothing."""
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._faces.bulk import FILES_AT_ONCE
-from gcsblockfs._faces.caching_fs import Info, file_info
 from gcsblockfs._faces.gcs_base import GCSBase
-from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.gcs.resources import split_object_path
+from gcsblockfs._faces.options import refuse_unknown
+from gcsblockfs._namespace import stat
+from gcsblockfs._namespace.entries import Info
+from gcsblockfs._namespace.paths import Path
+from gcsblockfs._namespace.transfers import FILES_AT_ONCE
 
-
-def prefix_of(path: str) -> str:
-    return path if path.endswith("/") else f"{path}/"
-
-
-def directory_name(prefix: str) -> str:
-    # "a//" keeps both slashes: with one removed it would be read back as the directory "a".
-    return prefix if prefix.endswith("//") else prefix[:-1]
-
-
-def directory_info(prefix: str) -> Info:
-    return {
-        "bucket": prefix.partition("/")[0],
-        "name": directory_name(prefix),
-        "size": 0,
-        "storageClass": "DIRECTORY",
-        "type": "directory",
-    }
-
-
-def is_marker(path: str, version: ObjectVersion) -> bool:
-    return version.size == 0 and path.endswith("/")
-
-
-def is_bucket(path: str) -> bool:
-    return not path.partition("/")[2]
+# Where one of these cannot work, ignoring it would change the answer.
+_NARROWING_OPTIONS = ("delimiter", "max_results", "prefix", "refresh", "versions")
 
 
 class GCSInfo(GCSBase):
-    def _file_version(self, name: Name, with_details: bool = False) -> ObjectVersion | None:
-        """None if the name is no file. Never lists."""
-        if is_bucket(name.path):
-            return None
-        split_object_path(name.path)
-        try:
-            version = self._reader.versions.get(name, with_details)
-        except FileNotFoundError:
-            return None
-        return None if is_marker(name.path, version) else version
+    @property
+    def _ns(self) -> stat.Namespace:
+        return stat.Namespace(
+            self._reader, self._listings, self._api, self._split_generation, self.invalidate_cache
+        )
 
-    def _directory(self, name: Name) -> Info | None:
-        """For a name that is no file."""
-        path = name.path
-        if not path:
-            return directory_info("/")
-        with contextlib.suppress(FileNotFoundError):
-            if is_bucket(path):
-                return self._bucket_info(path.rstrip("/"))
-            if name.generation is None:
-                # Whoever may get objects but not list them learns from the object's 404 alone.
-                with contextlib.suppress(PermissionError):
-                    if self._listings.has_children(prefix_of(path)):
-                        return directory_info(prefix_of(path))
-        return None
-
-    def _bucket_info(self, bucket: str) -> Info:
-        try:
-            resource = self._listings.bucket(bucket)
-        except PermissionError:  # reading a bucket's own metadata is a right that few have
-            self._listings.has_children(f"{bucket}/")
-            resource = {}
-        return {**resource, "name": bucket, "size": 0, "type": "directory"}
-
-    def info(self, path: Any, generation: Any = None, **kwargs: Any) -> Info:
+    def _asked(
+        self, path: Path, refresh: bool, options: dict[str, Any], generation: Any = None
+    ) -> Name:
+        """The name that a question is about, once its common arguments are dealt with."""
         name = self._split_generation(path, generation)
-        if (version := self._file_version(name, with_details=True)) is not None:
-            if version.content_encoding != "gzip":
-                return file_info(name.path, version, version.size)
-            content = self._reader.describe(name, with_details=True)
-            return file_info(name.path, content.version, content.size)
-        if (directory := self._directory(name)) is None:
-            kind = "bucket" if is_bucket(name.path) else "object or directory"
-            raise StatusError(Code.NOT_FOUND, f"{name.path}: no such {kind}")
-        return directory
-
-    def exists(self, path: Any, generation: Any = None, **kwargs: Any) -> bool:
-        """Raises on a refusal or an outage, as `isfile` and `isdir` do."""
-        name = self._split_generation(path, generation)
-        return self._file_version(name) is not None or self._directory(name) is not None
-
-    def isfile(self, path: Any) -> bool:
-        return self._file_version(self._split_generation(path)) is not None
-
-    def isdir(self, path: Any) -> bool:
-        name = self._split_generation(path)
-        return self._file_version(name) is None and self._directory(name) is not None
+        if options:
+            # fsspec's wrappers hand `detail` and `on_error` to every question.
+            given = {k: v for k, v in options.items() if v and k not in ("detail", "on_error")}
+            refuse_unknown(repr(name.path), given, _NARROWING_OPTIONS)
+        if refresh:
+            self.invalidate_cache(name.path)
+        return name
 
     def _lands_inside(self, path: str) -> bool:
-        """Whether what is put, copied or moved to `path` goes under it."""
-        with contextlib.suppress(PermissionError):
-            return is_bucket(path) or self.isdir(path)
-        return False
+        return stat.lands_inside(self._ns, path)
 
-    def size(self, path: Any) -> int:
-        name = self._split_generation(path)
-        version = self._file_version(name)
-        is_plain = version is not None and version.content_encoding != "gzip"
-        return version.size if version and is_plain else int(self.info(path)["size"])
+    def info(
+        self,
+        path: Path,
+        generation: int | str | None = None,
+        *,
+        refresh: bool = False,
+        **kwargs: Any,
+    ) -> Info:
+        """An object's metadata under gcsfs's keys, or a directory's. The object wins."""
+        return stat.info(self._ns, self._asked(path, refresh, kwargs, generation))
 
-    def sizes(self, paths: list[Any]) -> list[int]:
+    def exists(
+        self,
+        path: Path,
+        generation: int | str | None = None,
+        *,
+        refresh: bool = False,
+        **kwargs: Any,
+    ) -> bool:
+        """Whether it is a file or a directory. Raises on a refusal or an outage."""
+        return stat.look_up(self._ns, self._asked(path, refresh, kwargs, generation)) is not None
+
+    def isfile(self, path: Path) -> bool:
+        """Whether it is an object, and no marker. Raises on a refusal or an outage."""
+        return stat.is_file(self._ns, self._split_generation(path))
+
+    def isdir(self, path: Path) -> bool:
+        """Whether it is a directory, and no object. Raises on a refusal or an outage."""
+        return stat.is_directory(self._ns, self._split_generation(path))
+
+    def size(self, path: Path) -> int:
+        """How many bytes a read of the whole object gives; 0 for a directory."""
+        return stat.size(self._ns, self._split_generation(path))
+
+    def sizes(self, paths: Iterable[Path]) -> list[int]:
+        """The `size` of each, asked side by side."""
         return run_all(self.size, list(paths), FILES_AT_ONCE)
 
-    def _time(self, path: Any, key: str) -> datetime:
-        name = self._split_generation(path)
-        version = self._file_version(name, with_details=True)
-        time = (version.details or {} if version else self.info(path)).get(key)
-        if not isinstance(time, datetime):
-            raise StatusError(Code.FAILED_PRECONDITION, f"{name.path}: it has no {key}")
-        return time
+    def modified(self, path: Path) -> datetime:
+        """When the object or its metadata last changed."""
+        return stat.time(self._ns, self._split_generation(path), "mtime")
 
-    def modified(self, path: Any) -> datetime:
-        return self._time(path, "mtime")
+    def created(self, path: Path) -> datetime:
+        """When this version of the object was stored."""
+        return stat.time(self._ns, self._split_generation(path), "ctime")
 
-    def created(self, path: Any) -> datetime:
-        return self._time(path, "ctime")
-
-    def getxattr(self, path: Any, attr: str) -> str:
-        """One value of the object's custom metadata."""
+    def getxattr(self, path: Path, attr: str) -> str:
+        """One value of the object's custom metadata. Raises `KeyError` if there is none."""
         return str(self.info(path).get("metadata", {})[attr])

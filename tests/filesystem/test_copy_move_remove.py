@@ -5,6 +5,8 @@ from helpers import MiB, operations, raises_code, random_bytes
 
 from gcsblockfs import Code
 
+KEY = "projects/p/locations/us/keyRings/r/cryptoKeys/k"
+
 
 @pytest.fixture(autouse=True)
 def tree(server):
@@ -54,16 +56,19 @@ def test_a_move_onto_itself_keeps_the_object(fs, server, target):
     assert server.get("bucket/ab") == b"ab"
 
 
-@pytest.mark.parametrize("operation", ["rewrite", "delete"])
+@pytest.mark.parametrize("operation", ["move", "rewrite", "delete"])
 def test_a_refused_move_keeps_its_source(fs, server, operation):
+    server.without = [] if operation == "move" else ["move"]
     server.inject("status", operation=operation, status=403)
     with raises_code(Code.PERMISSION_DENIED):
         fs.mv("bucket/ab", "bucket/z")
     assert server.get("bucket/ab") == b"ab"
 
 
-@pytest.mark.parametrize("operation", ["rewrite", "delete"])
-def test_a_move_survives_a_lost_reply(fs, server, operation):
+@pytest.mark.parametrize("tokens", [[], ["idempotency_tokens"]])
+@pytest.mark.parametrize("operation", ["move", "rewrite", "delete"])
+def test_a_move_survives_a_lost_reply(fs, server, operation, tokens):
+    server.without = tokens + ["move"] * (operation != "move")
     server.inject("lose_reply", operation=operation)
     fs.mv("bucket/ab", "bucket/z")
     assert (server.get("bucket/z"), fs.exists("bucket/ab"), server.faults_injected) == (
@@ -74,6 +79,7 @@ def test_a_move_survives_a_lost_reply(fs, server, operation):
 
 
 def test_a_move_spares_a_source_that_was_rewritten_meanwhile(fs, server):
+    server.without = ["move"]
     server.inject("call", operation="delete", hook=lambda _: server.put("bucket/ab", b"newer"))
     with raises_code(Code.FAILED_PRECONDITION):
         fs.mv("bucket/ab", "bucket/z")
@@ -153,3 +159,115 @@ def test_merge_concatenates_once_despite_a_lost_reply(fs, server):
     server.inject("lose_reply", operation="compose")
     fs.merge("bucket/z", ["bucket/ab", "bucket/a/1"])
     assert fs.cat("bucket/z") == b"ab1"
+
+
+def changes(server):
+    return [each for each in operations(server) if each not in ("stat", "list")]
+
+
+def test_a_move_within_a_bucket_is_one_request(fs, server):
+    fs.mv_file("bucket/ab", "bucket/y")
+    assert operations(server) == ["move"]
+    fs.mv("bucket/y", "bucket/z")
+    assert (changes(server), server.get("bucket/z")) == (["move"] * 2, b"ab")
+    assert not fs.exists("bucket/y")
+
+
+def test_an_endpoint_without_moves_is_asked_once(fs, server):
+    server.inject("status", operation="move", status=501, times=None)
+    fs.mv_file("bucket/ab", "bucket/y")
+    fs.mv_file("bucket/y", "bucket/z")
+    assert changes(server) == ["move", "rewrite", "delete", "rewrite", "delete"]
+    assert server.get("bucket/z") == b"ab"
+
+
+@pytest.mark.parametrize("without", [[], ["move"]])
+@pytest.mark.parametrize("target", ["bucket/z", "other/z"])
+@pytest.mark.parametrize("call", ["mv", "copy", "cp_file"])
+def test_a_kms_key_goes_with_the_object(fs, server, call, target, without):
+    server.without = without
+    server.create_bucket("other")
+    server.put("bucket/secret", b"s", kmsKeyName=f"{KEY}/cryptoKeyVersions/1")
+    getattr(fs, call)("bucket/secret", target)
+    assert fs.info(target)["kmsKeyName"].startswith(KEY)
+
+
+def test_a_copy_takes_the_key_of_the_live_version(fs, server):
+    fs.info("bucket/ab")
+    server.put("bucket/ab", b"new", kmsKeyName=f"{KEY}/cryptoKeyVersions/1")
+    fs.copy("bucket/ab", "bucket/z")
+    assert (fs.cat("bucket/z"), fs.info("bucket/z")["kmsKeyName"][: len(KEY)]) == (b"new", KEY)
+
+
+def test_a_key_that_cannot_serve_another_bucket_is_dropped_aloud(fs, server):
+    server.create_bucket("other")
+    server.put("bucket/secret", b"s", kmsKeyName=KEY)
+    server.inject("status", operation="rewrite", status=400)
+    with pytest.warns(UserWarning, match="default key"):
+        fs.copy("bucket/secret", "other/z")
+    assert server.get("other/z") == b"s"
+
+
+def test_a_silent_rewrite_outlasts_the_timeout(make_fs, server):
+    server.inject("slow_rewrite", operation="rewrite", rate=4)
+    make_fs(timeout=0.25, retry_deadline=0).cp_file("bucket/ab", "bucket/z")
+    assert (server.get("bucket/z"), changes(server)) == (b"ab", ["rewrite"])
+
+
+@pytest.mark.parametrize(
+    ("path", "recursive", "operation", "without"),
+    [
+        ("bucket/a/1", False, "delete", []),
+        (["bucket/a/1", "bucket/a/b/2"], False, "batch", []),
+        ("bucket/a", True, "batch", ["idempotency_tokens"]),
+        ("bucket/a/?", False, "delete", ["idempotency_tokens"]),
+    ],
+)
+def test_a_repeated_delete_spares_a_rivals_object(fs, server, path, recursive, operation, without):
+    server.without = without
+    server.inject("lose_reply", operation=operation)
+    server.inject("call", operation=operation, hook=lambda _: server.put("bucket/a/1", b"rival"))
+    fs.rm(path, recursive=recursive)
+    assert (server.get("bucket/a/1"), server.faults_injected) == (b"rival", 2)
+
+
+@pytest.mark.parametrize("path", ["bucket/none", ["bucket/no", "bucket/ne"]])
+def test_a_throttled_delete_is_not_taken_for_done(fs, server, path):
+    server.inject("status", operation="delete", status=429)
+    with raises_code(Code.NOT_FOUND):
+        fs.rm(path)
+
+
+def test_a_lasting_412_shows_and_is_not_taken_for_a_rival(fs, server):
+    server.inject("status", operation="delete", name="a/1", status=412, times=None)
+    with raises_code(Code.FAILED_PRECONDITION, "'bucket/a/1': HTTP 412"):
+        fs.rm("bucket/a", recursive=True)
+
+
+def test_rm_needs_no_batch_route(fs, server):
+    server.without = ["batch"]
+    fs.rm("bucket/a", recursive=True)
+    assert server.names("bucket") == ["ab"]
+
+
+def test_a_batch_asks_for_nothing_else(fs, server):
+    fs.rm(["bucket/a/1", "bucket/none"])
+    assert server.request_count == 1
+
+
+def test_mkdir_knows_its_own_bucket_after_a_lost_reply(fs, server):
+    server.inject("lose_reply", operation="create_bucket")
+    fs.mkdir("second")
+    server.advance(60)
+    server.inject("status", operation="create_bucket", status=503)
+    with raises_code(Code.ALREADY_EXISTS):
+        fs.mkdir("second")
+
+
+@pytest.mark.parametrize("name", ["x[1]", "x?"])
+def test_an_existing_name_beats_the_pattern_that_it_looks_like(fs, server, name):
+    server.put(f"bucket/{name}", b"own")
+    server.put("bucket/x1", b"match")
+    assert fs.cat(f"bucket/{name}") == b"own"
+    fs.rm(f"bucket/{name}")
+    assert server.names("bucket")[-2:] == ["ab", "x1"]

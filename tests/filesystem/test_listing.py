@@ -124,7 +124,7 @@ def test_walk_can_be_pruned_and_reversed(fs):
 def test_du_adds_up_one_listing(fs, server):
     assert fs.du("bucket/a") == 7 + 9 + 11
     assert fs.du("bucket/a/b", total=False) == {"bucket/a/b/2.txt": 9, "bucket/a/b/c/3.csv": 11}
-    assert operations(server) == ["list", "list"]
+    assert operations(server) == ["list"]
 
 
 def test_a_listing_answers_for_the_names_in_it(fs, server):

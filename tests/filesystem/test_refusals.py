@@ -87,3 +87,23 @@ def test_a_listing_is_not_shared_with_one_who_may_not_list(limited, make_fs, ser
     assert make_fs(token="owner").ls("bucket/d") == ["bucket/d/x"]
     with raises_code(Code.PERMISSION_DENIED):
         limited.ls("bucket/d")
+
+
+def test_put_needs_only_the_right_to_create(make_fs, server, tmp_path):
+    (tmp_path / "f").write_bytes(b"local")
+    server.grant("dropbox", ["create"])
+    make_fs(token="dropbox").put(tmp_path / "f", "bucket/new")
+    assert server.get("bucket/new") == b"local"
+
+
+def test_rights_on_one_prefix_are_enough_there(make_fs, server):
+    server.put("bucket/team/d/x", b"x")
+    server.grant("team", ["get", "list", "create", "delete"], prefix="bucket/team/")
+    fs = make_fs(token="team", metadata_ttl=0)
+    assert (fs.isdir("bucket/team"), fs.isfile("bucket/team")) == (True, False)
+    with raises_code(Code.PERMISSION_DENIED):
+        fs.exists("bucket/other")
+    fs.mv("bucket/team/d", "bucket/team/e", recursive=True)
+    assert [files for *_, files in fs.walk("bucket/team")] == [[], ["x"]]
+    fs.rm("bucket/team", recursive=True)
+    assert server.names("bucket") == []

@@ -84,6 +84,17 @@ def malformed(what: str) -> Fault:
     return Fault(Code.UNKNOWN, f"unreadable reply ({what[:200]}); is the endpoint right?")
 
 
+def resource_of(reply: object) -> Resource:
+    if not isinstance(reply, dict):
+        raise malformed("not a JSON object")
+    return reply
+
+
+def kms_key_of(resource: Mapping[str, Any]) -> str | None:
+    """An object names a version of its key, and a request must name the key itself."""
+    return str(resource.get("kmsKeyName") or "").partition("/cryptoKeyVersions/")[0] or None
+
+
 def size_of(bucket: str, resource: Resource) -> int:
     try:
         if 0 <= (size := int(resource.get("size", 0))) <= LARGEST_OBJECT_BYTES:

@@ -1,0 +1,40 @@
+"""Making buckets and directories."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._namespace import made, stat
+from gcsblockfs._namespace.paths import bucket_of, is_bucket, prefix_of
+from gcsblockfs._namespace.stat import Namespace
+from gcsblockfs._objects.shared import changing
+from gcsblockfs._sources.gcs.resources import Resource
+
+
+def make_directories(ns: Namespace, path: str) -> None:
+    if not is_bucket(path) and len(path) <= made.LONGEST_PATH:
+        made.remember(ns.api.endpoint, prefix_of(path))
+
+
+def make_directory(
+    ns: Namespace, path: str, create_parents: bool, resource: Resource, **query: Any
+) -> None:
+    """`resource` and `query` describe the bucket, if that is to be created.
+
+    A directory is not remembered: fsspec's own suite demands that it still be missing.
+    """
+    bucket, is_needed = bucket_of(path), is_bucket(path)
+    try:
+        if not is_needed:
+            stat.info(ns, Name(bucket))
+    except PermissionError:  # it is there, and writing in it may well be allowed
+        pass
+    except FileNotFoundError:
+        if not create_parents:
+            raise
+        is_needed = True
+    if is_needed:
+        given = {field: value for field, value in resource.items() if value is not None}
+        with changing(bucket, below=True):
+            ns.api.create_bucket(bucket, given, **query)

@@ -1,0 +1,91 @@
+"""What google-cloud-storage does for us: it encodes batches and signs URLs.
+
+It sends through our session, so it shares the connections, credentials and counters.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import google.auth.credentials
+import requests
+from google.cloud import storage
+
+from gcsblockfs._base.status import Code
+from gcsblockfs._sources.gcs.faults import Fault, http_fault
+from gcsblockfs._sources.gcs.resources import split_object_path
+from gcsblockfs._sources.gcs.session import Session, error_message
+
+
+class Call(NamedTuple):
+    """One request of a batch. `route` is relative to /storage/v1."""
+
+    method: str
+    route: str
+    query: Mapping[str, str]
+    headers: Mapping[str, str]
+
+
+class _Transport:
+    """The part of `requests.Session` that the SDK calls. It makes one attempt."""
+
+    is_mtls = False
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def request(
+        self, method: str, url: str, headers: Mapping[str, str], data: str, **_: Any
+    ) -> requests.Response:
+        reply = self._session.exchange(method, url, headers, data.encode())
+        response = requests.Response()
+        response.status_code, response.raw = reply.status, io.BytesIO(reply.data)
+        response.headers.update(reply.headers)
+        return response
+
+
+def _client(session: Session) -> Any:
+    # `_http` is documented, and every test of a batch fails without it.
+    return storage.Client(
+        project="-",
+        credentials=google.auth.credentials.AnonymousCredentials(),  # type: ignore[no-untyped-call]
+        client_options={"api_endpoint": session.endpoint},
+        _http=_Transport(session),
+    )
+
+
+def send_batch(session: Session, calls: Sequence[Call]) -> list[Fault | None]:
+    """One attempt. Returns how each call failed, if it did."""
+    batch = _client(session).batch()
+    for call in calls:
+        batch.api_request(call.method, call.route, dict(call.query), headers=dict(call.headers))
+    try:
+        replies = batch.finish(raise_exception=False)
+    except (ValueError, LookupError, AttributeError) as error:
+        raise Fault(Code.UNIMPLEMENTED, f"unreadable reply to a batch ({error!r})") from None
+    return [
+        http_fault(reply.status_code, error_message(reply.content))
+        if reply.status_code >= 300
+        else None
+        for reply in replies
+    ]
+
+
+def signed_url(
+    session: Session, path: str, generation: str | None, seconds: float, options: dict[str, Any]
+) -> str:
+    found = options.setdefault("credentials", session.credential.resolve())
+    if not isinstance(found, google.auth.credentials.Signing) and "access_token" not in options:
+        if not hasattr(found, "service_account_email"):
+            raise Fault(Code.FAILED_PRECONDITION, "signing needs a service account")
+        # An account without a key, as on Compute Engine, signs through the IAM API.
+        session.credential.authorize({}, None)
+        options.update(service_account_email=found.service_account_email, access_token=found.token)
+    options.setdefault("api_access_endpoint", session.endpoint)
+    bucket, name = split_object_path(path)
+    blob = _client(session).bucket(bucket, session.user_project).blob(name)
+    expiration = timedelta(seconds=seconds)
+    return str(blob.generate_signed_url(expiration=expiration, generation=generation, **options))
