@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gcsblockfs._base.signals import raised_by_signal_handler
+
 
 class Code(enum.IntEnum):
     """The canonical status codes."""
@@ -147,9 +149,14 @@ _CODE_BY_BUILTIN: dict[type[Exception], Code] = {
 
 
 def as_status_error(error: Exception, subject: str) -> StatusError:
-    """Give `error` the nearest status code, keeping it as the cause."""
+    """Give `error` the nearest status code, keeping it as the cause.
+
+    What the caller's signal handler raised is not ours to retype, and is raised again.
+    """
     if isinstance(error, StatusError):
         return error
+    if raised_by_signal_handler(error):
+        raise error
     nearest = (code for kind, code in _CODE_BY_BUILTIN.items() if isinstance(error, kind))
     converted = StatusError(
         next(nearest, Code.UNKNOWN), f"{subject}: {type(error).__name__}: {error}"

@@ -207,7 +207,7 @@ class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
     def url(self, path: str | os.PathLike[str], generation: int | str | None = None) -> str:
         """The object's download URL, which carries no credentials."""
         name = self._name(path, generation)
-        with about(name.path):
+        with about(repr(name.path)):
             return self._gcs.media_url(*name)
 
     def sign(self, path: str | os.PathLike[str], expiration: float = 100, **kwargs: Any) -> str:

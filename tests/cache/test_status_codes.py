@@ -1,8 +1,10 @@
 import pickle
+import signal
 
 import pytest
 
 from gcsblockfs import Code, OutOfRangeError, ReadResult, Status, StatusError
+from gcsblockfs._base.status import as_status_error
 
 BUILTINS = {
     FileNotFoundError: {Code.NOT_FOUND},
@@ -52,3 +54,18 @@ def test_an_error_shows_its_message_wherever_it_is_read(code):
         assert (type(error), error.code) == (type(made), code)
         assert (error.args, error.strerror) == (("the cause",), "the cause")
         assert repr(error) == f"{type(made).__name__}('the cause')"
+
+
+def test_what_a_signal_handler_raises_keeps_its_type():
+    def handler(*_):
+        raise KeyError("the caller's")
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(KeyError, match="the caller's"):
+            try:
+                signal.raise_signal(signal.SIGUSR1)
+            except KeyError as error:
+                raise as_status_error(error, "bucket/x") from error
+    finally:
+        signal.signal(signal.SIGUSR1, previous)

@@ -7,12 +7,14 @@ import logging
 import os
 import pickle
 import re
+import ssl
 import threading
 import traceback
 from pathlib import Path
 
 import google.auth.credentials
 import pytest
+import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.oauth2 import credentials, service_account
@@ -480,3 +482,45 @@ def test_what_a_signal_handler_raises_during_a_login_arrives_as_itself(server):
             assert fs.cat_file("bucket/key") == b"private"
     """,
     )
+
+
+def test_a_refusal_repeats_a_search_that_found_nothing(server):
+    run_script(
+        server,
+        """
+        import google.auth, google.auth.exceptions, google.oauth2.credentials
+        searches = []
+
+        def starts_late():
+            searches.append(1)
+            if len(searches) == 1:
+                raise google.auth.exceptions.DefaultCredentialsError("no metadata server yet")
+            return google.oauth2.credentials.Credentials("secret-raw"), "found"
+
+        google.auth.default = starts_late
+        os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
+        os.environ.pop("GOOGLE_CLOUD_PROJECT", None)
+        fs = make_fs(token=None)
+        try:
+            fs.cat_file("bucket/key")
+            sys.exit("the read was allowed")
+        except PermissionError:
+            assert fs.cat_file("bucket/key") == b"private"
+        assert (fs.project, len(searches)) == ("found", 2)
+    """,
+    )
+
+
+def test_the_token_request_trusts_ssl_cert_file(make_fs, user_key, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    # Kept open: the server reads no bodies, and closing on one would reset the connection.
+    with RawServer(reply(200, b'{"access_token": "secret-raw"}'), ssl_context=context) as raw:
+        fs = make_fs(token={**user_key, "token_uri": raw.url}, retry_deadline=0)
+        with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
+            fs.cat_file(PATH)
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        assert fs.cat_file(PATH) == b"private"

@@ -10,22 +10,18 @@ from functools import partial
 from typing import Any
 
 import google.auth.credentials
-import google.auth.exceptions
-import requests
 from google.auth import compute_engine, external_account
 from google.auth import external_account_authorized_user as workforce
-from google.auth.transport.requests import Request
 from google.oauth2 import credentials as user_account
 from google.oauth2 import service_account
 
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, invalid
 from gcsblockfs._sources.gcs.default_login import default_search
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
+from gcsblockfs._sources.gcs.faults import Fault, TransientFault
 from gcsblockfs._sources.gcs.keys import GoogleCredentials, credentials_from, read_key, with_scopes
+from gcsblockfs._sources.gcs.token_request import try_refresh
 from gcsblockfs._sources.gcs.turns import Turns
-
-__all__ = ["HOW_TO_LOG_IN", "Credential", "credential_for", "default_search"]
 
 _ACCESS_LEVELS = ("read_only", "read_write", "full_control")
 _IAM_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -88,7 +84,7 @@ class Credential:
 
         def attempt() -> Fault | None:
             if self._refreshes == seen:
-                self._last_fault = _try_refresh(found, timeout)
+                self._last_fault = try_refresh(found, timeout)
                 self._refreshes += 1
             return self._last_fault
 
@@ -105,7 +101,7 @@ class Credential:
         if isinstance(found, google.auth.credentials.Scoped):
             found = found.with_scopes(_IAM_SCOPES)  # type: ignore[no-untyped-call]
         if not found.valid:
-            self._raise_copy(self._turns.take(partial(_try_refresh, found, timeout)))
+            self._raise_copy(self._turns.take(partial(try_refresh, found, timeout)))
         return {"service_account_email": found.service_account_email, "access_token": found.token}
 
     def _raise_copy(self, fault: Fault | None) -> None:
@@ -137,41 +133,6 @@ class _DefaultCredential(Credential):
 
     def note_refusal(self) -> None:
         default_search.note_refusal()
-
-
-def _try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None:
-    # A session of its own, so that no socket is left for a forked child to share.
-    with requests.Session() as session:
-        session.max_redirects = 0  # a 307 would post the secret to wherever it points
-        try:
-            found.refresh(_TimedRequest(session, timeout))
-        except (google.auth.exceptions.GoogleAuthError, OSError) as error:
-            # Further arguments hold the endpoint's reply, which may include tokens.
-            cause = f"could not get an access token: {error.args[0] if error.args else error!r}"
-            is_network = any(
-                isinstance(each, google.auth.exceptions.TransportError)
-                for each in (error, error.__cause__)
-            )
-            if is_network or getattr(error, "retryable", False):
-                return TransientFault(cause)
-            return Fault(Code.UNAUTHENTICATED, cause)
-        except (TypeError, ValueError, LookupError) as error:  # such as a portal's HTML page
-            cause = f"could not get an access token: unreadable reply ({type(error).__name__})"
-            return Fault(Code.UNAUTHENTICATED, cause)
-    return None
-
-
-class _TimedRequest(Request):
-    def __init__(self, session: requests.Session, timeout: float | None) -> None:
-        super().__init__(session)
-        self._timeout = timeout
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        reply = super().__call__(*args, **{**kwargs, "timeout": self._timeout})  # type: ignore[no-untyped-call]
-        # Or google-auth would retry beneath our own retries, sleeping past their deadline.
-        if isinstance(fault := http_fault(reply.status, ""), TransientFault):
-            raise google.auth.exceptions.TransportError(str(fault))  # type: ignore[no-untyped-call]
-        return reply
 
 
 _shared: Registry[Credential] = Registry()

@@ -1,0 +1,70 @@
+"""One attempt to get an access token, under our timeout, retry policy and trusted CAs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import ssl
+from typing import Any
+
+import google.auth.exceptions
+import requests
+from google.auth.transport.requests import Request
+
+from gcsblockfs._base.status import Code
+from gcsblockfs._sources.gcs.dialling import Trust
+from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
+from gcsblockfs._sources.gcs.keys import GoogleCredentials
+
+
+def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None:
+    # A session of its own, so that no socket is left for a forked child to share.
+    with requests.Session() as session:
+        session.max_redirects = 0  # a 307 would post the secret to wherever it points
+        if further := Trust.of_environment().further:
+            session.mount("https://", _AlsoTrusting(further))
+        try:
+            found.refresh(_TimedRequest(session, timeout))
+        except (google.auth.exceptions.GoogleAuthError, OSError) as error:
+            # Further arguments hold the endpoint's reply, which may include tokens.
+            cause = f"could not get an access token: {error.args[0] if error.args else error!r}"
+            is_network = any(
+                isinstance(each, google.auth.exceptions.TransportError)
+                for each in (error, error.__cause__)
+            )
+            if is_network or getattr(error, "retryable", False):
+                return TransientFault(cause)
+            return Fault(Code.UNAUTHENTICATED, cause)
+        except (TypeError, ValueError, LookupError) as error:  # such as a portal's HTML page
+            cause = f"could not get an access token: unreadable reply ({type(error).__name__})"
+            return Fault(Code.UNAUTHENTICATED, cause)
+    return None
+
+
+class _TimedRequest(Request):
+    def __init__(self, session: requests.Session, timeout: float | None) -> None:
+        super().__init__(session)
+        self._timeout = timeout
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        reply = super().__call__(*args, **{**kwargs, "timeout": self._timeout})  # type: ignore[no-untyped-call]
+        # Or google-auth would retry beneath our own retries, sleeping past their deadline.
+        if isinstance(fault := http_fault(reply.status, ""), TransientFault):
+            raise google.auth.exceptions.TransportError(str(fault))  # type: ignore[no-untyped-call]
+        return reply
+
+
+class _AlsoTrusting(requests.adapters.HTTPAdapter):
+    """requests adds its own bundle, but ignores SSL_CERT_FILE and SSL_CERT_DIR."""
+
+    def __init__(self, paths: tuple[str, ...]) -> None:
+        super().__init__()
+        self._paths = paths
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+        return host, {**pool, "ssl_context": context}
