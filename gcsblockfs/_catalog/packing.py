@@ -8,7 +8,6 @@ import marshal
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Sequence
 
 from gcsblockfs._sources.gcs.resources import Resource
 
@@ -22,7 +21,7 @@ _LOOSE_PAGES = 256
 _loose: deque[tuple[weakref.ref[Resources], int]] = deque()
 
 
-def _pack(resources: Sequence[Resource]) -> bytes:
+def _pack(resources: list[Resource]) -> bytes:
     return zlib.compress(marshal.dumps(resources), 1)
 
 

@@ -23,7 +23,8 @@ class _Showing(NamedTuple):
 
 
 def _memory(key: object, showings: tuple[_Showing, ...]) -> int:
-    return sum(each.members.memory for each in showings)
+    # A choice shares the memory of the listing that it was made from.
+    return sum({each.members.memory for each in showings})
 
 
 class Shown:
@@ -44,8 +45,7 @@ class Shown:
         others = [each for each in self._by_folder.get(key, ()) if each.kind != kind]
         showings = (_Showing(ticket, kind, members, is_choice), *others[: _PER_FOLDER - 1])
         self._by_folder.put(key, showings)
-        # A choice shares its memory with the listing that it was made from, but counts it again.
-        self._by_folder.trim(2 * budget)
+        self._by_folder.trim(max(budget, _memory(key, showings)))
 
     def siblings(self, scope: str, path: str) -> tuple[Members, int] | None:
         found = [

@@ -34,7 +34,7 @@ class Versions:
         self.freshness = Freshness(metadata.clock, ttl)
         self.renewal = Renewal(metadata, source, self.freshness)
         records: Records | None = getattr(source, "records", None)
-        self.stored = records and Stored(records, metadata, self.scope, self.freshness)
+        self.stored = Stored(records, metadata, self.scope, self.freshness) if records else None
 
     # Without a request
 
@@ -46,7 +46,7 @@ class Versions:
         if fact is None or fact.checked is not metadata.epoch:
             fact = metadata.latest(self.scope, name)
         if fact is None or not metadata.clock() - fact.since < self.ttl:
-            fact = self.stored and self._load(name)
+            fact = self._load(name) if self.stored else None
         if fact is None:
             return None
         if (version := fact.version) is None:

@@ -121,3 +121,18 @@ def test_frozen_process_delays_others_and_a_killed_one_does_not(
     assert worker.wait(PATIENCE) == -signal.SIGKILL
     # With no deadline to fall back on, a lock that outlived its process would hang these.
     assert [read_afresh(wait=1000)[1] for _ in range(2)] == [BLOCK, 0]
+
+
+def test_workers_share_a_listing_and_see_the_parents_write(server, start_worker, options):
+    paths = [f"bucket/set/{number:02}" for number in range(40)]
+    for path in paths:
+        server.put(path, b"old")
+    parent, *workers = (start_worker(metadata_ttl=1e9, read_ahead=False) for _ in range(3))
+    run([parent], "fs.find('bucket/set')")
+    for turn, expected in enumerate([["read"] * 40, []]):
+        server.reset_counters()
+        run(workers, f"[fs.cat_file(path) for path in {paths}[({{n}} + {turn}) % 2 :: 2]]")
+        assert [request.operation for request in server.requests] == expected
+    run([parent], f"fs.pipe_file({paths[0]!r}, b'new')")
+    other = "GCSBlockFileSystem(**json.loads(sys.argv[1]), max_bytes='9MiB')"
+    run(workers, f"assert {other}.cat_file({paths[0]!r}) == b'new'")

@@ -18,7 +18,7 @@ import os
 import re
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import google_crc32c
@@ -69,6 +69,21 @@ def checksum(name: str, data: bytes | memoryview) -> bytes:
     except TypeError:  # some builds take only bytes
         value = google_crc32c.extend(value, bytes(data))
     return value.to_bytes(_CHECKSUM_BYTES, "big")
+
+
+def is_from_system(error: OSError) -> bool:
+    """The system's errors have a number. A signal handler's `TimeoutError` has none."""
+    return error.errno is not None
+
+
+def succeeds(call: Callable[..., object], *arguments: object, **options: object) -> bool:
+    try:
+        call(*arguments, **options)
+    except OSError as error:
+        if is_from_system(error):
+            return False
+        raise
+    return True
 
 
 def _open_private(path: str, name: str, parent: int | None, create: bool) -> int:
@@ -146,8 +161,7 @@ class Folder:
             count = os.readv(descriptor, [view, trailer])
             if count != len(view) + _CHECKSUM_BYTES or trailer[:-1] != checksum(name, view):
                 raise self._discard(name)
-            with contextlib.suppress(OSError):  # a read-only disk still serves
-                os.utime(descriptor)
+            succeeds(os.utime, descriptor)  # a read-only disk still serves
             return True
         finally:
             os.close(descriptor)
@@ -159,8 +173,7 @@ class Folder:
         data = memoryview(content)[:-_CHECKSUM_BYTES]
         if content[-_CHECKSUM_BYTES:] != checksum(name, data):
             raise self._discard(name)
-        with contextlib.suppress(OSError):
-            os.utime(name, dir_fd=self.descriptor)
+        succeeds(os.utime, name, dir_fd=self.descriptor)
         return data
 
     def _discard(self, name: str) -> OSError:
@@ -200,11 +213,7 @@ class Folder:
         self.remove(_UNRECORDED)
 
     def remove(self, name: str) -> bool:
-        try:
-            os.unlink(name, dir_fd=self.descriptor)
-        except OSError:
-            return False
-        return True
+        return succeeds(os.unlink, name, dir_fd=self.descriptor)
 
     def scan(self, shard: int) -> Iterator[StoredFile]:
         """Our files in one of the `SHARDS` subfolders, leftovers of killed writers included."""

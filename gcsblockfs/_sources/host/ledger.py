@@ -22,7 +22,7 @@ import weakref
 from collections.abc import Iterator
 
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._sources.host.folder import SHARDS, Folder, StoredFile
+from gcsblockfs._sources.host.folder import SHARDS, Folder, StoredFile, succeeds
 
 # The count, then its complement, by which damage shows.
 _RECORD = struct.Struct("<qq")
@@ -63,8 +63,7 @@ class Ledger:
         return True
 
     def unlock(self, offset: int, count: int) -> None:
-        with contextlib.suppress(OSError):
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, count, offset)
+        succeeds(fcntl.lockf, self._descriptor, fcntl.LOCK_UN, count, offset)
 
     @contextlib.contextmanager
     def _thread_turn(self) -> Iterator[None]:

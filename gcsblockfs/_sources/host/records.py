@@ -153,7 +153,7 @@ class Records:
 
     def stamps(self) -> Stamps | None:
         with self.shared.tolerating():
-            return self.shared.folder and Stamps(self.shared.folder)
+            return None if self.shared.folder is None else Stamps(self.shared.folder)
         return None
 
     def stamp(self, path: str, below: bool) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._sources.host.folder import Folder
+from gcsblockfs._sources.host.folder import Folder, is_from_system
 from gcsblockfs._sources.host.ledger import Ledger
 
 logger = logging.getLogger("gcsblockfs")
@@ -66,8 +66,7 @@ class SharedFolder:
             self._tolerate(error)
 
     def _tolerate(self, error: OSError) -> None:
-        # The system's errors have a number. A signal handler's `TimeoutError` has none.
-        if error.errno is None:
+        if not is_from_system(error):
             raise error
         self.warn(error)
 
