@@ -20,6 +20,7 @@ from gcsblockfs._faces.account import Account
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.construction import FileSystemClass
 from gcsblockfs._faces.options import listing_lifetime, refuse_unknown, token_for
+from gcsblockfs._namespace.paths import as_given, as_root
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher, Source
 from gcsblockfs._sources.gcs.download import GCSSource
@@ -166,14 +167,15 @@ class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
-        """Keeps a trailing slash, which can be part of an object's name."""
+        """Without a trailing slash, which `as_given` restores."""
         if isinstance(path, list):
             return [cls._strip_protocol(each) for each in path]
         path = stringify_path(path)
         if not isinstance(path, str):
             raise invalid(f"{path!r}: expected a path such as 'gcsblock://bucket/name'")
+        path = as_given(path)
         match = _PROTOCOL.match(path)
-        return path[match.end() if match else 0 :].lstrip("/")
+        return as_root(path[match.end() if match else 0 :].lstrip("/"))
 
     @classmethod
     def _parent(cls, path: Any) -> str:
@@ -184,7 +186,7 @@ class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
         return name if _PROTOCOL.match(name) else str(super().unstrip_protocol(name))
 
     def _split_generation(self, path: Any, generation: Any = None) -> Name:
-        path = self._strip_protocol(path)
+        path = as_given(self._strip_protocol(path))
         if generation is not None and not re.fullmatch("[0-9]+", generation := str(generation)):
             raise invalid(f"{path!r}: generation={generation!r} is not a number")
         if self.version_aware and (match := _GENERATION.search(path)):

@@ -31,6 +31,7 @@ _HARMLESS = frozenset(
         "concurrency",
         "consistency",
         "default_block_size",
+        "default_cache",
         "default_cache_type",
         "default_fill_cache",
         "finalize_on_close",

@@ -524,3 +524,24 @@ def test_the_token_request_trusts_ssl_cert_file(make_fs, user_key, tmp_path, mon
             fs.cat_file(PATH)
         authority.cert_pem.write_to_path(tmp_path / "ca.pem")
         assert fs.cat_file(PATH) == b"private"
+
+
+def test_what_is_read_after_a_login_is_not_stored_for_anonymous_readers(server, tmp_path):
+    server.put("bucket/public", b"public")
+    server.grant(None, ["get"])
+    steps = """
+shared = dict(cache_dir=home / "blocks", max_bytes=1 << 24)
+fs = make_fs(token=None, **shared)
+assert fs.open("bucket/public").read() == b"public"
+try:
+    fs.ls("bucket")
+except PermissionError:
+    login.write_text(key)
+assert fs.open("bucket/key").read() == b"private"
+until(lambda: len([each for each in home.glob("blocks/**/*") if holds(each)]) == 1)
+assert make_fs(**shared).open("bucket/key").read() == b"private"
+assert fs.stats().cache_dir_hits == 0
+"""
+    holds = 'holds = lambda path: path.is_file() and b"private" in path.read_bytes()'
+    prelude = BEFORE_LOGIN.format(home=str(tmp_path), key=robot_key(server))
+    run_script(server, prelude + holds + steps)
