@@ -7,14 +7,13 @@ import operator
 import os
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gcsblockfs._catalog.packing import Resources
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.pages import Page
 from gcsblockfs._sources.gcs.resources import size_of, version_of
-from gcsblockfs._sources.paths import folder_of, folders_above
 
 # A string's header, the pointer to it and a size.
 _BYTES_PER_NAME = 72
@@ -172,20 +171,6 @@ class Listing(_Objects):
     @property
     def is_empty(self) -> bool:
         return not (self.paths or self.prefixes)
-
-    def __bool__(self) -> bool:
-        return not self.is_empty
-
-    def with_folders(self) -> Listing:
-        """Old name: a flat listing whose `prefixes` are its folders at any depth."""
-        whole = self.cut(self.prefix)
-        folders = {each for path in {*map(folder_of, self.paths)} for each in folders_above(path)}
-        whole.prefixes = sorted(each for each in folders if len(each) > len(self.prefix))
-        return whole
-
-    @property
-    def objects(self) -> Iterator[tuple[str, ObjectVersion]]:
-        return zip(self.paths, map(self._versions, self._rows), strict=True)
 
     def has_under(self, prefix: str) -> bool:
         return any(

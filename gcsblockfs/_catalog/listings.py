@@ -43,7 +43,7 @@ class Listings:
             assert listing is not None
         if not all_versions:
             self._show(listing.members(), is_choice=False)
-        return listing.with_folders() if flat else listing
+        return listing
 
     def under_while(
         self, prefix: str, go_on: GoOn, *, flat: bool, match_glob: str | None = None
