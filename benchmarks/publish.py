@@ -15,12 +15,14 @@ from harness.report import Row, number
 from harness.results import Result, load
 
 #: The groups that compare us with gcsfs on every network.
-JOB_GROUPS = ("one", "many", "jobs", "patterns", "writes")
+JOB_GROUPS = ("one", "jobs", "patterns", "many", "writes")
+CAPTION = "Simulated networks; long jobs use less data on vm and laptop."
 
 
 def sections(results: Sequence[Result]) -> Iterator[str]:
-    yield "## Geometric means, as multiples of gcsfs's speed"
-    yield report.table(_mean_rows(results))
+    if rows := _mean_rows(results):
+        yield "## Geometric means, as multiples of gcsfs's speed"
+        yield report.table(rows)
     for group in dict.fromkeys(result.case.group for result in results):
         members = [result for result in results if result.case.group == group]
         yield f"## {GROUP_TITLES.get(group, group.capitalize())}"
@@ -51,7 +53,7 @@ def _mean_rows(results: Sequence[Result]) -> list[Row]:
             if found := report.means(there, group).get("ours"):
                 row[network] = f"{number(found[0])} ({found[1]} jobs)"
         rows.append(row)
-    return rows
+    return [row for row in rows if len(row) > 1]
 
 
 def _job_rows(results: Sequence[Result]) -> list[Row]:
@@ -110,7 +112,7 @@ def main() -> None:
         for result in filter(_is_headline, results):
             if ratio := result.speed_ratio("ours"):
                 ratios.setdefault(result.case.name, {})[result.network] = ratio
-        draw_chart(ratios, arguments.chart, "Default options, simulated networks.")
+        draw_chart(ratios, arguments.chart, CAPTION)
 
 
 if __name__ == "__main__":

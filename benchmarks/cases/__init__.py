@@ -2,5 +2,5 @@
 
 from cases import cache, host, jobs, many_objects, memory, one_object, patterns, wire, writes
 
-_GROUPS = one_object, many_objects, jobs, patterns, writes, host, memory, wire, cache
+_GROUPS = one_object, jobs, patterns, many_objects, writes, host, memory, wire, cache
 CASES = [case for group in _GROUPS for case in group.CASES]

@@ -29,6 +29,8 @@ def tier_scan(is_warm: bool, run: Run) -> None:
     if is_warm and has_folder:
         with run.server.unshaped():
             check(run_in_workers(run, _scan_task, [[content]], timed=False) == [True])
+    if run.store.contender == "blockcache":
+        run.store.fs.load_cache()  # It read the folder's index when that was still empty.
     if run.store.contender == "bare-loop":
         _time_bare_loop(run, len(content))
     else:

@@ -3,13 +3,13 @@
 Each job has a list of shapes. The first is the one that the targets were set for.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cases import array_jobs as arrays
 from cases import record_jobs as records
 from cases import table_jobs as tables
 from harness import KiB, MiB
-from harness.case import Case, Run, at_most, faster
+from harness.case import Case, Job, at_most, faster
 from harness.contenders import Tuning
 from harness.data import Maker
 
@@ -40,12 +40,10 @@ LIBRARIES = {
     "duckdb": ["duckdb"],
     "zarr": ["zarr"],
 }
-SCALES = {"safetensors": {"laptop": 0.25}}
+SCALES = {"safetensors": {"laptop": 0.25}, "small-files": {"laptop": 0.5}}
 
 
-def _job(
-    name: str, make: Maker, job: Callable[[Run], object], most_mb: int, tunings: Sequence[Tuning]
-) -> Case:
+def _job(name: str, make: Maker, job: Job, most_mb: int, tunings: Sequence[Tuning]) -> Case:
     simplecache = [] if name in WITHOUT_SIMPLECACHE else ["simplecache"]
     return Case(
         f"jobs/{name}",

@@ -13,9 +13,18 @@ from numpy.random import default_rng
 from cases import datasets
 from cases.access import in_threads, read_at, zarr_location
 from harness import KiB
-from harness.case import Case, Run, Target, at_most, check, faster
+from harness.case import Case, Job, Run, Target, at_most, check, faster
 from harness.data import Maker
 from harness.server import OUTPUT_FOLDER
+
+#: On `vm` and `laptop` the long loops cover fewer objects, which leaves us less to gain.
+SLOW_LINK_SCALES = {
+    **dict.fromkeys(["hive_pandas", "hive_arrow", "hive_footers"], 0.25),
+    **dict.fromkeys(["csv_loop", "rerun", "images_ordered", "images_shuffled", "shards"], 0.2),
+    **dict.fromkeys(["zarr_read", "zarr_read_wide", "zarr_write"], 0.2),
+    **dict.fromkeys(["mfdataset", "reference_zarr"], 0.1),
+    "walk": 0.5,
+}
 
 
 def hive_pandas(run: Run) -> object:
@@ -234,8 +243,11 @@ def find_flat(run: Run) -> None:
     check(found == list(map(store.path, datasets.flat_names(run.data))), "names")
 
 
-def _case(job, make: Maker, *targets: list[Target], **more: object) -> Case:
+def _case(job: Job, make: Maker, *targets: list[Target], **more: object) -> Case:
     every = [*faster(0.9, "vm", "laptop"), *(target for some in targets for target in some)]
+    more.setdefault(
+        "scales", dict.fromkeys(["vm", "laptop"], SLOW_LINK_SCALES.get(job.__name__, 1))
+    )
     return Case(f"many/{job.__name__}", make, job, every, **more)
 
 
@@ -263,5 +275,5 @@ CASES = [
     _case(walk, datasets.folder_tree, faster(15)),
     _case(listed_info, datasets.folder_tree, faster(0.95)),
     _case(glob_read, datasets.folder_tree),
-    _self_checked(find_flat, datasets.flat_folder, faster(2.5, "vm")),
+    _self_checked(find_flat, datasets.flat_folder, faster(2.5, "vm"), scales={"laptop": 0.2}),
 ]

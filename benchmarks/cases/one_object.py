@@ -11,12 +11,14 @@ from cases.access import duckdb_on, read_at
 from cases.access import scan as pieces_of
 from cases.datasets import LARGE_NAMES
 from harness import KiB, MiB
-from harness.case import Case, Run, Target, at_most, faster
+from harness.case import Case, Job, Run, Target, at_most, faster
 from harness.data import Maker
 from harness.networks import REAL_NETWORKS
 
 LARGE = LARGE_NAMES[0]
 SMALL_READ = 4 * KiB
+#: On `vm` and `laptop`, where gcsfs would take up to a minute for the whole.
+SLOW_LINK_SCALES = {"cog_windows": 0.25, "hdf5_walk": 0.2, "zip_chain": 0.25}
 
 
 def heads(run: Run) -> object:
@@ -146,9 +148,12 @@ def _random_offsets(run: Run, seed: int, count: int) -> list[int]:
     return default_rng(seed).integers(0, run.data.size(LARGE) * 15 // 16, count).tolist()
 
 
-def _case(job, make: Maker, *targets: list[Target], floor: float = 0.9, **more: object) -> Case:
+def _case(
+    job: Job, make: Maker, *targets: list[Target], floor: float = 0.9, **more: object
+) -> Case:
     every = [*faster(floor, *REAL_NETWORKS), *(target for some in targets for target in some)]
-    return Case(f"one/{job.__name__}", make, job, every, **more)
+    scales = dict.fromkeys(["vm", "laptop"], SLOW_LINK_SCALES.get(job.__name__, 1))
+    return Case(f"one/{job.__name__}", make, job, every, scales=scales, **more)
 
 
 CASES = [

@@ -53,6 +53,9 @@ class Run:
                 self._uncounted_seconds += time.perf_counter() - start
 
 
+Job = Callable[[Run], Any]
+
+
 @dataclass(frozen=True)
 class Target:
     """On this network, our speed as a multiple of a rival's, or an upper limit on a figure."""
@@ -77,7 +80,7 @@ class Case:
 
     name: str
     make: Maker
-    job: Callable[[Run], Any]
+    job: Job
     targets: Sequence[Target] = ()
     #: Imported once, before any run's process is forked.
     libraries: Sequence[str] = ()

@@ -127,7 +127,10 @@ def _rows(result: Result) -> list[Row]:
                 "case": "" if rows else name,
                 "contender": contender,
                 "x gcsfs": number(ratio) if ratio and contender != "gcsfs" else "",
-                **{title: number(medians[key]) for key, title in COMMON_FIGURES.items() if medians},
+                **{
+                    title: number(medians[key]) if medians else ""
+                    for key, title in COMMON_FIGURES.items()
+                },
                 "runs": str(len(outcome.runs)),
                 "notes": ", ".join(notes),
                 "targets": _judge(result) if contender == "ours" else "",

@@ -24,7 +24,7 @@ from harness.workers import ChildError, in_new_process
 CACHE_ROOT = "/dev/shm" if os.path.isdir("/dev/shm") else None
 # Unless told how often, short jobs are repeated. Long ones wait on the network, and vary little.
 MOST_RUNS = 3
-ENOUGH_SECONDS = 2
+ENOUGH_SECONDS = 1.5
 
 
 @dataclass

@@ -18,3 +18,4 @@ def test_mixed_work_under_faults_reads_no_wrong_byte(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     figures = json.loads(report.read_text())
     assert figures["reads"] > 0 and figures["faults"] > 0
+    assert figures["parts_in_latest_requests"] > 1
