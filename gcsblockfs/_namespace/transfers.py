@@ -16,6 +16,7 @@ from gcsblockfs._base.status import invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._namespace.local_tree import absolute, check_distinct, check_inside, expand_local
 from gcsblockfs._namespace.paths import Paths, as_given
+from gcsblockfs._sources.gcs.slots import request_limit
 
 logger = logging.getLogger("gcsblockfs")
 
@@ -147,4 +148,5 @@ def transfer_all(
         with lock:
             callback.relative_update(1)
 
-    run_all(run, pairs, FILES_AT_ONCE)
+    # Each may hold a local file open, also while it waits for a connection.
+    run_all(run, pairs, min(FILES_AT_ONCE, request_limit()))

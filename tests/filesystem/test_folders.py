@@ -42,6 +42,7 @@ def test_a_removed_tree_is_put_back_in_the_same_place(fs, server, tree, tmp_path
 
 
 def test_rmdir_takes_an_empty_folder(fs, server, tree):
+    assert fs.isdir("hns/a/b/empty")
     fs.rmdir("hns/a/b/empty")
     assert (server.folders("hns"), fs.exists("hns/a/b/empty")) == (["a/", "a/b/"], False)
 

@@ -2,10 +2,12 @@
 
 import os
 import stat
+import subprocess
+import sys
 import tempfile
 
 import pytest
-from helpers import raises_code
+from helpers import PATIENCE, raises_code
 
 from gcsblockfs import Code
 
@@ -106,3 +108,18 @@ def test_put_names_each_linked_folder_that_it_skips(fs, server, tmp_path):
 def test_put_of_nothing_is_an_error(fs, tmp_path, name, recursive):
     with pytest.raises(FileNotFoundError, match="none"):
         fs.put(tmp_path / name, "bucket/d", recursive=recursive)
+
+
+def test_a_tree_travels_within_a_low_limit_on_open_files(server, tmp_path):
+    for number in range(120):
+        server.put(f"bucket/d/{number}", b"x")
+    server.latency = 0.01
+    program = f"""
+import resource, gcsblockfs
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+fs = gcsblockfs.GCSBlockFileSystem(**{server.storage_options!r})
+fs.get("bucket/d/", {str(tmp_path)!r}, recursive=True)
+fs.put({f"{tmp_path}/"!r}, "bucket/e", recursive=True)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
+    assert len(server.names("bucket")) == 240
