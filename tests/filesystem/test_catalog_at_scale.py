@@ -151,7 +151,7 @@ def test_a_short_listing_costs_only_its_pages(monkeypatch):
 
 
 def test_a_server_that_ignores_offsets_lists_each_name_once(monkeypatch):
-    api = Names(map(SHAPES["counted"], range(12_000)), obeys_offsets=False)
+    api = Names(map(SHAPES["hashed"], range(12_000)), obeys_offsets=False)
     assert list_in_rounds(api, monkeypatch)[0] == api.names
 
 

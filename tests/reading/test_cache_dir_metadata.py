@@ -1,6 +1,7 @@
 """Metadata in `cache_dir`. A filesystem with a cache of its own stands for another process."""
 
 import errno
+import gc
 import hashlib
 import itertools
 import math
@@ -130,6 +131,7 @@ def test_a_write_leaves_other_names_alone(server, process):
 
 def test_a_write_without_cache_dir_is_seen_within_the_process(process, make_fs):
     process().find("bucket/set"), epoch(process())
+    gc.collect()  # so that no cache is left to stamp the folder
     make_fs().rm_file(PATHS[0])
     assert not process().exists(PATHS[0])
     assert process().find("bucket/set") == PATHS[1:]
@@ -162,6 +164,14 @@ def test_damaged_metadata_costs_requests(process, folder, damage):
         path.write_bytes(damage(path.read_bytes()))
     epoch(process())
     assert process().find("bucket/set") == PATHS
+
+
+def test_an_altered_record_is_not_believed(process, folder):
+    assert process().size(PATHS[0]) == 15
+    (journal,) = (folder / "gcsblockfs-v1" / "names").iterdir()
+    journal.write_bytes(journal.read_bytes().replace(b'"size": 15', b'"size": 14'))
+    assert b'"size": 14' in journal.read_bytes()
+    assert process().size(PATHS[0]) == 15
 
 
 def test_records_stay_within_their_share(server, process, folder):

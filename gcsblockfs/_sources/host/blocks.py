@@ -93,7 +93,13 @@ class Download:
 
 
 def _read_exactly(body: Body, view: memoryview) -> None:
-    view[:] = body.read(len(view))
+    if not hasattr(body, "readinto"):
+        view[:] = body.read(len(view))
+        return
+    while view:
+        count = body.readinto(view)
+        assert count, "the body covers whole blocks"
+        view = view[count:]
 
 
 class TierBody(Body):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from gcsblockfs._base.ranges import blocks_of, round_up
 from gcsblockfs._base.settings import Settings
@@ -31,8 +32,11 @@ _UNRECORDED_TRIES = 16
 
 
 class HostTier(Source):
+    needs_whole_blocks = True
+
     def __init__(self, inner: Source, path: str, settings: Settings, counters: Counters) -> None:
         self.inner = inner
+        self.link = getattr(inner, "link", None)
         self._counters = counters
         self._clock = settings.clock
         self._block_size = settings.cache_block_size
@@ -101,7 +105,9 @@ class HostTier(Source):
         blocks, wait = self._blocks(path, version), self._peer_wait_seconds
         return TierBody(blocks, span, open_range, self._counters, wait, download)
 
-    def open_first(self, path: str, generation: str | None, start: int, end: int | None) -> First:
+    def open_first(
+        self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
+    ) -> First:
         """Asks for the bytes too, unless this host has some of them or is fetching them."""
         ledger = self.shared.ledger()
         if ledger is None:
@@ -124,7 +130,7 @@ class HostTier(Source):
                 is_here = self._is_here(ledger, path, version, start, end)
                 self._unrecorded_misses = 0 if is_here else self._unrecorded_misses + 1
                 return version, None
-            return self._fetch_first(ledger, path, generation, start, end)
+            return self._fetch_first(ledger, path, generation, (start, end), retry)
         finally:
             ledger.unlock(lock, 1)
 
@@ -152,9 +158,14 @@ class HostTier(Source):
         return not indices or locked != indices or blocks.has_any(indices[:1])
 
     def _fetch_first(
-        self, ledger: Ledger, path: str, generation: str | None, start: int, end: int | None
+        self,
+        ledger: Ledger,
+        path: str,
+        generation: str | None,
+        wanted: tuple[int, int | None],
+        retry: bool,
     ) -> First:
-        unit = self._block_size
+        (start, end), unit = wanted, self._block_size
         # Where blocks begin is not known for a suffix, so one more is needed to cover whole ones.
         whole = (
             start - start % unit if start >= 0 else start - unit + 1,
@@ -162,7 +173,7 @@ class HostTier(Source):
         )
 
         def ask() -> First:
-            return self.inner.open_first(path, generation, *whole)
+            return self.inner.open_first(path, generation, *whole, *([] if retry else [retry]))
 
         version, body = self._recording(path, ask) if generation is None else ask()
         if body is None:
@@ -183,16 +194,28 @@ class HostTier(Source):
                 self.records.keep_version(path, version, None)
             download.skipped = first - body.position
             span = slice(start, end).indices(version.size)[:2]
-            return version, self._body(path, version, span, download=download)
+            return version, self._body(path, version, span, retry, download)
         except BaseException:
             download.close()
             raise
+
+    def checksum(self, path: str, version: ObjectVersion) -> int | None:
+        """Recorded, so that the host asks once."""
+        record = self.records.version(path)
+        if record is None or replace(record.version, crc32c=None) != replace(version, crc32c=None):
+            return self.inner.checksum(path, version)
+        if (crc32c := record.version.crc32c) is None:
+            crc32c = self.inner.checksum(path, version)
+            if crc32c is not None:
+                self.records.keep_version(path, replace(record.version, crc32c=crc32c), record.date)
+        return crc32c
 
     def forget(self, path: str, version: ObjectVersion) -> None:
         if (folder := self.shared.folder) is not None:
             blocks = self._blocks(path, version)
             for index in blocks_of(0, version.size, self._block_size):
                 folder.remove(blocks.name(index))
+            self.records.keep_version(path, None, None)  # its checksum may be what was wrong
 
     def _blocks(self, path: str, version: ObjectVersion) -> Blocks:
         parts = (self.host_scope(), version.generation, version.size, self._block_size, path)
