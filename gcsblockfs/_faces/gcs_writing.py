@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mimetypes
 import os
 import stat
 from collections.abc import Mapping, Sequence
@@ -24,7 +23,7 @@ from gcsblockfs._namespace.paths import Path
 from gcsblockfs._namespace.transfers import as_text, plan_put, transfer_all
 from gcsblockfs._objects import writing
 from gcsblockfs._objects.writer import as_bytes_view, checked_fields
-from gcsblockfs._objects.writing import Defer, Write
+from gcsblockfs._objects.writing import Batch, Defer, Write
 from gcsblockfs._sources.gcs.upload import Destination
 
 if TYPE_CHECKING:
@@ -124,7 +123,7 @@ class GCSWriting(GCSPatterns):
                 raise invalid(f"{path}: if_generation_match contradicts creating the object")
             required = 0
         if content_type is None and named_like is not None:
-            content_type = mimetypes.guess_type(named_like)[0]
+            content_type = writing.guess_content_type(named_like)
         fields = checked_fields(path, content_type, metadata, fixed_key_metadata)
         is_parallel, largest_request = self._settings.parallel_upload, self._chunk_bytes
         if parallel_upload is not None:
@@ -180,7 +179,9 @@ class GCSWriting(GCSPatterns):
             else:
                 self._pipe_one(defer, each, values[each], progress, **kwargs)
 
-        transfer_all([(each, each) for each in values], pipe_one, callback or DEFAULT_CALLBACK)
+        with Batch() as batch:
+            pairs = [(each, each) for each in values]
+            transfer_all(pairs, partial(batch.run, pipe_one), callback or DEFAULT_CALLBACK)
 
     def put_file(
         self,
@@ -220,7 +221,8 @@ class GCSWriting(GCSPatterns):
         pairs = plan_put(lpath, remote, recursive, maxdepth, self._lands_inside)
         defer = self._deferral()
         put_one = self.put_file if defer is None else partial(self._put_one, defer)
-        transfer_all(pairs, partial(put_one, **kwargs), callback)
+        with Batch() as batch:
+            transfer_all(pairs, partial(batch.run, partial(put_one, **kwargs)), callback)
 
     def touch(self, path: Path, truncate: bool = True, **kwargs: Any) -> None:
         """Store an empty object. With `truncate=False`, only where there is none."""

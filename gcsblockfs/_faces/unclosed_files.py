@@ -12,7 +12,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 
-from gcsblockfs._objects.writer import ObjectWriter, wait_for_postponed
+from gcsblockfs._objects.writer import ObjectWriter, end_background_work
 
 logger = logging.getLogger("gcsblockfs")
 
@@ -67,7 +67,7 @@ def _store_unclosed() -> None:
 
     Exit handlers that run after this one, and finalizers, may still add to the files.
     """
-    wait_for_postponed()
+    end_background_work()
     for reference in _unclosed.valuerefs():
         if (file := reference()) is None or not file._is_unclosed():
             continue
@@ -75,7 +75,6 @@ def _store_unclosed() -> None:
         if thread and thread is not threading.current_thread() and thread.is_alive():
             # A daemon thread is in the middle of its `with` block, so the data is not whole.
             file._is_in_charge = False
-            file._writer.upload.cancel()
             continue
         _close_wrappers(file, {id(file)})
         if not file.closed:

@@ -270,6 +270,7 @@ class TextWriter(_Writer, io.TextIOWrapper):
         finally:
             file._bottom._claims_to_seek = False
         self.path = file.path
+        self._inner = file
         self._stack_on(file)
 
     def write(self, text: str) -> int:
@@ -285,7 +286,7 @@ class TextWriter(_Writer, io.TextIOWrapper):
 
     def tell(self) -> int:
         self.flush()
-        return self.buffer.tell()
+        return self._inner.tell()
 
     def close(self) -> None:
         self._writer.close_after(self._close_layers)
@@ -295,19 +296,18 @@ class TextWriter(_Writer, io.TextIOWrapper):
             if not self.closed:
                 self.flush()
         finally:
-            if isinstance(self.buffer, CompressedWriter):
-                self.buffer._close_codec()
+            if isinstance(self._inner, CompressedWriter):
+                self._inner._close_codec()
 
     def detach(self) -> Any:
-        inner: Any = io.TextIOWrapper.detach(self)
-        inner._take_charge(self)
-        return inner
+        self._inner._take_charge(self)
+        return io.TextIOWrapper.detach(self)
 
     def seekable(self) -> bool:
         return False
 
     def _store_so_far(self) -> None:
-        if self.buffer is self._file:
+        if self._inner is self._file:
             self.flush()
             self._bottom._store_so_far()
         else:

@@ -33,7 +33,7 @@ _SMALLEST_PIECE = 64 * KiB
 _BUSY_FROM = MiB
 # A signal handler's wait may take the wake-up that was meant for the wait below it.
 _POLL_SECONDS = 0.25
-_LONGEST_WAIT_FOR_BEGINNING = 2.0
+_LONGEST_WAIT_FOR_BEGINNING = 1.0
 
 _busy: weakref.WeakSet[object] = weakref.WeakSet()
 call_after_fork(_busy.clear)
@@ -54,6 +54,9 @@ class WriteQueue:
 
     Offsets count from the first byte written: `_sent <= _taken <= _queued`.
     """
+
+    # From then on another thread could be stopped in mid-request, so `write` itself sends.
+    is_program_ending = False
 
     def __init__(self, upload: Upload, largest_request: int) -> None:
         self._upload = upload
@@ -96,7 +99,7 @@ class WriteQueue:
     def _write_large(self, view: memoryview) -> None:
         limit = self._limit(len(view))
         if len(view) > limit and not self._upload.part_size:
-            # It has to be waited for anyway, so it goes uncopied and in one request.
+            # It has to be waited for anyway, so it goes from where it is, in one request.
             lent = len(view) - limit // 2
             lent += -(self.tell() + lent) % CHUNK_UNIT
             self._queue([view[:lent]], is_lent=True)
@@ -213,8 +216,12 @@ class WriteQueue:
         return count if lent > 0 or count >= min(half, Upload.small_size) else None
 
     def _call_sender(self) -> None:
-        if self._next_size() is not None:
+        if self._next_size() is None:
+            return
+        if not WriteQueue.is_program_ending and not sys.is_finalizing():
             spawn(self._send)
+        elif threading.get_ident() not in self._senders:
+            self._send()
 
     def _send(self) -> None:
         self._senders.append(thread := threading.get_ident())
@@ -237,17 +244,22 @@ class WriteQueue:
             if (count := self._next_size()) is None:
                 return False
             self._running += 1
-            send = self._upload.prepare(self._take(count)) if count else self._upload.begin
+            is_lent = self._taken < self._lent_until
+            payload = Payload.joining(pieces := self._take(count))
+            payload = payload.copying() if is_lent else payload
+            send = self._upload.prepare(payload) if count else self._upload.begin
         self._call_sender()
-        send()
-        del send  # bytes that were lent must be free before `write` returns
+        try:
+            send()
+        finally:
+            pieces.clear()  # the traceback of a retried fault keeps `payload` until it is collected
         with self._senders_lock:
             self._has_begun = True
             self._sent += count
             self._running -= 1
         return True
 
-    def _take(self, count: int) -> Payload:
+    def _take(self, count: int) -> list[Piece]:
         self._taken += count
         pieces, taken = self._pieces, []
         while count:
@@ -257,7 +269,7 @@ class WriteQueue:
                 piece = memoryview(piece)[:count]
             taken.append(piece)
             count -= len(piece)
-        return Payload.joining(taken)
+        return taken
 
     def _fail(self, error: BaseException) -> None:
         path = self._upload.destination.path

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid, own_copy
+from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid
 from gcsblockfs._objects.write_queue import fair_share, leave_share
 from gcsblockfs._sources.gcs.payload import Payload
 from gcsblockfs._sources.gcs.upload import Upload
@@ -113,7 +113,8 @@ class Spool:
                 self._move_to_disk()
             yield self._file
         except OSError as error:
-            self.failure = own_copy(as_status_error(error, f"{self._path}: its temporary file"))
+            cause = f"not stored, since its temporary file failed: {error}"
+            self.failure = StatusError(Code.ABORTED, f"{self._path}: {cause}")
             raise
         except BaseException:
             self.failure = StatusError(Code.CANCELLED, f"{self._path}: a write was interrupted")

@@ -28,8 +28,10 @@ _postponed: dict[ObjectWriter, threading.Event] = {}
 call_after_fork(_postponed.clear)
 
 
-def wait_for_postponed() -> None:
-    for is_done in _postponed.copy().values():
+def end_background_work() -> None:
+    """Called when the program ends, while its threads still run."""
+    WriteQueue.is_program_ending = True
+    for is_done in list(_postponed.values()):
         is_done.wait()
 
 
@@ -103,7 +105,7 @@ class ObjectWriter:
 
     def fixed_key_metadata(self) -> Mapping[str, Any]:
         fields = self.fields().items()
-        named = {re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in fields}
+        named = {re.sub("(?=[A-Z])", "_", key).lower(): value for key, value in fields}
         for other in ("content_type", "metadata", "storage_class"):
             named.pop(other, None)
         return MappingProxyType(named)

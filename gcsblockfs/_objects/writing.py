@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import mimetypes
 import os
 import stat
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._base.workers import run_all
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._objects.write_queue import WriteQueue
 from gcsblockfs._objects.write_spool import Spool, file_payload
@@ -37,6 +42,47 @@ class Meter(Protocol):
     def set_size(self, size: int) -> None: ...
 
     def absolute_update(self, value: int) -> None: ...
+
+
+class Batch:
+    """The uploads of one many-file call. An interrupt reaches only the calling thread, which
+    cancels those of the others, so that no billed parts stay behind.
+    """
+
+    def __init__(self) -> None:
+        self.running: set[Upload] = set()
+        self.is_cancelled = False
+
+    def __enter__(self) -> Batch:
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if error is not None:
+            self.is_cancelled = True
+            running = list(self.running)
+            run_all(lambda upload: upload.cancel(), running, len(running))
+
+    def run(self, transfer: Callable[..., None], *arguments: Any) -> None:
+        outer, _this_thread.batch = getattr(_this_thread, "batch", None), self
+        try:
+            transfer(*arguments)
+        finally:
+            _this_thread.batch = outer
+
+
+_this_thread = threading.local()
+
+
+@contextlib.contextmanager
+def _member_of_batch(upload: Upload) -> Iterator[None]:
+    batch: Batch = getattr(_this_thread, "batch", None) or Batch()
+    batch.running.add(upload)
+    try:
+        if batch.is_cancelled:
+            upload.cancel()
+        yield
+    finally:
+        batch.running.discard(upload)
 
 
 @dataclass(frozen=True)
@@ -82,7 +128,7 @@ class Write:
                 self._stream([view], on_progress, defer)
 
     def from_file(self, local_path: str, meter: Meter | None, defer: Defer) -> None:
-        with open(local_path, "rb", buffering=0) as source:
+        with io.FileIO(local_path) as source:  # finalizers at exit have no `open`
             status = os.fstat(source.fileno())
             with _metered(meter, status.st_size) as on_progress:
                 # A pipe cannot be read twice, and files under /proc claim to be empty.
@@ -111,7 +157,7 @@ class Write:
     def _store(self, payload: Payload, on_progress: Progress) -> None:
         upload = self._upload()
         try:
-            with changing(self.destination.path):
+            with _member_of_batch(upload), changing(self.destination.path):
                 upload.finish(payload, on_progress)
         except BaseException:
             upload.cancel()
@@ -142,6 +188,12 @@ def _metered(meter: Meter | None, size: int) -> Iterator[Progress]:
     yield meter.absolute_update
     if size:
         meter.absolute_update(size)
+
+
+def guess_content_type(name: str) -> str | None:
+    if sys.is_finalizing() and not mimetypes.inited:  # too late to read the system's tables
+        return mimetypes.types_map.get(os.path.splitext(name)[1].lower())
+    return mimetypes.guess_type(name)[0]
 
 
 def change_metadata(session: Session, path: str, changes: Resource) -> dict[str, str]:

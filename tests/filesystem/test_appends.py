@@ -44,6 +44,7 @@ def test_requests_after_the_first_append(fs, server, old, expected, data):
     assert server.bytes_received < 10
     assert state(server) == ((old or b"") + b"+1+2", ["x"])
     assert file.generation == fs.info(PATH)["generation"]
+    assert getattr(file, "buffer", file).tell() == len(server.get(PATH))
 
 
 def test_a_log_grows_from_short_to_long(fs, server):

@@ -27,7 +27,7 @@ def calls(fs, server, tmp_path):
         "copy": lambda **options: fs.copy("bucket/d/*", "bucket/e/", **options),
         "mv": lambda **options: fs.mv("bucket/d/*", "bucket/e/", **options),
         "rm": lambda **options: fs.rm("bucket/d/*", **options),
-        "pipe": lambda: fs.pipe(FILES),
+        "pipe": lambda **options: fs.pipe(FILES, **options),
         "cat": lambda: fs.cat("bucket/d/*"),
     }
 
@@ -40,7 +40,7 @@ def calls(fs, server, tmp_path):
         ("get", "read"),
         ("cat", "read"),
         ("copy", "rewrite"),
-        ("mv", "rewrite"),
+        ("mv", "move"),
     ],
 )
 def test_files_travel_at_once(calls, server, call, operation):
@@ -58,7 +58,7 @@ def test_each_small_file_costs_one_request(calls, server, call, expected):
     assert operations(server) == expected
 
 
-@pytest.mark.parametrize("call", ["put", "get", "copy", "mv", "rm"])
+@pytest.mark.parametrize("call", ["put", "pipe", "get", "copy", "mv", "rm"])
 def test_a_progress_bar_counts_files(calls, call):
     screen = io.StringIO()
     with TqdmCallback(tqdm_kwargs={"file": screen}) as callback:

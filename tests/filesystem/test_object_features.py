@@ -1,5 +1,6 @@
 """Generations, billing, metadata and URLs, spelt as in gcsfs."""
 
+import gzip
 from urllib.parse import parse_qs, urlsplit
 from urllib.request import urlopen
 
@@ -7,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth.crypt import RSASigner
 from google.oauth2.service_account import Credentials
-from helpers import PATIENCE, KiB, raises_code
+from helpers import PATIENCE, KiB, raises_code, random_bytes
 
 from gcsblockfs import Code
 
@@ -126,3 +127,61 @@ def test_sign_uses_the_service_account_key(make_fs, server):
 def test_sign_without_a_key_says_so(fs):
     with raises_code(Code.FAILED_PRECONDITION, "service account"):
         fs.sign("bucket/x")
+
+
+@pytest.mark.parametrize("size", [1, 2048 * KiB], ids=["before the upload", "during it"])
+@pytest.mark.parametrize(("mode", "compression"), [("wb", None), ("w", None), ("wb", "gzip")])
+def test_metadata_can_be_set_on_a_writer(fs, mode, compression, size):
+    options = {"block_size": 256 * KiB, "compression": compression, "metadata": {"old": "0"}}
+    with fs.open("bucket/x.csv", mode, **options) as file:
+        assert (file.content_type, file.metadata) == ("text/csv", {"old": "0"})
+        file.write(random_bytes(size) if "b" in mode else "x" * size)
+        file.content_type, file.metadata = "a/b", {"set": "1"}
+        file.metadata["added"] = "2"
+        file.fixed_key_metadata = {"cache_control": "no-store"}
+        assert file.fixed_key_metadata == {"cache_control": "no-store"}
+    info = fs.info("bucket/x.csv")
+    found = [info[key] for key in ("contentType", "metadata", "cacheControl", "generation")]
+    assert found == ["a/b", {"set": "1", "added": "2"}, "no-store", file.generation]
+    with pytest.raises(ValueError, match="closed file"):
+        file.metadata = {"late": "3"}
+
+
+def test_late_metadata_that_is_refused_says_what_was_stored(fs, server):
+    server.inject("status", operation="patch", status=403)
+    file = fs.open("bucket/x", "wb", block_size=256 * KiB)
+    file.write(bytes(1024 * KiB))
+    file.metadata["k"] = "v"
+    with raises_code(Code.PERMISSION_DENIED, "stored, but without the metadata"):
+        file.close()
+
+
+@pytest.mark.parametrize("mode", ["wb", "w", "w+b"])
+def test_a_writer_has_the_attributes_of_gcsfs(fs, mode):
+    with fs.open("bucket/d/x", mode) as file:
+        file.write(b"abc" if "b" in mode else "abc")
+        assert (file.bucket, file.key, file.loc, file.generation) == ("bucket", "d/x", 3, None)
+        assert file.url() == fs.url("bucket/d/x")
+        with pytest.raises(AttributeError):
+            file.kms_key_name = "too late"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"content_type": "a/b\r\nX: y"},
+        {"metadata": ["k"]},
+        {"metadata": {"k": b"v"}},
+        {"parallel_upload": "perhaps"},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_refused_before_any_data(fs, options):
+    with raises_code(Code.INVALID_ARGUMENT, *options):
+        fs.open("bucket/x", "wb", **options)
+
+
+def test_setxattrs_sets_the_content_encoding(fs, server):
+    server.put("bucket/x", gzip.compress(b"text"))
+    assert fs.setxattrs("bucket/x", content_encoding="gzip") == {}
+    assert fs.cat_file("bucket/x") == b"text"

@@ -74,3 +74,37 @@ def test_after_a_failed_write_close_stores_nothing(make_fs, server, status, code
 def test_a_missing_bucket_is_not_found(fs, size):
     with raises_code(Code.NOT_FOUND), fs.open("absent/x", "wb", block_size=CHUNK) as file:
         file.write(DATA[:size])
+
+
+@pytest.mark.parametrize("how", ["put", "pipe", "wb", "w+b"])
+def test_a_lost_upload_starts_again_while_its_bytes_are_at_hand(fs, server, tmp_path, how):
+    server.inject("lose_upload", operation="upload_chunk", times=2)
+    (tmp_path / "x").write_bytes(DATA)
+    if how == "put":
+        fs.put_file(tmp_path / "x", PATH, mode="create")
+    elif how == "pipe":
+        fs.pipe_file(PATH, DATA, mode="create")
+    else:
+        with fs.open(PATH, how, block_size=CHUNK, if_generation_match=0) as file:
+            file.write(DATA)
+    assert (server.get(PATH), server.faults_injected) == (DATA, 2)
+
+
+@pytest.mark.parametrize("params", [{"skip": 1}, {"times": None}])
+def test_otherwise_a_lost_upload_is_an_error(fs, server, params):
+    server.inject("lose_upload", operation="upload_chunk", **params)
+    with raises_code(Code.ABORTED, "410"):
+        write(fs)
+    assert server.names("bucket") == []
+
+
+def test_the_right_to_create_is_enough(make_fs, server, tmp_path):
+    server.grant("creator", ["create"])
+    fs = make_fs(token="creator")
+    (tmp_path / "x").write_bytes(b"put")
+    fs.put(tmp_path / "x", "bucket/put")
+    fs.pipe("bucket/pipe", b"pipe")
+    for mode in ("wb", "xb", "w+b"):
+        with fs.open(f"bucket/{mode}", mode, block_size=CHUNK) as file:
+            file.write(DATA)
+    assert server.names("bucket") == ["pipe", "put", "w+b", "wb", "xb"]

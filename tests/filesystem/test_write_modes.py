@@ -174,3 +174,12 @@ def test_a_file_that_failed_in_a_transaction_stays_out_of_it(fs, server):
             raise KeyError
         fs.pipe("bucket/good", b"")
     assert server.names("bucket") == ["good"]
+
+
+def test_a_detached_text_file_leaves_its_bytes_with_the_file_under_it(fs, server):
+    text = fs.open(PATH, "w")
+    text.write("text,")
+    with text.detach() as file:
+        del text
+        file.write(b"bytes")
+    assert server.get(PATH) == b"text,bytes"

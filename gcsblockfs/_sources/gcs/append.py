@@ -26,6 +26,7 @@ from gcsblockfs._sources.gcs.payload import Payload, join_crc32c
 from gcsblockfs._sources.gcs.resources import (
     DESCRIBING_FIELDS,
     Resource,
+    kms_key_of,
     object_route,
     version_of,
 )
@@ -43,6 +44,7 @@ _MOST_REFUSALS = 8
 _LONGEST_WAIT_FOR_TURN = 30.0
 # How much of an object's end is read to learn whether an append has landed.
 _MOST_BYTES_EXAMINED = 16 * MiB
+_CLOCK_SKEW = 1.0  # in seconds, between the machines that date objects
 _LOST_RACE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
 
 
@@ -66,7 +68,7 @@ call_after_fork(_logs.clear)
 
 def _log_of(endpoint: str, path: str) -> _Log:
     log = _logs.setdefault((endpoint, path), _Log())
-    for oldest in list(_logs.copy())[:-_LOGS_REMEMBERED]:
+    for oldest in list(_logs)[:-_LOGS_REMEMBERED]:
         _logs.pop(oldest, None)
     return log
 
@@ -117,6 +119,8 @@ class Append(Upload):
             self._part.cancel()
 
     def finish(self, payload: Payload, on_progress: Progress = None) -> None:
+        if self._base is None:
+            self._confirmed_base()
         if self._part is None and not payload.size:
             base = self._confirmed_base()
             if base is not None and self._fields() == _description(base):
@@ -129,6 +133,7 @@ class Append(Upload):
                 self._store_part(payload)  # before the turn, since it may take long
             with self._explained(), self._turn():
                 self._extend(payload)
+            self._is_base_confirmed = True
         finally:
             self._remove_part()
 
@@ -158,8 +163,7 @@ class Append(Upload):
         return {**_description(self._base), **self.destination.resource}
 
     def _key_name(self) -> str | None:
-        name = self.destination.kms_key_name or _details(self._base).get("kmsKeyName")
-        return name.partition("/cryptoKeyVersions/")[0] if name else None
+        return self.destination.kms_key_name or kms_key_of(_details(self._base))
 
     def _is_short(self, payload: Payload) -> bool:
         size = payload.size + (self._base.size if self._base else 0)
@@ -193,7 +197,7 @@ class Append(Upload):
         refusals = 0
         for races in itertools.count():
             self._check_precondition()
-            base = self._base
+            base, was_confirmed = self._base, self._is_base_confirmed
             try:
                 content = None
                 if races < _RACES_BEFORE_COMPOSING and self._is_short(payload):
@@ -210,7 +214,9 @@ class Append(Upload):
                 if is_unchanged and (fault.status != 412 or refusals >= _MOST_REFUSALS):
                     raise
                 cause = f"others keep changing it; nothing was appended ({fault})"
-                if fault.follows_retry and self._has_landed_on(base):
+                # A base taken on trust may have been replaced long before the attempt.
+                is_in_doubt = fault.follows_retry and (was_confirmed or not self._predates_part())
+                if is_in_doubt and self._has_landed_on(base):
                     return
             else:
                 bucket = self.destination.path.partition("/")[0]
@@ -270,6 +276,7 @@ class Append(Upload):
         self._part = Upload(
             self._session, Destination(path, storage, kms_key_name=self._key_name())
         )
+        self._part.subject = f"{self.subject} (through a temporary object beside it)"
         self._check_wanted()
         return self._part
 
@@ -322,15 +329,17 @@ class Append(Upload):
         except StatusError as error:
             logger.warning("could not remove a temporary object: %s", error)
 
+    def _predates_part(self) -> bool:
+        """Whether the live version is older than the temporary object, and so not made of it."""
+        part = version_of("", dict(self._part.stored)) if self._part and self._part.stored else None
+        live_at, part_at = (each.written_at if each else None for each in (self._base, part))
+        return live_at is not None and part_at is not None and live_at + _CLOCK_SKEW < part_at
+
     def _has_landed_on(self, old: ObjectVersion | None) -> bool:
         """After a lost reply and a refused retry. Raises if there is no telling."""
         live = self._base
         size, crc32c = (old.size, old.crc32c or 0) if old else (0, 0)
         if _identity(live)[0] == _identity(old)[0]:
-            return False
-        # A version from before the temporary object is not made of it.
-        part_created = self._part.stored.get("timeCreated", "") if self._part else ""
-        if live is not None and _details(live).get("timeCreated", part_created) < part_created:
             return False
         expected = (size + self.size, join_crc32c(crc32c, self.crc32c, self.size))
         if live is not None and (live.size, live.crc32c) == expected:

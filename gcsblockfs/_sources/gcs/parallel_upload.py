@@ -147,7 +147,7 @@ class ParallelUpload(Upload):
             if self._described.get(field) is not None:
                 headers[header] = self._described[field]
         if acl := self.destination.acl:
-            headers["x-goog-acl"] = re.sub("([A-Z])", r"-\1", acl).lower()
+            headers["x-goog-acl"] = re.sub("(?=[A-Z])", "-", acl).lower()
         if key_name := self.destination.kms_key_name:
             headers["x-goog-encryption-kms-key-name"] = key_name
         is_plain = (isinstance(v, str) and _PLAIN_VALUE.fullmatch(v) for v in headers.values())

@@ -52,6 +52,10 @@ class Payload(NamedTuple):
     def part(self, start: int, end: int) -> Payload:
         return Payload(end - start, lambda first, stop: self.read(start + first, start + stop))
 
+    def copying(self) -> Payload:
+        """Gives out no views, each of which would keep the owner from resizing its buffer."""
+        return Payload(self.size, lambda start, end: bytes(self.read(start, end)))
+
     def pieces(self, start: int = 0) -> Iterator[Piece]:
         return (self.read(*span) for span in split(start, self.size, _SENT_AT_ONCE))
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import random
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Any
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.workers import spawn
 from gcsblockfs._sources.gcs.edits import patch
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._sources.gcs.payload import Payload, Piece
@@ -30,6 +32,8 @@ _LARGEST_SINGLE_REQUEST = 8 * MiB
 # page cache in between.
 _LARGEST_CHUNK = 256 * MiB
 _RESTARTS = 3
+# An exception is on its way to the caller, and a dead network must not hold it up.
+_LONGEST_WAIT_FOR_CANCELLING = 1.5
 _random = random.Random()  # seeded by the system once, not on every upload
 _KEPT = re.compile(r"bytes=0-(\d+)")
 
@@ -62,6 +66,7 @@ class Upload:
     def __init__(self, session: Session, destination: Destination) -> None:
         self._session = session
         self.destination = destination
+        self.subject = destination.path  # of its errors
         self._uri: str | None = None  # works without credentials: never shown
         self._is_cancelled = False
         self._described: Resource = {}  # what the server was told
@@ -102,6 +107,7 @@ class Upload:
         """Send the last bytes and store the object."""
         # After a lost reply, only a resumable upload can tell its own object from a rival's.
         is_plain = self._uri is None and self.destination.if_generation_match is None
+        self._check_wanted()
         with self._explained():
             if is_plain and payload.size <= _LARGEST_SINGLE_REQUEST:
                 self.store_at_once(payload)
@@ -112,11 +118,19 @@ class Upload:
     def cancel(self) -> None:
         """Best effort: an unfinished upload is invisible, and expires within a week."""
         self._is_cancelled = True
-        if (uri := self._uri) is not None:
-            self._uri = None
+        uri, self._uri = self._uri, None
+        if uri is None:
+            return
+        is_done = threading.Event()
+
+        def delete() -> None:
             with contextlib.suppress(Fault):
                 headers = {"Content-Length": "0"}
                 self._session.exchange("DELETE", uri, headers, None, signed=False, accept=(499,))
+            is_done.set()
+
+        spawn(delete)
+        is_done.wait(_LONGEST_WAIT_FOR_CANCELLING)
 
     def store_at_once(self, payload: Payload, **query: Any) -> None:
         """Store a small object with one request. Raises a `Fault`."""
@@ -143,7 +157,7 @@ class Upload:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        with about(self.destination.path):
+        with about(self.subject):
             try:
                 yield
             except Fault as fault:
@@ -160,7 +174,7 @@ class Upload:
 
     def _check_wanted(self) -> None:
         if self._is_cancelled:
-            raise StatusError(Code.CANCELLED, f"{self.destination.path}: the upload was cancelled")
+            raise StatusError(Code.CANCELLED, f"{self.subject}: the upload was cancelled")
 
     def _url(self, upload_type: str, **query: Any) -> str:
         destination = self.destination
