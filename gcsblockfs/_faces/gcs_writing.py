@@ -56,7 +56,7 @@ class GCSWriting(GCSPatterns):
         path = self._strip_protocol(path)
         codec = get_compression(path, compression)
         if codec and "+" in mode:
-            raise invalid(f"{path}: mode={mode!r}: a compressed file cannot seek; use 'wb'")
+            raise invalid(f"{str(path)!r}: mode={mode!r}: a compressed file cannot seek; use 'wb'")
         text = {key: kwargs.pop(key, None) for key in ("encoding", "errors", "newline")}
         autocommit = kwargs.pop("autocommit", not self._intrans)
         file: Any = self._open(path, binary_mode, block_size, autocommit, **kwargs)
@@ -81,7 +81,7 @@ class GCSWriting(GCSPatterns):
     ) -> ReadFile | WriteFile:
         if mode == "rb":
             name = self._name(path, generation)
-            refuse_unknown(name.path, kwargs)
+            refuse_unknown(repr(name.path), kwargs)
             return self._open_for_reading(name)
         mode = _binary_mode(path, mode)
         named_like = None if mode == "ab" else self._live_path(path, generation)
@@ -114,13 +114,13 @@ class GCSWriting(GCSPatterns):
     ) -> Write:
         """Check the options of a write. Its content type is guessed from `named_like`."""
         path = self._live_path(path, generation)
-        refuse_unknown(path, kwargs)
+        refuse_unknown(repr(path), kwargs)
         required = None
         if if_generation_match is not None:
             required = int(self._name(path, if_generation_match).generation or 0)
         if mode.startswith("x"):
             if required:
-                raise invalid(f"{path}: if_generation_match contradicts creating the object")
+                raise invalid(f"{path!r}: if_generation_match contradicts creating the object")
             required = 0
         if content_type is None and named_like is not None:
             content_type = writing.guess_content_type(named_like)
@@ -227,7 +227,7 @@ class GCSWriting(GCSPatterns):
     def touch(self, path: Path, truncate: bool = True, **kwargs: Any) -> None:
         """Store an empty object. With `truncate=False`, only where there is none."""
         if not truncate and self.exists(path):
-            raise StatusError(Code.UNIMPLEMENTED, f"{path}: cannot update only an object's time")
+            raise StatusError(Code.UNIMPLEMENTED, f"{path!r}: cannot update only an object's time")
         self.pipe_file(path, b"", "overwrite" if truncate else "create", **kwargs)
 
     def setxattrs(
@@ -255,11 +255,13 @@ class GCSWriting(GCSPatterns):
 def _binary_mode(path: Path, mode: str) -> str:
     kind = mode.replace("t" if "b" not in mode else "b", "", 1)
     if kind not in ("r", "w", "x", "a") and (kind not in ("w+", "x+") or "b" not in mode):
-        raise invalid(f"{path}: mode={mode!r}: expected r, w, x or a, with b or t; or w+b or x+b")
+        raise invalid(
+            f"{str(path)!r}: mode={mode!r}: expected r, w, x or a, with b or t; or w+b or x+b"
+        )
     return f"{kind}b"
 
 
 def _open_mode(path: Path, mode: str) -> str:
     if mode not in _CREATE_MODES:
-        raise invalid(f"{path}: mode={mode!r}: expected 'overwrite' or 'create'")
+        raise invalid(f"{str(path)!r}: mode={mode!r}: expected 'overwrite' or 'create'")
     return _CREATE_MODES[mode]

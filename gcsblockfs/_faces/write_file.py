@@ -115,7 +115,7 @@ class _Writer(Unclosed):
             self.discard()
 
     def __reduce__(self) -> Any:
-        raise TypeError(f"{self._writer.path}: a file that is being written cannot be pickled")
+        raise TypeError(f"{self._writer.path!r}: a file that is being written cannot be pickled")
 
 
 class WriteFile(_Writer, io.BufferedIOBase):
@@ -247,7 +247,7 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         """A codec that a signal handler has interrupted would put out a damaged stream."""
         if self._is_compressing and not self._writer.is_inherited:
             cause = "a compressed file cannot be used from inside its own write"
-            raise StatusError(Code.FAILED_PRECONDITION, f"{self.path}: {cause}")
+            raise StatusError(Code.FAILED_PRECONDITION, f"{self.path!r}: {cause}")
 
     def _close_codec(self) -> None:
         if not self.closed:

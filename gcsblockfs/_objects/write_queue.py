@@ -92,7 +92,7 @@ class WriteQueue:
         except BaseException:
             if self.failure is None and not self._is_ending:  # part of it may be in the queue
                 path = self._upload.destination.path
-                self.failure = StatusError(Code.CANCELLED, f"{path}: the upload was interrupted")
+                self.failure = StatusError(Code.CANCELLED, f"{path!r}: the upload was interrupted")
                 self.abandon()
             raise
 
@@ -149,7 +149,9 @@ class WriteQueue:
     def _pause(self, seconds: float) -> None:
         if sys.is_finalizing() and self._senders:
             path = self._upload.destination.path
-            raise StatusError(Code.ABORTED, f"{path}: the interpreter stopped its upload's threads")
+            raise StatusError(
+                Code.ABORTED, f"{path!r}: the interpreter stopped its upload's threads"
+            )
         with contextlib.suppress(queue.Empty):
             self._wake_ups.get(timeout=seconds)
 
@@ -161,7 +163,7 @@ class WriteQueue:
         if self._is_queueing:
             path = self._upload.destination.path
             cause = "cannot be closed from inside its own write; nothing was lost, try again"
-            raise StatusError(Code.FAILED_PRECONDITION, f"{path}: {cause}")
+            raise StatusError(Code.FAILED_PRECONDITION, f"{path!r}: {cause}")
         if threading.get_ident() not in self._senders:
             return False
         self._left_to_senders.append(ending)
@@ -276,7 +278,7 @@ class WriteQueue:
         if isinstance(error, Exception):
             failure = own_copy(as_status_error(error, path))
         else:
-            failure = StatusError(Code.CANCELLED, f"{path}: the upload was interrupted")
+            failure = StatusError(Code.CANCELLED, f"{path!r}: the upload was interrupted")
         with self._senders_lock:
             is_first, self._has_stopped = not self._has_stopped, True
         if is_first:

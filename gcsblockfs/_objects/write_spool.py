@@ -36,7 +36,7 @@ def file_payload(file: IO[bytes], size: int, name: str) -> Payload:
                 raise
             raise as_status_error(error, name) from error
         if len(data) != end - start:
-            raise StatusError(Code.ABORTED, f"{name}: it shrank while it was being uploaded")
+            raise StatusError(Code.ABORTED, f"{name!r}: it shrank while it was being uploaded")
         return data
 
     return Payload(size, read)
@@ -58,7 +58,7 @@ class Spool:
         offset = operator.index(offset)
         origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
         if whence not in origins or origins[whence] + offset < 0:
-            raise invalid(f"{self._path}: cannot seek to {offset} with whence={whence!r}")
+            raise invalid(f"{self._path!r}: cannot seek to {offset} with whence={whence!r}")
         self._position = origins[whence] + offset
         return self._position
 
@@ -95,7 +95,7 @@ class Spool:
 
     def truncate(self, size: int) -> int:
         if (size := operator.index(size)) < 0:
-            raise invalid(f"{self._path}: cannot truncate to {size} bytes")
+            raise invalid(f"{self._path!r}: cannot truncate to {size} bytes")
         with self._changing(size) as file:
             if size > self._size:  # as on a disk; a `BytesIO` does not grow by itself
                 file.seek(size - 1)
@@ -114,10 +114,10 @@ class Spool:
             yield self._file
         except OSError as error:
             cause = f"not stored, since its temporary file failed: {error}"
-            self.failure = StatusError(Code.ABORTED, f"{self._path}: {cause}")
+            self.failure = StatusError(Code.ABORTED, f"{self._path!r}: {cause}")
             raise
         except BaseException:
-            self.failure = StatusError(Code.CANCELLED, f"{self._path}: a write was interrupted")
+            self.failure = StatusError(Code.CANCELLED, f"{self._path!r}: a write was interrupted")
             raise
 
     def _move_to_disk(self) -> None:

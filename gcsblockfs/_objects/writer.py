@@ -40,13 +40,13 @@ def checked_fields(
 ) -> Resource:
     """The resource fields for gcsfs's write options, refused now rather than after the upload."""
     if content_type and not (isinstance(content_type, str) and content_type.isprintable()):
-        raise invalid(f"{path}: content_type={content_type!r}: expected text such as 'text/csv'")
+        raise invalid(f"{path!r}: content_type={content_type!r}: expected text such as 'text/csv'")
     for name, value in (("metadata", metadata), ("fixed_key_metadata", fixed_key_metadata)):
         if value and not isinstance(value, Mapping):
-            raise invalid(f"{path}: {name}={value!r}: expected a dict")
+            raise invalid(f"{path!r}: {name}={value!r}: expected a dict")
         for key, item in (value or {}).items():
             if not isinstance(item, str | int | float | None):
-                raise invalid(f"{path}: {name}[{key!r}]={item!r}: expected text")
+                raise invalid(f"{path!r}: {name}[{key!r}]={item!r}: expected text")
     return describe(content_type, metadata, fixed_key_metadata)
 
 
@@ -54,7 +54,7 @@ def as_bytes_view(path: str, data: Any) -> memoryview:
     try:
         view = memoryview(data)
     except TypeError:
-        raise TypeError(f"{path}: expected bytes, not {type(data).__name__}") from None
+        raise TypeError(f"{path!r}: expected bytes, not {type(data).__name__}") from None
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
@@ -84,7 +84,7 @@ class ObjectWriter:
             raise closed_file(self.path)
         if self.is_inherited:
             cause = "the parent process is writing this file; open another one after the fork"
-            raise StatusError(Code.FAILED_PRECONDITION, f"{self.path}: {cause}")
+            raise StatusError(Code.FAILED_PRECONDITION, f"{self.path!r}: {cause}")
         if self.content.failure is not None:
             raise own_copy(self.content.failure)
 
@@ -187,7 +187,7 @@ class ObjectWriter:
     def _turn(self) -> Iterator[None]:
         # Once the interpreter is finalizing, a thread that holds the lock never runs again.
         if not (lock := self.lock).acquire(blocking=not sys.is_finalizing()):
-            raise StatusError(Code.ABORTED, f"{self.path}: a stopped thread was writing it")
+            raise StatusError(Code.ABORTED, f"{self.path!r}: a stopped thread was writing it")
         try:
             yield
         finally:
@@ -237,7 +237,7 @@ class ObjectWriter:
         try:
             yield
         except BaseException as error:
-            stopped = StatusError(Code.CANCELLED, f"{self.path}: the upload was interrupted")
+            stopped = StatusError(Code.CANCELLED, f"{self.path!r}: the upload was interrupted")
             self.content.failure = own_copy(error) if isinstance(error, StatusError) else stopped
             self.is_closed = self._is_settled = True
             self.content.abandon()

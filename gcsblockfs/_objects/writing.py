@@ -152,7 +152,7 @@ class Write:
         path = self.destination.path
         with contextlib.suppress(FileNotFoundError, PermissionError):
             self.api.stat(path)
-            raise StatusError(Code.ALREADY_EXISTS, f"{path}: the object already exists")
+            raise StatusError(Code.ALREADY_EXISTS, f"{path!r}: the object already exists")
 
     def _store(self, payload: Payload, on_progress: Progress) -> None:
         upload = self._upload()
@@ -199,7 +199,7 @@ def guess_content_type(name: str) -> str | None:
 def change_metadata(session: Session, path: str, changes: Resource) -> dict[str, str]:
     """Returns the custom metadata that the object now has."""
     forget_appends(session, path)
-    with changing(path), about(path):
+    with changing(path), about(repr(path)):
         return dict(patch(session, path, changes).get("metadata", {}))
 
 
@@ -207,8 +207,8 @@ def merge(
     session: Session, api: Api, path: str, parts: Sequence[tuple[str, str | None]], acl: str | None
 ) -> None:
     if any(part.partition("/")[0] != path.partition("/")[0] for part, _ in parts):
-        raise invalid(f"{path}: the parts must be in the same bucket")
+        raise invalid(f"{path!r}: the parts must be in the same bucket")
     # Pinned, or a retry after a lost reply would merge its own result if that is a part.
     pinned = [(part, generation or api.stat(part).generation) for part, generation in parts]
-    with changing(path), about(path):
+    with changing(path), about(repr(path)):
         compose(session, path, pinned, {}, destinationPredefinedAcl=acl)

@@ -151,7 +151,7 @@ class Append(Upload):
         self._is_base_confirmed = True
         if self._base is not None and self._base.content_encoding == "gzip":
             raise StatusError(
-                Code.FAILED_PRECONDITION, f"{path}: cannot append to a gzip-encoded object"
+                Code.FAILED_PRECONDITION, f"{path!r}: cannot append to a gzip-encoded object"
             )
 
     def _confirmed_base(self) -> ObjectVersion | None:

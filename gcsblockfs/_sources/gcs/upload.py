@@ -66,7 +66,7 @@ class Upload:
     def __init__(self, session: Session, destination: Destination) -> None:
         self._session = session
         self.destination = destination
-        self.subject = destination.path  # of its errors
+        self.subject = repr(destination.path)  # of its errors
         self._uri: str | None = None  # works without credentials: never shown
         self._is_cancelled = False
         self._described: Resource = {}  # what the server was told
