@@ -33,7 +33,8 @@ STREAMING = [
 
 # The simplecache:: of fsspec 2026.9.0 raises on Zarr's suffix ranges. DuckDB can reach it only as
 # simplecache://, a prefix that it passes on to gcsfs as the bucket.
-WITHOUT_SIMPLECACHE = ("duckdb", "zarr")
+# obstore lists by an XML call that LocalGCS lacks.
+CANNOT_RUN = {"duckdb": "simplecache", "zarr": "simplecache", "small-files": "obstore"}
 LIBRARIES = {
     "netcdf": ["xarray", "h5netcdf", "h5py", "dask.array", "zarr"],
     "pandas": ["pandas", "pyarrow.dataset", "pyarrow.parquet"],
@@ -44,7 +45,7 @@ SCALES = {"safetensors": {"laptop": 0.25}, "small-files": {"laptop": 0.5}}
 
 
 def _job(name: str, make: Maker, job: Job, most_mb: int, tunings: Sequence[Tuning]) -> Case:
-    simplecache = [] if name in WITHOUT_SIMPLECACHE else ["simplecache"]
+    contenders = "ours", "gcsfs", "obstore", "tuned", "simplecache", "limit"
     return Case(
         f"jobs/{name}",
         make,
@@ -53,7 +54,7 @@ def _job(name: str, make: Maker, job: Job, most_mb: int, tunings: Sequence[Tunin
         libraries=LIBRARIES.get(name, ()),
         scales=SCALES.get(name, {}),
         tunings=tunings,
-        contenders=["ours", "gcsfs", "obstore", "tuned", "limit", *simplecache],
+        contenders=[each for each in contenders if each != CANNOT_RUN.get(name)],
     )
 
 

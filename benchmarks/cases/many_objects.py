@@ -25,6 +25,8 @@ SLOW_LINK_SCALES = {
     **dict.fromkeys(["mfdataset", "reference_zarr"], 0.1),
     "walk": 0.5,
 }
+#: The others list or store small objects, which obstore does by XML calls that LocalGCS lacks.
+WITH_OBSTORE = ("reference_zarr", "zarr_read", "zarr_read_wide", "awaited_reads", "shards")
 
 
 def hive_pandas(run: Run) -> object:
@@ -248,13 +250,16 @@ def _case(job: Job, make: Maker, *targets: list[Target], **more: object) -> Case
     more.setdefault(
         "scales", dict.fromkeys(["vm", "laptop"], SLOW_LINK_SCALES.get(job.__name__, 1))
     )
-    return Case(f"many/{job.__name__}", make, job, every, **more)
+    contenders = ["ours", "gcsfs", "limit"] if more.get("rehearse", True) else ["ours", "gcsfs"]
+    if job.__name__ in WITH_OBSTORE:
+        contenders.append("obstore")
+    return Case(f"many/{job.__name__}", make, job, every, contenders=contenders, **more)
 
 
 _parquet = partial(_case, libraries=["pandas", "pyarrow.dataset", "pyarrow.parquet"])
 _xarray = partial(_case, libraries=["xarray", "dask.array", "h5netcdf", "h5py", "zarr"])
 _zarr = partial(_case, libraries=["zarr"])
-_self_checked = partial(_case, rehearse=False, contenders=["ours", "gcsfs", "obstore"])
+_self_checked = partial(_case, rehearse=False)
 CASES = [
     _parquet(hive_pandas, datasets.hive_table, faster(4)),
     _parquet(hive_arrow, datasets.hive_table, faster(5)),

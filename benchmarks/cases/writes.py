@@ -100,8 +100,8 @@ def _tree_names(data: Dataset) -> list[str]:
     return [f"tree/{index // 100:04}/{index:07}.bin" for index in range(data.scaled(20_000))]
 
 
-_case = partial(Case, rehearse=False, contenders=["ours", "gcsfs", "obstore"])
-_large = partial(_case, scales={"laptop": 1 / 8})
+_case = partial(Case, rehearse=False, contenders=["ours", "gcsfs"])
+_large = partial(_case, contenders=["ours", "gcsfs", "obstore"], scales={"laptop": 1 / 8})
 _model = partial(random_object, 192 * MiB)
 CASES = [
     _large(
