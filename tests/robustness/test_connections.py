@@ -34,7 +34,8 @@ def two_slots(monkeypatch):
 
 
 def test_at_most_256_requests_are_in_flight_and_their_connections_are_kept(monkeypatch):
-    monkeypatch.setattr(slots, "open_file_limit", lambda: 1 << 20)
+    if slots.open_file_limit() < 1024:
+        pytest.skip("needs `ulimit -n 1024`")
     monkeypatch.setattr(slots, "_SWEEP_SECONDS", PATIENCE)
     full = threading.Barrier(256)
 
@@ -128,6 +129,21 @@ def test_many_readers_make_do_with_few_descriptors(server, spare):
         assert fs.stats().retries == 0
     """,
     )
+
+
+def test_a_request_can_be_made_from_a_finalizer_at_exit(server):
+    code = """
+        from gcsblockfs import GCSFetcher
+
+        class Last:
+            def __del__(self, write=os.write):
+                write(1, b"%d" % self.fetcher.stat("bucket/key").size)
+
+        last = Last()
+        last.fetcher = GCSFetcher(endpoint_url=sys.argv[1], token="anon")
+    """
+    server.put("bucket/key", b"x")
+    assert run_script(server, code) == b"1"
 
 
 def age_idle_connections(session, seconds=30):

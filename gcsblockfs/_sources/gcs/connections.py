@@ -14,7 +14,13 @@ from gcsblockfs._base.stats import Counters
 from gcsblockfs._sources.gcs.dialling import Route, ShortageError, Trust, proxy_for
 from gcsblockfs._sources.gcs.faults import Fault, TransientFault, is_transient
 from gcsblockfs._sources.gcs.hedging import HedgePolicy
-from gcsblockfs._sources.gcs.slots import Slot, lower_limit, request_limit, slots_taken
+from gcsblockfs._sources.gcs.slots import (
+    Slot,
+    known_request_limit,
+    lower_limit,
+    request_limit,
+    slots_taken,
+)
 from gcsblockfs._sources.gcs.sockets import (
     Connection,
     NetworkError,
@@ -229,7 +235,7 @@ class Connections:
     def _release(self, connection: Connection) -> None:
         slot, connection.slot = connection.slot, _NO_SLOT
         connection.idle_since = time.monotonic()
-        if sockets_open() > request_limit():
+        if sockets_open() > known_request_limit():
             connection.close()
         else:
             self._idle.append(connection)

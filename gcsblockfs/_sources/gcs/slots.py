@@ -29,22 +29,31 @@ _waiting: deque[Slot] = deque()
 call_after_fork(_taken.clear)
 call_after_fork(_waiting.clear)
 _swept_at = 0.0
+_open_files = sys.maxsize
 # A lowered limit, and until when it holds.
 _shortage = (MOST_REQUESTS, 0.0)
 
 
 def open_file_limit() -> int:
-    if sys.platform == "win32":
-        return sys.maxsize
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
+    """Asks the system, since a program may change it."""
+    global _open_files
+    if sys.platform != "win32":
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        _open_files = sys.maxsize if limit == resource.RLIM_INFINITY else limit
+    return _open_files
 
 
 def request_limit() -> int:
     """How many connections the process may have. Leaves room for a local file beside each."""
+    open_file_limit()
+    return known_request_limit()
+
+
+def known_request_limit() -> int:
+    """`request_limit` with no system call: as of the last new connection or wait for a slot."""
     lowered, until = _shortage
     most = lowered if time.monotonic() < until else MOST_REQUESTS
-    return max(1, min(most, open_file_limit() // 4))
+    return min(most, _open_files // 4) or 1
 
 
 def lower_limit(count: int) -> None:
@@ -95,7 +104,7 @@ class Slot:
     def _enter(self) -> bool:
         # Counting after adding means that racing threads cannot both get the last slot.
         _taken.add(self)
-        if len(_taken) <= request_limit():
+        if len(_taken) <= known_request_limit():
             return True
         _taken.discard(self)
         return False
@@ -129,3 +138,6 @@ def _sweep() -> None:
         if slot.is_quiet:
             _taken.discard(slot)
         slot.is_quiet = True
+
+
+open_file_limit()

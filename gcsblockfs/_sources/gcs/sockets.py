@@ -120,7 +120,8 @@ class Connection:
         self.slot.leave()
 
     def __del__(self) -> None:
-        if not sys.is_finalizing():  # when this module's names may be gone
+        self._socket.close()
+        if _open:  # late in the interpreter's exit, this module's names are None
             self.close()
 
     def fileno(self) -> int:
