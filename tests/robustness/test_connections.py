@@ -131,19 +131,22 @@ def test_many_readers_make_do_with_few_descriptors(server, spare):
     )
 
 
-def test_a_request_can_be_made_from_a_finalizer_at_exit(server):
+def test_a_finalizer_at_exit_can_connect_and_read_an_error(server):
     code = """
         from gcsblockfs import GCSFetcher
 
         class Last:
             def __del__(self, write=os.write):
-                write(1, b"%d" % self.fetcher.stat("bucket/key").size)
+                try:
+                    self.fetcher.stat("bucket/absent")
+                except FileNotFoundError:
+                    write(1, b"missing")
 
         last = Last()
         last.fetcher = GCSFetcher(endpoint_url=sys.argv[1], token="anon")
+        last.fetcher._source.session.credential.resolve()
     """
-    server.put("bucket/key", b"x")
-    assert run_script(server, code) == b"1"
+    assert run_script(server, code) == b"missing"
 
 
 def age_idle_connections(session, seconds=30):

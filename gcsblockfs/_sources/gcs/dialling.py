@@ -5,7 +5,7 @@ urllib3's own dialling takes a signal handler's `OSError` for one address's fail
 
 from __future__ import annotations
 
-import encodings.idna  # noqa: F401  a fork during its lazy import would leave a child its lock
+import codecs
 import errno
 import os
 import socket
@@ -29,6 +29,9 @@ from gcsblockfs._sources.gcs.wire import read_head, request_head, send_request
 _CONNECTIONS_NEEDED = 8
 _SPARE_DESCRIPTORS = 16
 _CA_LOADING_SECONDS = 1.0
+
+# Host names need it. Its lazy import fails at exit, and a fork during it leaves a child its lock.
+codecs.lookup("idna")
 
 
 class ShortageError(NetworkError):

@@ -36,7 +36,7 @@ logger = logging.getLogger("gcsblockfs")
 _REDIRECTS_FOLLOWED = 3
 _LONGEST_ERROR_BODY = MiB
 # An upload URI works without credentials, and a proxy's error page may quote it.
-_UPLOAD_ID = re.compile(r"(upload_id=)[^&\s\"']+")
+_UPLOAD_ID = re.compile(r"(?<=upload_id=)[^&\s\"']+")
 _XML_ERROR_PART = re.compile(r"<(Code|Message|Details)>([^<]*)</\1>")
 _REQUESTER_PAYS = re.compile("requester.?pays", re.IGNORECASE)
 # What the API's documentation shows after the host, and what we add ourselves.
@@ -326,4 +326,5 @@ def error_message(body: bytes) -> str:
         text = body.decode(errors="replace")
         if parts := _XML_ERROR_PART.findall(text):
             text = html.unescape(": ".join(part for _, part in parts))
-    return _UPLOAD_ID.sub(r"\1<hidden>", " ".join(text.split()))[:400]
+    # No group in the replacement: `re` would import a module for it, which fails at exit.
+    return _UPLOAD_ID.sub("<hidden>", " ".join(text.split()))[:400]
