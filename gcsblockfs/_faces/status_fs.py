@@ -136,8 +136,13 @@ class StatusFileSystem:
         for directory in lineage:
             if self._fs.isfile(directory):
                 raise _wrong_kind(directory, "a file is in the way")
-        for directory in [each for each in lineage if not self._fs.isdir(each)]:
+        for directory in [each for each in lineage if not self._is_stored(each)]:
             self._fs._create_directory(directory)
+
+    def _is_stored(self, directory: str) -> bool:
+        """Whether others see it too. On GCS, what `makedirs` made is known only to this process."""
+        is_seen_by_all = getattr(self._fs, "_lands_inside", self._fs.isdir)
+        return bool(self._fs.isdir(directory) and is_seen_by_all(directory))
 
     @_coded
     def delete_file(self, path: str) -> None:

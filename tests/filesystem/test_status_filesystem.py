@@ -241,3 +241,9 @@ def test_an_editor_shows_a_docstring_and_types_for_every_method(kind):
     for method in methods:
         assert inspect.getdoc(method), method
         assert "Any" not in str(inspect.signature(method)), method
+
+
+def test_a_directory_that_only_makedirs_made_still_gets_its_marker(fs, server):
+    fs.makedirs("bucket/made/deep")
+    StatusFileSystem(fs).recursively_create_dir("bucket/made/deep")
+    assert {"made/", "made/deep/"} <= set(server.names("bucket"))
