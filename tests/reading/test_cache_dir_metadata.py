@@ -130,7 +130,7 @@ def test_a_write_leaves_other_names_alone(server, process):
 
 
 def test_a_write_without_cache_dir_is_seen_within_the_process(process, make_fs):
-    process().find("bucket/set"), epoch(process())
+    epoch(process()), process().find("bucket/set")
     gc.collect()  # so that no cache is left to stamp the folder
     make_fs().rm_file(PATHS[0])
     assert not process().exists(PATHS[0])
