@@ -141,3 +141,13 @@ def test_a_long_attempt_that_kept_moving_does_not_use_up_the_deadline(make_fs, c
 
     with RawServer(slow_then_failed, reply(206, b"x", **ONE_BYTE)) as raw:
         assert make_fs(endpoint_url=raw.url).cat_file("bucket/key") == b"x"
+
+
+@pytest.mark.parametrize(
+    ("date", "seconds"),
+    [("Sun, 09 Sep 2001 01:46:40 GMT", 1e9), ("soon", None), ("1 Jan 99999 00:00:00 GMT", None)],
+)
+def test_the_servers_time_is_that_of_its_date_header(date, seconds):
+    with RawServer(reply(204, Date=date)) as raw:
+        call(session := session_on(raw.url))
+    assert session.server_time() == seconds

@@ -12,7 +12,6 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -28,8 +27,7 @@ from gcsblockfs._sources.gcs.connections import (
 from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for
 from gcsblockfs._sources.gcs.default_login import default_search
 from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
-from gcsblockfs._sources.gcs.resources import parse_http_date
-from gcsblockfs._sources.gcs.wire import ExcessError, RequestContent, Response
+from gcsblockfs._sources.gcs.wire import ExcessError, RequestContent, Response, parse_http_date
 
 logger = logging.getLogger("gcsblockfs")
 
@@ -46,9 +44,6 @@ _YES, _NO = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0", "n
 
 # A function, where the body is a stream, so that it can be sent again.
 RequestBody = bytes | bytearray | memoryview | Callable[[], RequestContent] | None
-
-# Replies of the same second have the same date.
-_parse_date = lru_cache(maxsize=4)(parse_http_date)
 
 
 class Reply(NamedTuple):
@@ -200,7 +195,7 @@ class Session:
                 method, target, headers, content, timeout, self.counters, hedge
             )
             outcome = str(response.status)
-            self._server_time = _parse_date(response.headers.get("date")) or self._server_time
+            self._server_time = parse_http_date(response.headers.get("date")) or self._server_time
             return response
         finally:
             if logger.isEnabledFor(logging.DEBUG):

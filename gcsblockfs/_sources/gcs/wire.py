@@ -7,11 +7,15 @@ time.
 
 from __future__ import annotations
 
+import calendar
 import io
 import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from email.utils import parsedate_tz
+from functools import lru_cache
+from typing import Any
 
 from gcsblockfs._base.settings import KiB, MiB, format_size
 from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, SilenceError
@@ -131,6 +135,16 @@ def read_head(connection: Connection) -> tuple[int, dict[str, str]]:
     raise ExcessError(f"over {_MOST_INTERIM_REPLIES} interim replies")
 
 
+@lru_cache(maxsize=4)  # replies of the same second have the same date
+def parse_http_date(text: str | None) -> float | None:
+    # The shorter ways in `email.utils` fail in a finalizer at exit, on Python 3.13.
+    try:
+        parts = parsedate_tz(text)
+        return float(calendar.timegm(parts[:6]) - (parts[9] or 0)) if parts else None
+    except (ValueError, OverflowError):
+        return None
+
+
 def _parse_length(digits: str | bytes, base: int) -> int:
     if len(digits) > 32 or (length := int(digits, base)) > _LONGEST_BODY:
         raise ExcessError("an absurd length")
@@ -174,18 +188,12 @@ class Response:
                 self._fail(connection)
                 raise
             return buffered[:count]
-        # A `BytesIO` lends its memory and then hands it over as `bytes`, with no copy.
-        target, filled = io.BytesIO(bytes(count)), 0
-        view = target.getbuffer()
-        try:
-            while filled < count and (received := self.readinto(view[filled:])):
-                filled += received
-        except NetworkError as error:
-            if not filled or type(error) is not NetworkError:
-                raise
-            return bytes(view[:filled])  # what came before the break; the next call raises
-        view.release()
-        return target.getvalue() if filled == count else target.getvalue()[:filled]
+        # Only a `BufferedReader` can fill a new `bytes` in place. With no buffer it reads no more.
+        raw = _RawBody(self)
+        data = io.BufferedReader(raw, 1).read(count)
+        if raw.broke_off and not data:
+            raise NetworkError(raw.broke_off)
+        return data
 
     def readinto(self, view: memoryview) -> int:
         """Like `read`, but returns as soon as some bytes have arrived."""
@@ -282,6 +290,26 @@ class Response:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
+
+
+class _RawBody(io.RawIOBase):
+    """Ends where the body breaks off, so that what came before is kept. Silence still raises."""
+
+    def __init__(self, response: Response) -> None:
+        self._response = response
+        self.broke_off = ""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, view: Any) -> int:
+        try:
+            return self._response.readinto(view)
+        except (SilenceError, ExcessError):
+            raise
+        except NetworkError as error:
+            self.broke_off = str(error)
+            return 0
 
 
 def _chunk_line(connection: Connection) -> bytes:
