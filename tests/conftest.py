@@ -10,7 +10,7 @@ for variable in list(os.environ):
 import itertools  # noqa: E402
 
 import pytest  # noqa: E402
-from helpers import Clock  # noqa: E402
+from helpers import REGION, Clock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from gcsblockfs import GCSBlockFileSystem  # noqa: E402
@@ -43,14 +43,18 @@ def make_fs(server, clock):
     """Builds filesystems on `server` whose metadata and retries run on `clock`.
 
     Those of one test share a cache, which no other test has. Hedging is off unless asked for,
-    because on a busy machine it would change request counts.
+    because on a busy machine it would change request counts. So would measuring loopback, so
+    `link` gives the latency and bandwidth to assume; None measures them.
     """
     own_budget = (256 << 20) + next(_distinct)
 
-    def make(**options):
+    def make(link=REGION, **options):
         defaults = {**server.storage_options, "max_bytes": own_budget, "hedge": False}
         defaults.update(skip_instance_cache=True, _clock=clock)
-        return GCSBlockFileSystem(**{**defaults, **options})
+        fs = GCSBlockFileSystem(**{**defaults, **options})
+        if link is not None:
+            fs._reader.access.link.assume(*link)
+        return fs
 
     return make
 

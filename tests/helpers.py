@@ -13,6 +13,10 @@ MiB = 1 << 20
 # For every wait, so that a deadlock fails instead of hanging.
 PATIENCE = 20
 
+# Latency and bandwidth.
+REGION = (0.04, 800e6)
+LAPTOP = (0.06, 12.5e6)
+
 
 class Clock:
     """Time that moves only when told to."""

@@ -90,8 +90,7 @@ def test_an_old_pickle_works_and_is_stored_again_under_public_names(stored, name
     assert WORKS[name](loaded)
     assert WORKS[name](pickle.loads(again))
     texts = [text for _, text, _ in pickletools.genops(again) if isinstance(text, str)]
-    if name not in ("file", "ramcache file"):
-        assert {text for text in texts if text.startswith("gcsblockfs")} == {"gcsblockfs"}
+    assert {text for text in texts if text.startswith("gcsblockfs")} == {"gcsblockfs"}
 
 
 @pytest.mark.parametrize("name", SAMPLES["json"])

@@ -10,6 +10,8 @@ class Clock(Protocol):
     def __call__(self) -> float:
         """Seconds that never go back."""
 
+    def __hash__(self) -> int: ...
+
     def sleep(self, seconds: float) -> None: ...
 
 

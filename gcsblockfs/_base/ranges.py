@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Sequence
 
 Span = tuple[int, int]
@@ -28,22 +29,56 @@ def blocks_of(start: int, end: int, block_size: int) -> range:
     return range(start // block_size, -(-end // block_size)) if start < end else range(0)
 
 
-def blocks_of_spans(spans: Iterable[Span], block_size: int) -> list[int]:
-    """The indices of the blocks that hold any of the spans, each once, in the spans' order."""
-    return list({i: None for start, end in spans for i in blocks_of(start, end, block_size)})
+def aligned(start: int, end: int, unit: int) -> Span:
+    return start - start % unit, round_up(end, unit)
+
+
+def merged(spans: Iterable[Span], gap: int = 0) -> list[Span]:
+    """The non-empty spans in order, joined where at most `gap` bytes lie between them."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if start >= end:
+            continue
+        if joined and start <= joined[-1][1] + gap:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def overlaps(ordered: Sequence[Span], start: int, end: int) -> bool:
+    """Whether any of the disjoint, ordered spans shares a byte with `start:end`."""
+    position = bisect.bisect_left(ordered, (end,))
+    return position > 0 and ordered[position - 1][1] > start
+
+
+def without(spans: Iterable[Span], holes: Sequence[Span]) -> list[Span]:
+    """What is left of the spans outside the disjoint, ordered `holes`."""
+    left = []
+    for start, end in spans:
+        for first, last in holes[max(0, bisect.bisect_left(holes, (start,)) - 1) :]:
+            if first >= end:
+                break
+            left.append((start, first))
+            start = max(start, last)
+        left.append((start, end))
+    return [(start, end) for start, end in left if start < end]
+
+
+def total(spans: Iterable[Span]) -> int:
+    return sum(end - start for start, end in spans)
+
+
+def limited(spans: Iterable[Span], most: int) -> list[Span]:
+    """The first `most` bytes of the spans."""
+    kept = []
+    for start, end in spans:
+        if most <= 0:
+            break
+        kept.append((start, min(end, start + most)))
+        most -= end - start
+    return kept
 
 
 def split(start: int, end: int, part_size: int) -> list[Span]:
     return [(offset, min(offset + part_size, end)) for offset in range(start, end, part_size)]
-
-
-def join_blocks(blocks: Sequence[bytes], skip: int, count: int) -> bytes:
-    """Up to `count` bytes from consecutive blocks, starting `skip` bytes into the first."""
-    if len(blocks) == 1:
-        return blocks[0][skip : skip + count]
-    # Whole `bytes` pieces, unlike memoryviews, let a large join run without the GIL.
-    pieces = [blocks[0][skip:], *blocks[1:]]
-    excess = sum(map(len, pieces)) - count
-    if excess > 0:
-        pieces[-1] = pieces[-1][:-excess]
-    return b"".join(pieces)

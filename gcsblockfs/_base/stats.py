@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from threading import get_ident
+from typing import Any, NamedTuple
 
-from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.settings import format_size
+from gcsblockfs._base.settings import MiB, format_size
+from gcsblockfs._base.trace import Tracer
+
+# Below these, no advice is given.
+_FEW = 16
+_LITTLE = 16 * MiB
+_WORTH_ADVICE = 0.2
+
+
+class Setting(NamedTuple):
+    """The circumstances of a snapshot. The link's figures are None until they are measured."""
+
+    latency: float | None
+    bandwidth: float | None
+    max_bytes: int
+    is_thrifty: bool
+    is_worker_without_cache_dir: bool
+    renewals: int
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,9 @@ class Stats(Mapping[str, Any]):
     cache_dir_hits: int = 0
     cache_dir_bytes_read: int = 0
     seconds_waiting: float = 0.0
+    avoidable_misses: int = 0
+    # What only the printed form shows. A sum or a difference takes it from the left.
+    _setting: Setting | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
     def hit_rate(self) -> float:
@@ -38,21 +58,23 @@ class Stats(Mapping[str, Any]):
         return self.hits / lookups if lookups else 0.0
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(self)
 
     def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
+        if name not in _COUNTERS:
+            raise KeyError(name)
+        return getattr(self, name)
 
     def __iter__(self) -> Iterator[str]:
-        return (field.name for field in fields(self))
+        return iter(_COUNTERS)
 
     def __len__(self) -> int:
-        return len(fields(self))
+        return len(_COUNTERS)
 
     def __add__(self, other: Stats) -> Stats:
         if not isinstance(other, Stats):
             return NotImplemented
-        return Stats(**{name: self[name] + other[name] for name in self})
+        return self._combined(other, 1)
 
     def __radd__(self, other: int) -> Stats:
         return self if other == 0 else NotImplemented  # where `sum` starts
@@ -60,7 +82,14 @@ class Stats(Mapping[str, Any]):
     def __sub__(self, other: Stats) -> Stats:
         if not isinstance(other, Stats):
             return NotImplemented
-        return Stats(**{name: self[name] - other[name] for name in self})
+        return self._combined(other, -1)
+
+    def _combined(self, other: Stats, sign: int) -> Stats:
+        setting = self._setting
+        if setting and other._setting:
+            setting = setting._replace(renewals=setting.renewals + sign * other._setting.renewals)
+        totals = {name: self[name] + sign * other[name] for name in self}
+        return replace(self, _setting=setting, **totals)
 
     def __str__(self) -> str:
         size = format_size
@@ -77,24 +106,63 @@ class Stats(Mapping[str, Any]):
         }
         if self.cache_dir_hits:
             rows["cache_dir"] = f"{self.cache_dir_hits} hits, {size(self.cache_dir_bytes_read)}"
+        if (setting := self._setting) is not None:
+            if setting.latency is not None:
+                rate = f", {setting.bandwidth / 1e6:,.1f} MB/s" if setting.bandwidth else ""
+                rows["link"] = f"{1000 * setting.latency:.1f} ms a request{rate}"
+            if advice := self._advice(setting):
+                rows["advice"] = advice
         return "\n".join(f"{label:<11}{text}" for label, text in rows.items())
+
+    def _advice(self, setting: Setting) -> str | None:
+        """The change that would spare the largest share of the work, if that is a fifth or more."""
+        unused, shares = self.bytes_read_ahead_unused, {}
+        if self.avoidable_misses >= _FEW:
+            doubled = format_size(2 * setting.max_bytes)
+            text = f"max_bytes of {doubled} would have avoided {self.avoidable_misses} misses"
+            shares[text] = self.avoidable_misses / max(1, self.misses)
+        if setting.renewals >= _FEW:
+            text = f"a longer metadata_ttl: {setting.renewals} reads waited to renew a name"
+            shares[text] = setting.renewals / max(1, self.requests)
+        if unused >= _LITTLE and not setting.is_thrifty:
+            text = f'read_ahead="thrifty": {format_size(unused)} was fetched and not read'
+            shares[text] = unused / max(1, self.bytes_fetched)
+        if setting.is_worker_without_cache_dir and self.bytes_fetched >= _LITTLE:
+            shares["cache_dir: this worker's cache is its own, and ends with it"] = _WORTH_ADVICE
+        best = max(shares, key=shares.__getitem__, default=None)
+        return best if best and shares[best] >= _WORTH_ADVICE else None
+
+
+_COUNTERS = dict.fromkeys(each.name for each in fields(Stats) if not each.name.startswith("_"))
 
 
 class Counters:
-    """Thread-safe running totals, named as the fields of `Stats`."""
+    """Running totals, named as the fields of `Stats`, and the trace that is being taken.
+
+    Each thread has its own totals, so that counting never waits for a lock.
+    """
 
     def __init__(self) -> None:
-        self._totals: defaultdict[str, Any] = defaultdict(int)
-        self.after_fork()
-        repair_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._by_thread: defaultdict[int, defaultdict[str, Any]] = defaultdict(
+            partial(defaultdict, int)
+        )
+        self.tracer: Tracer | None = None
 
     def add(self, name: str, amount: float = 1) -> None:
-        with self._lock:
-            self._totals[name] += amount
+        self._by_thread[get_ident()][name] += amount
+        if (tracer := self.tracer) is not None:
+            if name == "retries":
+                tracer.give_reason("retry")
+            elif name == "hedges":
+                tracer.note_copy()
+
+    def totals(self) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for each in list(self._by_thread.values()):
+            for name in list(each):
+                totals[name] += each[name]
+        return totals
 
     def snapshot(self) -> Stats:
-        with self._lock:
-            return Stats(**self._totals)
+        totals: dict[str, Any] = self.totals()
+        return Stats(**{name: totals[name] for name in _COUNTERS if name in totals})

@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from gcsblockfs._base.forking import call_after_fork, repair_after_fork
+from gcsblockfs._base.bookkeeping import is_alone
+from gcsblockfs._base.forking import call_after_fork
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,7 +34,10 @@ _this_thread = threading.local()
 
 
 def spawn(task: Task) -> None:
-    """Run `task` on another thread, or on this one if no more can be started."""
+    """Run `task` on another thread, or on this one if none can be counted on."""
+    if is_alone():
+        task()
+        return
     try:
         _idle.pop().put(task)
         return
@@ -76,33 +80,6 @@ def begin(function: Callable[[], R]) -> Callable[[], R]:
 
     spawn(run)
     return outcome.result
-
-
-class Lane:
-    """Runs tasks in order, at most `width` at a time. Tasks must not raise."""
-
-    def __init__(self, width: int) -> None:
-        self._width = width
-        self.after_fork()
-        repair_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._waiting: deque[Task] = deque()
-        self._slots = threading.Semaphore(self._width)
-
-    def submit(self, task: Task) -> None:
-        self._waiting.append(task)
-        spawn(self._drain)
-
-    def _drain(self) -> None:
-        # Checking again after each release means that no task is left without a runner.
-        while self._waiting and self._slots.acquire(blocking=False):
-            try:
-                self._waiting.popleft()()
-            except IndexError:
-                pass
-            finally:
-                self._slots.release()
 
 
 def threads_beside() -> int:

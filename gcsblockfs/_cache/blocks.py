@@ -1,33 +1,20 @@
-"""A block, its states, and the flight that loads it.
+"""A block, or a part of one, and its states.
 
-    pending --> ready      `data` is set, and never changes again
+    pending --> ready      `ready_to` is set, and the bytes never change again
             --> failed     `error` is set: every waiter gets it
-            --> abandoned  neither is set: waiters claim the block afresh
+            --> abandoned  neither is set: waiters claim the span afresh
 
 A block's own lock is held from its creation until it leaves `pending`, so waiting for a block is
-acquiring its lock. The store's lock guards every change of state.
+acquiring its lock. A reference to a block pins it: its memory is not reused, even after eviction.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import mmap
+from collections.abc import Iterator
+from typing import Any
 
-from gcsblockfs._base.status import StatusError
-
-
-@dataclass(frozen=True, slots=True)
-class Loader:
-    """How one call wants its missing blocks loaded."""
-
-    # (indices, is_demand) -> each block's bytes, in order.
-    load: Callable[[range, bool], Iterable[bytes]]
-    # Names the file in errors.
-    subject: str
-    # Where it is known, the last block is reserved at its real size.
-    file_size: int | None = None
-    blocks_per_flight: int = 1
+from gcsblockfs._base.waiting import Latch
 
 
 class Mark:
@@ -36,52 +23,69 @@ class Mark:
     __slots__ = ()
 
 
-# Arrived with an open. Its first read counts as the miss. Every other new mark is a prediction.
+# Arrived with the object's version. Its first read counts as the miss.
 OPENED = Mark()
 # Passed by a scan that cannot fit in the cache; evicted before anything else.
 SPENT = Mark()
 
 
-class Block:
-    __slots__ = ("charge", "claimed_at", "data", "error", "file", "flight", "index", "lock", "mark")
+class Block(Latch):
+    """Bytes `start:end` of a file, within one multiple of the block size and the next."""
 
-    def __init__(self, file: str, index: int, charge: int, mark: Mark | None, now: float) -> None:
+    __slots__ = (
+        "__weakref__",
+        "claimed_at",
+        "end",
+        "error",
+        "fetch",
+        "file",
+        "mark",
+        "memory",
+        "ready_to",
+        "shift",
+        "start",
+    )
+
+    def __init__(self, file: str, start: int, end: int, mark: Mark | None = None) -> None:
+        super().__init__()
         self.file = file
-        self.index = index
-        self.charge = charge
+        self.start = start
+        self.end = end
         self.mark = mark
-        self.claimed_at = now
-        self.data: bytes | None = None
-        self.error: StatusError | None = None
-        self.flight: Flight | None = None
-        self.lock = threading.Lock()
-        self.lock.acquire()
+        # Byte `n` of the file is `memory[n + shift]`. A mapping is lent by the pool, to be filled.
+        self.memory: bytes | mmap.mmap = b""
+        self.shift = -start
+        # Below `end` only where a file of unknown size turns out to stop short.
+        self.ready_to = -1
+        self.error: BaseException | None = None
+        # Whoever is to settle it. The cache never looks inside.
+        self.fetch: Any = None
+        self.claimed_at = 0.0
 
     @property
-    def is_prediction(self) -> bool:
+    def is_ready(self) -> bool:
+        return self.ready_to >= 0
+
+    @property
+    def is_guess(self) -> bool:
         return self.mark is not None and self.mark is not OPENED and self.mark is not SPENT
 
-    def wait(self) -> bytes | None:
-        """Wait until the block is no longer pending, and return its data if it is ready."""
-        if self.data is None:
-            with self.lock:
-                pass
-        return self.data
+    def view(self, start: int, end: int) -> memoryview:
+        """Its share of `start:end`, valid only for as long as the block is referred to."""
+        first = max(start, self.start) + self.shift
+        return memoryview(self.memory)[first : max(first, min(end, self.end) + self.shift)]
 
 
-class Flight:
-    """One call of a loader, for consecutive blocks. It runs once, on whoever is first."""
+def views(blocks: list[Block], start: int, end: int) -> Iterator[memoryview]:
+    """`start:end` in pieces, from the ready blocks that hold it. They are in order."""
+    for block in blocks:
+        if start < block.end and start < end:
+            yield block.view(start, end)
+            start = block.end
 
-    __slots__ = ("blocks", "interrupt", "is_demand", "is_started", "loader")
 
-    def __init__(self, loader: Loader, is_demand: bool) -> None:
-        self.loader = loader
-        self.blocks: list[Block] = []
-        self.is_demand = is_demand
-        self.is_started = False
-        self.interrupt: BaseException | None = None
-
-    def can_take(self, index: int) -> bool:
-        return (
-            index == self.blocks[-1].index + 1 and len(self.blocks) < self.loader.blocks_per_flight
-        )
+def join(blocks: list[Block], start: int, end: int) -> bytes:
+    if len(blocks) == 1:
+        block = blocks[0]
+        return block.memory[start + block.shift : min(end, block.end) + block.shift]
+    return b"".join(views(blocks, start, end))

@@ -6,13 +6,14 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Self
 
+from gcsblockfs._base.bookkeeping import books, is_alone
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.ranges import blocks_of, join_blocks
 from gcsblockfs._base.settings import parse_count, parse_seconds, parse_size
+from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.stats import Stats
 from gcsblockfs._base.status import (
     Code,
@@ -22,15 +23,21 @@ from gcsblockfs._base.status import (
     as_status_error,
     invalid,
     out_of_range,
+    own_copy,
     read_result,
 )
-from gcsblockfs._cache.blocks import Loader
+from gcsblockfs._base.workers import begin
+from gcsblockfs._cache.blocks import OPENED, Block, join
 from gcsblockfs._cache.store import BlockStore
 
 # The file's size is unknown, so a wave is also the most that a read can ask for past the end.
-_BLOCKS_PER_WAVE = 8
+_WAVE = 8
 _PRUNE_SECONDS = 1.0
 _IDLE_SIGNATURES = 4096
+
+
+class _OwnFetch(Exception):
+    """A signal handler or a finaliser would wait for the very call that it interrupted."""
 
 
 class RamFileBlockCache:
@@ -67,7 +74,7 @@ class RamFileBlockCache:
 
     def after_fork(self) -> None:
         # Guards the signatures and the pruner's start. Taken before the store's lock.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._pruner: threading.Thread | None = None
         self._stop_pruning = threading.Event()
 
@@ -94,10 +101,14 @@ class RamFileBlockCache:
             data = self._fetch(filename, offset, n)
         else:
             now = self._drop_if_stale(filename) if self._max_staleness else 0.0
-            index, skip = divmod(offset, store.block_size)
-            if (hit := store.hit(filename, index, skip, skip + n)) is not None:
+            if (hit := store.hit(filename, offset, offset + n)) is not None:
                 return hit
-            data = join_blocks(self._get_blocks(filename, offset, n, now), skip, n)
+            try:
+                if is_alone():
+                    raise _OwnFetch
+                data = join(self._get_blocks(filename, offset, n, now), offset, offset + n)
+            except _OwnFetch:
+                data = self._fetch_unkept(filename, offset, n)
         if not data:
             raise out_of_range(f"{filename}: nothing at offset {offset}", b"")
         store.counters.add("bytes_served", len(data))
@@ -107,22 +118,101 @@ class RamFileBlockCache:
         """Fill `buffer` from `offset`, reporting a failure as a status instead of raising."""
         return read_result(partial(self.read, filename, offset), buffer, filename)
 
-    def _get_blocks(self, filename: str, offset: int, n: int, now: float) -> list[bytes]:
-        block_size = self._store.block_size
+    def _get_blocks(self, filename: str, offset: int, n: int, now: float) -> list[Block]:
+        """The ready blocks of the span, up to the first short one."""
+        size = self._store.block_size
+        start, found = offset - offset % size, []
+        while start < offset + n:
+            wave = self._load_wave(filename, start, min(offset + n, start + _WAVE * size), now)
+            for position, block in enumerate(wave):
+                if isinstance(block.error, StatusError):
+                    raise own_copy(block.error)
+                if not block.is_ready:
+                    break
+                found.append(block)
+                start = block.end
+                if block.ready_to < block.end:
+                    self._check_is_last(block, wave[position + 1 :])
+                    return found
+        return found
 
-        def load(indices: range, is_demand: bool) -> Iterator[bytes]:
-            for index in indices:
-                yield self._fetch(filename, index * block_size, block_size)
+    def _load_wave(self, filename: str, start: int, end: int, now: float) -> list[Block]:
+        """As many blocks as the budget allows, each no longer pending. Fetches run side by side."""
+        store, began = self._store, time.perf_counter()
+        wave: list[Block] = []
+        mine: list[Block] = []
+        try:
+            with books.lock, store:
+                self._claim_locked(filename, start, end, now, wave, mine)
+            # With no room for even one block, wait until another's arrives.
+            others = wave or filter(None, [store.any_pending()])
+            awaited = [block for block in others if not block.is_open]
+            if any(block.fetch == threading.get_ident() for block in awaited if block not in mine):
+                raise _OwnFetch
+            fetches = [begin(partial(self._load, block)) for block in mine[1:]]
+            if mine:
+                self._load(mine[0])
+            for wait in fetches:
+                wait()
+        except BaseException:
+            store.abandon(mine)
+            raise
+        for block in awaited:
+            block.wait()
+        if awaited:
+            store.counters.add("seconds_waiting", time.perf_counter() - began)
+        return wave
 
-        loader = Loader(load, subject=filename)
-        indices = blocks_of(offset, offset + n, block_size)
-        blocks: list[bytes] = []
-        for first in range(0, len(indices), _BLOCKS_PER_WAVE):
-            wave = indices[first : first + _BLOCKS_PER_WAVE]
-            blocks += self._store.get(filename, wave, loader, now=now)
-            if len(blocks[-1]) < block_size:
+    def _claim_locked(
+        self, filename: str, start: int, end: int, now: float, wave: list[Block], mine: list[Block]
+    ) -> None:
+        store, size = self._store, self._store.block_size
+        present = {}
+        # What is here is used first, so that making room does not evict it.
+        for block in store.find(filename, start, end)[0]:
+            store.use_locked(block)
+            present[block.start] = block
+            if block.is_ready and block.ready_to < block.end:
+                end = block.end
                 break
-        return blocks
+        for first in range(start, end, size):
+            if first not in present:
+                if store.room() < size:
+                    return
+                span = first, first + size
+                mine += store.reserve_locked(filename, span, OPENED, [span], pooled=False)
+                mine[-1].claimed_at, mine[-1].fetch = now, threading.get_ident()
+            wave.append(present.get(first) or mine[-1])
+
+    def _load(self, block: Block) -> None:
+        store = self._store
+        try:
+            store.settle(block, self._fetch(block.file, block.start, store.block_size))
+        except StatusError as error:
+            store.abandon([block], error)
+        except BaseException:
+            store.abandon([block])
+            raise
+
+    def _check_is_last(self, short: Block, rest_of_wave: list[Block]) -> None:
+        cached = self._store.blocks_of(short.file)
+        for block in (*rest_of_wave, *(cached if short in cached else ())):
+            if block.ready_to > block.start > short.start:
+                self._store.drop(short.file)
+                first, later = (each.start // self._store.block_size for each in (short, block))
+                raise StatusError(
+                    Code.FAILED_PRECONDITION,
+                    f"{short.file}: block {first} is short although block {later} holds data; "
+                    "the file changed while it was being read",
+                )
+
+    def _fetch_unkept(self, filename: str, offset: int, n: int) -> bytes:
+        size, data = self._store.block_size, bytearray()
+        for start in range(offset - offset % size, offset + n, size):
+            data += (block := self._fetch(filename, start, size))
+            if len(block) < size:
+                break
+        return bytes(data[offset % size : offset % size + n])
 
     def _fetch(self, filename: str, offset: int, n: int) -> bytes:
         self._store.counters.add("requests")
@@ -131,6 +221,8 @@ class RamFileBlockCache:
         except OutOfRangeError as end:  # how the C API's files report their end
             fetched = end.partial
         except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
             raise as_status_error(error, filename)  # noqa: B904 (it chains the cause)
         try:
             # A copy: the fetcher may reuse its buffer, and a view would keep a larger one alive.

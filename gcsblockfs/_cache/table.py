@@ -1,20 +1,22 @@
 """The store's bookkeeping: which blocks exist, what they are charged, and who is evicted next.
 
-Not thread-safe: every call needs the store's lock. Between calls:
+Every call needs the bookkeeping lock, though `files` may be read without it. Between calls:
 
-- `files` holds every block that a new read may use, pending or ready, and no empty file;
+- `files` holds every block that a new read may use, pending or ready, and no empty file. The
+  parts of one block are disjoint and in order;
 - `lru` holds exactly the ready blocks of `files`, each charged the length of its data;
-- `reserved` is the sum of the charges of `pending`, which also holds blocks whose file was
+- `reserved` is the sum of the lengths of `pending`, which also holds blocks whose file was
   dropped while they were loading;
 - `lru.currsize + reserved <= max_bytes`.
 """
 
 from __future__ import annotations
 
-import contextlib
 from collections import OrderedDict
+from collections.abc import Iterator
+from operator import attrgetter
 
-from cachetools import LRUCache
+from cachetools import FIFOCache, LRUCache
 
 from gcsblockfs._cache.blocks import SPENT, Block
 
@@ -26,80 +28,94 @@ _BLOCKS_ALWAYS_ALLOWED = 4096
 
 class BlockTable:
     def __init__(self, block_size: int, max_bytes: int) -> None:
+        self.block_size = block_size
         self.max_bytes = max_bytes
-        self._max_blocks = max(
-            _BLOCKS_ALWAYS_ALLOWED, max_bytes // max(1, min(block_size, _BUDGET_PER_BLOCK))
-        )
-        self.files: dict[str, dict[int, Block]] = {}
-        self.lru: LRUCache[Block, bytes] = LRUCache(max_bytes, getsizeof=len)
+        self._least_charge = max(1, min(block_size, _BUDGET_PER_BLOCK))
+        self._max_blocks = max(_BLOCKS_ALWAYS_ALLOWED, max_bytes // self._least_charge)
+        self.files: dict[str, dict[int, tuple[Block, ...]]] = {}
+        self.evictions = 0
+        self._empty()
+
+    def _empty(self) -> None:
+        self.lru: LRUCache[Block, int] = LRUCache(self.max_bytes, getsizeof=int)
         self.pending: set[Block] = set()
         self.spent: OrderedDict[Block, None] = OrderedDict()
         self.reserved = 0
-        self.evictions = 0
+        self.forget_evicted()
 
-    def find(self, file: str, index: int) -> Block | None:
+    def forget_evicted(self) -> None:
+        # The keys of what a second budget would still hold.
+        self._evicted: FIFOCache[int, int] = FIFOCache(self.max_bytes, getsizeof=int)
+
+    def was_evicted(self, block: Block) -> bool:
+        """Whether twice the budget would have kept it. True once for each eviction."""
+        return self._evicted.pop(hash((block.file, block.start)), None) is not None
+
+    def parts(self, file: str, index: int) -> tuple[Block, ...]:
         blocks = self.files.get(file)
-        return blocks.get(index) if blocks else None
+        return blocks.get(index, ()) if blocks else ()
+
+    def blocks_of(self, file: str) -> Iterator[Block]:
+        for parts in list(self.files.get(file, {}).values()):
+            yield from parts
 
     def add(self, block: Block) -> None:
-        """Reserve a pending block's charge, which must fit beside the other reservations."""
-        room = self.max_bytes - self.reserved - block.charge
+        """Reserve a pending block's length, which must fit beside the other reservations."""
+        length = block.end - block.start
+        room = self.max_bytes - self.reserved - length
         while self.lru.currsize > room or len(self.lru) >= self._max_blocks:
-            self.remove(next(iter(self.spent)) if self.spent else self.lru.popitem()[0])
-            self.evictions += 1
+            self._evict()
         self.pending.add(block)
-        self.reserved += block.charge
-        self.files.setdefault(block.file, {})[block.index] = block
+        self.reserved += length
+        blocks, index = self.files.setdefault(block.file, {}), block.start // self.block_size
+        parts = blocks.get(index)
+        blocks[index] = (*sorted((*parts, block), key=attrgetter("start")),) if parts else (block,)
 
-    def settle(self, block: Block, data: bytes | None) -> None:
-        """End a block's wait: return its reservation, keep its data if any, wake its waiters."""
-        block.data = data
-        block.flight = None
-        block.lock.release()
+    def _evict(self) -> None:
+        block = next(iter(self.spent)) if self.spent else self.lru.popitem()[0]
+        self.remove(block)
+        self.evictions += 1
+        if not block.is_guess:
+            charge = max(block.end - block.start, self._least_charge)
+            self._evicted[hash((block.file, block.start))] = charge
+
+    def settle(self, block: Block) -> None:
+        """Return a block's reservation, and keep it if it is ready."""
         self.pending.remove(block)
-        self.reserved -= block.charge
-        if data is None:
+        self.reserved -= block.end - block.start
+        if not block.is_ready:
             self.remove(block)
-        elif self.find(block.file, block.index) is block:
-            self.lru[block] = data
+        elif block in self.parts(block.file, block.start // self.block_size):
+            self.lru[block] = block.ready_to - block.start
 
     def remove(self, block: Block) -> None:
-        if self.find(block.file, block.index) is not block:
+        index = block.start // self.block_size
+        if block not in (parts := self.parts(block.file, index)):
             return
         blocks = self.files[block.file]
-        del blocks[block.index]
+        if len(parts) > 1:
+            blocks[index] = tuple(part for part in parts if part is not block)
+        else:
+            del blocks[index]
         if not blocks:
             del self.files[block.file]
         self.lru.pop(block, None)
         self.spent.pop(block, None)
 
-    def remove_file(self, file: str) -> None:
-        for block in list(self.files.get(file, {}).values()):
-            self.remove(block)
-
     def spend(self, block: Block) -> None:
-        if block.data is not None and block.mark is None:
+        if block.is_ready and block.mark is None:
             block.mark = SPENT
             self.spent[block] = None
 
-    def abandon_pending(self) -> None:
-        for block in list(self.pending):
-            self.settle(block, None)
-
     def rebuild(self) -> None:
         """Restore the invariants after an update that was cut short, keeping the ready blocks."""
-        for block in self.pending:
-            block.flight = None
-            with contextlib.suppress(RuntimeError):  # already released
-                block.lock.release()
-        ready = [
-            (block, block.data)
-            for blocks in self.files.values()
-            for block in blocks.values()
-            if block.data is not None
-        ]
-        self.files, self.pending, self.spent, self.reserved = {}, set(), OrderedDict(), 0
-        self.lru = LRUCache(self.max_bytes, getsizeof=len)
-        for block, data in ready:
-            self.files.setdefault(block.file, {})[block.index] = block
-            self.lru[block] = data
+        blocks = [block for file in self.files for block in self.blocks_of(file)]
+        for block in (*self.pending, *blocks):
+            block.fetch = None
+            block.open()
+        self.files.clear()
+        self._empty()
+        for block in blocks:
+            if block.is_ready:
+                self.add(block)
+                self.settle(block)

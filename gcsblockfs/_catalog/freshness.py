@@ -43,5 +43,5 @@ def is_settled(written_at: float | None, seen_at: float | None) -> bool:
     """Whether a version was seen to be old. `seen_at` is None if the source has no clock."""
     if written_at is None:
         # A source with no notion of time, such as most fetchers, has `metadata_ttl` alone.
-        return True
+        return seen_at is None
     return (time.time() if seen_at is None else seen_at) - written_at >= SETTLING_SECONDS

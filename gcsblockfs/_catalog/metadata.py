@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 from gcsblockfs._catalog.changes import Changes
@@ -230,20 +230,3 @@ class MetadataCache:
         if note is not None and is_current(note.ticket) and may_reuse(note.value):
             return note.value  # type: ignore[no-any-return]
         return self.flights.share((path, kind), self.ticket, ask_and_note, is_current, may_reuse)
-
-    # Old names
-
-    def get(self, path: str, kind: Hashable) -> Note | None:
-        return self.note(path, kind)
-
-    def put(self, ticket: Ticket, prefix: str, facts: Iterable[Any]) -> None:
-        pass
-
-    def ask_once(self, path: str, kind: Hashable, ttl: float, ask: Callable[[Ticket], T]) -> T:
-        return self.remembered(path, kind, ttl, lambda: ask(self.ticket()))
-
-    def invalidate(self, path: str, below: bool = False) -> dict[str, dict[Hashable, Note]]:
-        found: dict[str, dict[Hashable, Note]] = {}
-        for scope, name, version in self.forget_written(path, below):
-            found.setdefault(name, {})[scope, version] = Note(version, self.ticket())
-        return found

@@ -17,7 +17,7 @@ from gcsblockfs._cli.check_probe import (
     require,
 )
 from gcsblockfs._cli.check_site import Assumptions, Site
-from gcsblockfs._sources.gcs.resources import parse_http_date
+from gcsblockfs._sources.gcs.wire import parse_http_date
 
 ASSUMPTIONS = Assumptions()
 _assume = ASSUMPTIONS.add

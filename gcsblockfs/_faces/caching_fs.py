@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import hashlib
 import operator
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Any, Literal, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
@@ -16,38 +16,43 @@ from fsspec.utils import isfilelike
 
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
+from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.stats import Counters, Stats
 from gcsblockfs._base.status import Code, StatusError, invalid
-from gcsblockfs._base.workers import run_all
+from gcsblockfs._base.trace import Tracer
+from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._faces.bulk import FILES_AT_ONCE, Expansion, Plan, transfer_all
-from gcsblockfs._faces.local_files import distinct_local_paths, staged
+from gcsblockfs._faces.construction import FileSystemClass
+from gcsblockfs._faces.local_files import staged
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._faces.read_file import ReadFile
+from gcsblockfs._namespace.entries import Info, file_info
+from gcsblockfs._namespace.paths import Path, as_given
+from gcsblockfs._namespace.transfers import FILES_AT_ONCE, Expansion, as_text, get_all
+from gcsblockfs._objects.access import Access
+from gcsblockfs._objects.plans import prefetch_many, prefetch_one
 from gcsblockfs._objects.reader import Content, Reader
 from gcsblockfs._objects.shared import shared_cache
-from gcsblockfs._sources.fetcher import ObjectVersion, Source
+from gcsblockfs._scheduler.scheduler import background
+from gcsblockfs._sources.fetcher import Source
 
-Info = dict[str, Any]
-
-
-def file_info(path: str, version: ObjectVersion, size: int) -> Info:
-    """A dict that the caller may change."""
-    info = {"generation": version.generation, **(version.details or {})}
-    if "metadata" in info:
-        info["metadata"] = copy.copy(info["metadata"])
-    info.update(name=path, size=size, type="file")
-    return info
+# One bound for all ranges, or one for each.
+Bounds = int | Iterable[int | None] | None
 
 
-class CachingFileSystem(AbstractFileSystem):  # type: ignore[misc]
-    def __init__(self, settings: Settings, create_source: Callable[[Counters], Source]) -> None:
-        super().__init__()
+class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type: ignore[misc]
+    def __init__(
+        self,
+        settings: Settings,
+        create_source: Callable[[Counters], Source],
+        is_billed: Callable[[], bool] = bool,
+    ) -> None:
+        AbstractFileSystem.__init__(self)  # not `AsyncFileSystem`'s, which starts an event loop
         cache = shared_cache(settings)
         source = create_source(cache.store.counters)
         if settings.cache_dir is not None:
             source = _with_host_tier(source, settings.cache_dir, settings, cache.store.counters)
-        self._reader = Reader(cache, source, settings)
+        self._reader = Reader(Access(cache, source, settings, is_billed()))
 
     def _name(self, path: Any, generation: Any = None) -> Name:
         """The object that a user's path means."""
@@ -61,30 +66,70 @@ class CachingFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self.makedirs(path, exist_ok=True)
 
     def stats(self) -> Stats:
-        """The counters of the cache, which filesystems with the same cache settings share."""
-        return self._reader.cache.store.stats()
+        """The counters of the cache, which filesystems with the same cache settings share.
+
+        Printed, they also show the link as measured and the one thing most worth changing.
+        """
+        return self._reader.access.stats()
+
+    @contextlib.contextmanager
+    def trace(self, path: Path) -> Iterator[None]:
+        """Write the block's requests and waits to a local file that Perfetto opens.
+
+        It covers every filesystem that shares this one's cache, and keeps the last 100,000 events.
+        """
+        counters = self._reader.cache.store.counters
+        with open(os.path.expanduser(path), "w", encoding="utf-8") as file:
+            outer, tracer = counters.tracer, Tracer()
+            counters.tracer = tracer
+            try:
+                yield
+            finally:
+                counters.tracer = outer
+                tracer.write(file)
 
     def flush_caches(self) -> None:
         """Empty this process's blocks and metadata. `cache_dir` is left alone."""
         self._reader.cache.flush()
 
-    def invalidate_cache(self, path: Any = None) -> None:
+    def invalidate_cache(self, path: Path | None = None) -> None:
         """Ask again for the metadata of `path` and all under it. Unchanged objects stay cached."""
-        self._reader.cache.metadata.expire("" if path is None else self._strip_protocol(path))
+        self._reader.cache.metadata.expire(
+            "" if path is None else as_given(self._strip_protocol(path))
+        )
 
     def prefetch(
-        self, path: Any, ranges: Iterable[Slice] | None = None, wait: bool = False
+        self,
+        path: Path | Iterable[Path],
+        ranges: Iterable[Slice] | None = None,
+        wait: bool = False,
     ) -> None:
-        """Start loading `(start, end)` ranges of an object, or all of it, into the cache.
+        """Start loading an object, a list of them, a pattern or a directory into the cache.
 
-        A hint: it takes at most half of `max_bytes`, and what fails is fetched when it is read.
+        Many objects are fetched in their order, as far ahead of their reader as the budget allows.
+        `ranges` limits each to these `(start, end)` pairs. It is a hint: what fails is fetched
+        when it is read. With `wait`, it returns once all that fits has arrived.
         """
-        name = self._name(path)
         try:
-            slices = [(None, None)] if ranges is None else [(a, b) for a, b in ranges]
+            pairs = [(None, None)] if ranges is None else [(a, b) for a, b in ranges]
         except (TypeError, ValueError):
-            raise invalid(f"{name.path}: ranges must be (start, end) pairs: {ranges!r}") from None
-        self._reader.prefetch(name, [_slice(name, *each) for each in slices], wait)
+            raise invalid(f"{path!r}: ranges must be (start, end) pairs: {ranges!r}") from None
+        slices, access = [_slice(path, *each) for each in pairs], self._reader.access
+        if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable):
+            prefetch_one(
+                access, self._prefetchable(path), partial(self._files_of, path), slices, wait
+            )
+        else:
+            prefetch_many(access, [self._name(each) for each in path], slices, wait)
+
+    def _prefetchable(self, path: Path) -> Name | None:
+        """None for what can only be a directory."""
+        text = as_given(self._strip_protocol(path))
+        return None if text.endswith("/") or (text and "/" not in text) else self._name(path)
+
+    def _files_of(self, path: Path) -> list[Name]:
+        expansion = self._expand(path, True, None)
+        return [Name(name) for name, kind in sorted(expansion.items()) if kind != "directory"]
 
     def _open_for_reading(self, name: Name) -> ReadFile:
         return ReadFile(self, name, *self._reader.open(name))
@@ -97,112 +142,181 @@ class CachingFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 version = live if live.generation == version.generation else version
         return file_info(content.path, version, content.size)
 
-    def ukey(self, path: Any) -> str:
+    def ukey(self, path: Path) -> str:
+        """A text that is the same for as long as the object's version is."""
         info = self.info(path)
         identity = (info["name"], info.get("generation"), info["size"])
         return hashlib.sha256(repr(identity).encode()).hexdigest()
 
-    def checksum(self, path: Any) -> int:
+    def checksum(self, path: Path) -> int:
         """A number that is the same for as long as the object's version is."""
         return int(self.ukey(path)[:32], 16)
 
     def cat_file(
         self,
-        path: Any,
+        path: Path,
         start: int | None = None,
         end: int | None = None,
-        generation: Any = None,
+        generation: int | str | None = None,
         **kwargs: Any,
     ) -> bytes:
         """The bytes that `content[start:end]` would give."""
-        refuse_unknown(str(path), kwargs)
-        return self._cat_slices(self._name(path, generation), [(start, end)])[0]
+        return block_on(self._reading_file(path, False, start, end, generation, **kwargs))
 
-    def head(self, path: Any, size: int = 1024) -> bytes:
+    def head(self, path: Path, size: int = 1024) -> bytes:
+        """The first `size` bytes."""
         return self.cat_file(path, 0, size)
 
-    def tail(self, path: Any, size: int = 1024) -> bytes:
+    def tail(self, path: Path, size: int = 1024) -> bytes:
+        """The last `size` bytes."""
         return self.cat_file(path, -size, None if size else 0)
-
-    def _cat_slices(self, name: Name, slices: list[Slice]) -> list[bytes]:
-        return self._reader.cat_slices(name, [_slice(name, *each) for each in slices])
 
     def cat_ranges(
         self,
-        paths: list[Any],
-        starts: Any,
-        ends: Any,
+        paths: list[Path],
+        starts: Bounds,
+        ends: Bounds,
         max_gap: int | None = None,
-        on_error: str = "return",
+        on_error: Literal["return", "raise"] = "return",
         **kwargs: Any,
     ) -> list[bytes | Exception]:
         """Fetch all ranges at once. Neighbours are joined anyway, so `max_gap` has no effect."""
+        return block_on(self._reading_ranges(paths, starts, ends, on_error, **kwargs))
+
+    def cat(
+        self,
+        path: Path | list[Path],
+        recursive: bool = False,
+        on_error: Literal["raise", "omit", "return"] = "raise",
+        callback: Callback | None = None,
+        **kwargs: Any,
+    ) -> bytes | dict[str, bytes | Exception]:
+        """One object's bytes, or a dict by name for a list, a pattern or a directory.
+
+        `callback` counts objects.
+        """
+        paths = self._paths_to_cat(path, recursive, kwargs.pop("maxdepth", None))
+        return block_on(self._reading_files(path, paths, on_error, callback, **kwargs))
+
+    # The reads that the blocking methods and the coroutines share
+
+    async def _reading_slices(
+        self, name: Name, slices: list[Slice], is_in_bulk: bool
+    ) -> list[bytes]:
+        return await self._reader.cat(name, [_slice(name.path, *s) for s in slices], is_in_bulk)
+
+    async def _reading_file(
+        self,
+        path: Path,
+        is_in_bulk: bool,
+        start: int | None = None,
+        end: int | None = None,
+        generation: int | str | None = None,
+        **kwargs: Any,
+    ) -> bytes:
+        if kwargs:
+            refuse_unknown(repr(str(path)), kwargs)
+        name = self._name(path, generation)
+        return (await self._reading_slices(name, [(start, end)], is_in_bulk))[0]
+
+    def _reading_as_cat_file(self, path: Path, is_in_bulk: bool, **kwargs: Any) -> Steps[bytes]:
+        """Through `cat_file` itself, where a subclass or a patch has replaced it."""
+        if getattr(self.cat_file, "__func__", None) is _OWN_CAT_FILE:
+            return self._reading_file(path, is_in_bulk, **kwargs)
+        return background.call(partial(self.cat_file, path, **kwargs))
+
+    async def _reading_ranges(
+        self, paths: list[Path], starts: Bounds, ends: Bounds, on_error: str, **kwargs: Any
+    ) -> list[bytes | Exception]:
         refuse_unknown("cat_ranges", kwargs)
         if not isinstance(paths, list):
             raise TypeError(f"cat_ranges: paths must be a list, not {type(paths).__name__}")
-        starts, ends = (
+        firsts, lasts = (
             list(each) if isinstance(each, Iterable) else [each] * len(paths)
             for each in (starts, ends)
         )
-        if not len(paths) == len(starts) == len(ends):
-            raise invalid(f"cat_ranges: {len(paths)} paths, {len(starts)} starts, {len(ends)} ends")
-        positions: dict[Any, list[int]] = {}
+        if not len(paths) == len(firsts) == len(lasts):
+            raise invalid(
+                f"cat_ranges: {len(paths)} paths, {len(firsts)} starts, {len(lasts)} ends"
+            )
+        positions: dict[Path, list[int]] = {}
         for position, path in enumerate(paths):
             positions.setdefault(path, []).append(position)
         found: dict[int, bytes | Exception] = {}
 
-        def fetch(path: Any) -> None:
+        async def fetch(path: Path) -> None:
             try:
-                slices = [(starts[position], ends[position]) for position in positions[path]]
-                pieces = self._cat_slices(self._name(path), slices)
+                slices = [(firsts[position], lasts[position]) for position in positions[path]]
+                pieces = await self._reading_slices(self._name(path), slices, len(positions) > 1)
                 found.update(zip(positions[path], pieces, strict=True))
             except Exception as error:
-                if on_error != "return":
+                if on_error != "return" or raised_by_signal_handler(error):
                     raise
                 found.update(dict.fromkeys(positions[path], error))
 
-        run_all(fetch, list(positions), FILES_AT_ONCE)
+        await gather(map(fetch, positions), FILES_AT_ONCE)
         return [found[position] for position in range(len(paths))]
 
-    def cat(
-        self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any
-    ) -> Any:
+    def _paths_to_cat(self, path: Path | list[Path], recursive: bool, maxdepth: Any) -> list[str]:
         if isinstance(path, list) and not path:
-            return {}
-        expansion = self._expand(path, recursive, kwargs.pop("maxdepth", None))
-        paths = sorted(name for name, kind in expansion.items() if kind != "directory")
-        if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
-            return self.cat_file(paths[0], **kwargs)
+            return []
+        expansion = self._expand(path, recursive, maxdepth)
+        return sorted(name for name, kind in expansion.items() if kind != "directory")
 
-        def fetch(name: str) -> bytes | Exception:
+    async def _reading_files(
+        self,
+        given: Path | list[Path],
+        paths: list[str],
+        on_error: str,
+        callback: Callback | None,
+        **kwargs: Any,
+    ) -> bytes | dict[str, bytes | Exception]:
+        progress = callback or DEFAULT_CALLBACK
+        progress.set_size(len(paths))
+        if not isinstance(given, list) and paths == [as_given(self._strip_protocol(given))]:
+            data = await self._reading_as_cat_file(paths[0], False, **kwargs)
+            progress.relative_update()
+            return data
+
+        async def fetch(name: str) -> bytes | Exception:
+            data: bytes | Exception
             try:
-                return self.cat_file(name, **kwargs)
+                data = await self._reading_as_cat_file(name, len(paths) > 1, **kwargs)
             except Exception as error:
-                if on_error == "raise":
+                if on_error == "raise" or raised_by_signal_handler(error):
                     raise
-                return error
+                data = error
+            progress.relative_update()
+            return data
 
-        found = zip(paths, run_all(fetch, paths, FILES_AT_ONCE), strict=True)
-        return {name: data for name, data in found if on_error == "return" or type(data) is bytes}
+        found = zip(paths, await gather(map(fetch, paths), FILES_AT_ONCE), strict=True)
+        is_kept = on_error == "return"
+        return {name: data for name, data in found if is_kept or not isinstance(data, Exception)}
 
     def get_file(
         self,
-        rpath: Any,
-        lpath: Any = None,
+        rpath: Path,
+        lpath: Path | IO[bytes] | None = None,
         callback: Callback | None = DEFAULT_CALLBACK,
-        outfile: Any = None,
-        generation: Any = None,
+        outfile: IO[bytes] | None = None,
+        generation: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         """Download an object. Nothing reaches `lpath` until all of it has passed its checksum."""
         refuse_unknown(str(rpath), kwargs)
         if outfile is None and isfilelike(lpath):
-            outfile = lpath
-        if outfile is None and self.isdir(rpath):
-            os.makedirs(lpath, exist_ok=True)
+            outfile = cast("IO[bytes]", lpath)
+        progress = callback or DEFAULT_CALLBACK
+        try:  # before any folder is made
+            name = self._name(rpath, generation)
+            version = self._reader.versions.get(name, with_details=True)
+        except StatusError:
+            if outfile is not None or not self.isdir(rpath):
+                raise
+            version = None
+        if version is None or (outfile is None and name.path.endswith("/") and self.isdir(rpath)):
+            os.makedirs(cast("Path", lpath), exist_ok=True)
             return
-        name, progress = self._name(rpath, generation), callback or DEFAULT_CALLBACK
-        self._reader.versions.get(name, with_details=True)  # fails before any folder is made
 
         def report(written: int, size: int) -> None:
             if written == 0:
@@ -210,37 +324,35 @@ class CachingFileSystem(AbstractFileSystem):  # type: ignore[misc]
             progress.absolute_update(written)
 
         with staged(name.path, lpath, outfile) as file:
-            self._reader.download(name, file, report)
+            self._reader.download(name, version, file, report)
 
     def get(
         self,
-        rpath: Any,
-        lpath: Any,
+        rpath: Path | list[Path],
+        lpath: Path | IO[bytes] | list[Path],
         recursive: bool = False,
         callback: Callback = DEFAULT_CALLBACK,
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        plan = Plan(self, self._expand)
-        pairs = plan.pairs("get", rpath, lpath, recursive=recursive, maxdepth=maxdepth)
-
-        def download(source: str, destination: str, child: Callback) -> None:
-            if plan.types.get(source) == "directory":
-                os.makedirs(destination, exist_ok=True)
-            else:
-                self.get_file(source, destination, callback=child, **kwargs)
-
-        transfer_all(distinct_local_paths(pairs, plan.types), download, callback)
+        """Download objects, patterns or, with `recursive`, directories, many at a time."""
+        source = as_text(rpath, self._strip_protocol)
+        expand = partial(self._expand, source, recursive, maxdepth)
+        is_whole_tree, get_file = recursive and maxdepth is None, partial(self.get_file, **kwargs)
+        get_all(source, lpath, expand, self.isdir, is_whole_tree, get_file, callback)
 
 
-def _slice(name: Name, start: Any, end: Any) -> Slice:
+_OWN_CAT_FILE = CachingFileSystem.cat_file
+
+
+def _slice(path: object, start: Any, end: Any) -> Slice:
     try:
         return (
             None if start is None else operator.index(start),
             None if end is None else operator.index(end),
         )
     except TypeError:
-        raise invalid(f"{name.path}: start={start!r} and end={end!r} must be integers") from None
+        raise invalid(f"{path!r}: start={start!r} and end={end!r} must be integers") from None
 
 
 def _with_host_tier(source: Source, path: str, settings: Settings, counters: Counters) -> Source:

@@ -27,4 +27,6 @@ class FileSystemClass(_InstanceCache):
             # fsspec tells instances apart by their arguments' text, which two fetchers can share.
             if kwargs.get("fetcher") is not None:
                 kwargs["_fetcher_id"] = id(kwargs["fetcher"])
-            return super().__call__(*args, **kwargs)
+            instance = super().__call__(*args, **kwargs)
+            instance.storage_options.pop("_clock", None)  # a test's, which no pickle should carry
+            return instance

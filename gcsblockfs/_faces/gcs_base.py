@@ -17,8 +17,7 @@ from gcsblockfs._base.status import invalid
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._faces.account import Account
-from gcsblockfs._faces.caching_fs import CachingFileSystem
-from gcsblockfs._faces.construction import FileSystemClass
+from gcsblockfs._faces.coroutines import Coroutines
 from gcsblockfs._faces.options import listing_lifetime, refuse_unknown, token_for
 from gcsblockfs._namespace.paths import as_given, as_root
 from gcsblockfs._sources.adapter import FetcherSource
@@ -48,7 +47,7 @@ class _Overridable(functools.cached_property[T]):
         return self if instance is None else self.func(instance)
 
 
-class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
+class GCSBase(Coroutines):
     protocol: str | tuple[str, ...] = "gcsblock"
 
     def __init__(
@@ -147,7 +146,8 @@ class GCSBase(CachingFileSystem, metaclass=FileSystemClass):
                 return self._gcs
             return FetcherSource(fetcher, counters, is_shared_by_host=cache_dir is not None)
 
-        super().__init__(settings, create_source)
+        super().__init__(settings, create_source, lambda: bool(self._session.requester_pays))
+        self._take_async_options(kwargs)
         self.version_aware = parse_flag("version_aware", version_aware or False)
         self.requester_pays = self._session.requester_pays
         self.credentials = self._account = Account(self._session, token, access, settings.timeout)

@@ -9,13 +9,12 @@ import random
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._base.status import Code, StatusError, invalid
-from gcsblockfs._faces.bulk import Expansion, Pair
+from gcsblockfs._base.status import Code, StatusError
 
 _random = random.Random()  # seeded by the system once, not for every file
 
@@ -93,19 +92,3 @@ def _create(path: str, mode: int) -> BinaryIO:
     except FileNotFoundError:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return open(path, "x+b", io.DEFAULT_BUFFER_SIZE, opener=opener)
-
-
-def distinct_local_paths(pairs: Sequence[Pair], types: Expansion) -> list[Pair]:
-    """Normalise the destinations, refusing names such as `a//b` and `a/b` that would collide."""
-    owners: dict[str, Pair] = {}
-    for source, destination in pairs:
-        if types.get(source) != "directory":
-            other = owners.setdefault(os.path.abspath(destination), (source, destination))
-            if other[1] != destination:
-                raise invalid(f"{other[0]!r} and {source!r} would both be saved as {other[1]!r}")
-    folders = {os.path.dirname(path) for path in owners}
-    while folders:
-        if clashes := folders & owners.keys():
-            raise invalid(f"{owners[min(clashes)][0]!r} would be saved as both a file and a folder")
-        folders = {os.path.dirname(folder) for folder in folders} - folders
-    return [(source, os.path.abspath(destination)) for source, destination in pairs]

@@ -16,15 +16,19 @@ from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._faces.bulk import Expansion, literal_start
-from gcsblockfs._faces.caching_fs import CachingFileSystem, Info, file_info
+from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.options import refuse_unknown
+from gcsblockfs._namespace.entries import Info, file_info
+from gcsblockfs._namespace.paths import as_given, literal_start
+from gcsblockfs._namespace.transfers import Expansion
 from gcsblockfs._objects.shared import changing
+from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fsspec_fetcher import FsspecFetcher, UncacheableError
 
-# Retries and second copies are the target's business.
-_OPTIONS = [name for name in Settings.names() if name not in ("hedge", "retry_deadline")]
+# These are the target's business.
+_NOT_OURS = ("hedge", "inflate", "parallel_upload", "retry_deadline")
+_OPTIONS = [name for name in Settings.names() if name not in _NOT_OURS]
 
 
 def _passed_on(method: str) -> Callable[..., Any]:
@@ -83,7 +87,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def _name(self, path: Any, generation: Any = None) -> Name:
         refuse_unknown(str(path), {"generation": generation})
-        return Name(self._strip_protocol(path))
+        return Name(as_given(self._strip_protocol(path)))
 
     def _expand(self, path: Any, recursive: bool, maxdepth: int | None) -> Expansion:
         names = self.fs.expand_path(self._strip_protocol(path), recursive, maxdepth)
@@ -118,11 +122,13 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         except UncacheableError:
             return self.fs.open(path, mode)
 
-    def _cat_slices(self, name: Name, slices: list[Slice]) -> list[bytes]:
+    async def _reading_slices(
+        self, name: Name, slices: list[Slice], is_in_bulk: bool
+    ) -> list[bytes]:
         try:
-            return super()._cat_slices(name, slices)
+            return await super()._reading_slices(name, slices, is_in_bulk)
         except UncacheableError:
-            data = self.fs.cat_file(name.path)
+            data: bytes = await background.call(partial(self.fs.cat_file, name.path))
             return [data[start:end] for start, end in slices]
 
     def get_file(self, rpath: Any, lpath: Any = None, *args: Any, **kwargs: Any) -> None:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import io
 import operator
 import sys
+import threading
+from collections.abc import Callable
 from dataclasses import replace
-from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from sys import _getframe
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gcsblockfs._base.status import closed_file, invalid
+from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.binding import Binding
 from gcsblockfs._objects.cached_object import CachedObject
@@ -19,15 +23,24 @@ from gcsblockfs._sources.fetcher import ObjectVersion
 if TYPE_CHECKING:
     from gcsblockfs._faces.caching_fs import CachingFileSystem
 
+T = TypeVar("T")
+
 _PEEK_BYTES = 8192
+# Up to this, a second copy costs `readinto` less than the slow path would.
+_COPIED_TWICE_BYTES = 128 * 1024
+
+
+# This thread's last seek: the file, the call that it was made in, and the offset. A native thread
+# has its own for each time that it enters Python.
+_this_thread = threading.local()
 
 
 class ReadFile(io.BufferedIOBase):
     """Like any file, it has one position, so threads that share it must take turns.
 
     DuckDB's threads do not: each calls `seek` and then `read`, trusting the GIL to keep the pair
-    together, which it does not. So once a native thread (one with no Python caller) has sought in
-    a file, a read that follows a seek starts where that thread's own seek pointed.
+    together, which it does not. So if a native thread (one with no Python caller) has moved the
+    position between a seek and a read of one native call, the read starts where that seek pointed.
     """
 
     __slots__ = (
@@ -35,13 +48,11 @@ class ReadFile(io.BufferedIOBase):
         "_buffer",
         "_buffer_start",
         "_hit",
-        "_is_raced",
         "_key",
-        "_owner",
-        "_owner_sought",
+        "_native_moves",
         "_position",
-        "_size",
-        "_sought",
+        "_token",
+        "_unchecked",
         "closed",
     )
 
@@ -59,29 +70,28 @@ class ReadFile(io.BufferedIOBase):
         self._name = name
         self._binding = Binding(fs._reader, name, content, is_final)
         store = fs._reader.cache.store
-        self._hit, self._block_size = store.hit, store.block_size
+        self._hit, self._block_size = store.hit, store.block_size or _PEEK_BYTES
         # The store's name for this file. While it is empty, every read takes the slow path.
         self._key = ""
-        self._size = content.size
+        # A read that includes this offset carries a scan's checksum on, on the slow path.
+        self._unchecked = 0
         self._position = position
-        # The block that lines are cut from: the cache's own bytes, not a copy.
+        # The block that lines are cut from.
         self._buffer, self._buffer_start = b"", 0
-        # Seeks that no read has followed yet. For speed, the first Python thread's has a slot.
-        self._owner: int | None = None
-        self._owner_sought: int | None = None
-        self._sought: dict[int, int] = {}
-        self._is_raced = False
+        self._token = object()
+        self._native_moves = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Move the position. It makes no request unless it counts back from the end."""
         if whence or type(offset) is not int or offset < 0 or self.closed:
             offset = self._resolve_offset(offset, whence)
-        if get_ident() == self._owner:
-            self._owner_sought = offset
-        elif self._is_raced or sys._getframe().f_back is None:
-            self._is_raced = True
-            self._sought[get_ident()] = offset
-        elif self._owner is None:
-            self._owner, self._owner_sought = get_ident(), offset
+        try:
+            caller = _getframe(1)
+        except ValueError:
+            _this_thread.seek = self._token, offset, None, 0
+            self._native_moves += 1
+        else:
+            _this_thread.seek = self._token, offset, id(caller) + caller.f_lasti, self._native_moves
         self._position = offset
         return offset
 
@@ -91,43 +101,40 @@ class ReadFile(io.BufferedIOBase):
         if whence == io.SEEK_CUR:
             position += self._position
         elif whence == io.SEEK_END:
-            self._binding.confirm()
+            if position < 0:
+                self._binding.confirm(position)
             position += self.size
         elif whence != io.SEEK_SET:
-            raise invalid(f"{self.path}: whence must be 0, 1 or 2, not {whence!r}")
+            raise invalid(f"{self.path!r}: whence must be 0, 1 or 2, not {whence!r}")
         if position < 0:
-            raise invalid(f"{self.path}: cannot seek to the negative offset {position}")
+            raise invalid(f"{self.path!r}: cannot seek to the negative offset {position}")
         return position
 
     def tell(self) -> int:
         self._check_open()
         return self._position
 
-    def _start_of_read(self) -> int:
-        position = self._position
-        if self._is_raced:
-            if get_ident() == self._owner:
-                sought, self._owner_sought = self._owner_sought, None
-            else:
-                sought = self._sought.pop(get_ident(), None)
-            if sought is not None:
-                return sought
-            self._sought.clear()  # this read goes on from whichever seek was last
-        self._owner_sought = None
-        return position
+    def _raced(self, read: Callable[[int], T], length: Callable[[T], int]) -> T:
+        """Call `read` at the position that this thread means. For `read` and `readinto` alone."""
+        caller, position = _getframe(1).f_back, self._position
+        token, sought, call, moves = vars(_this_thread).pop("seek", (None, 0, None, 0))
+        is_same_call = call == (caller and id(caller) + caller.f_lasti)
+        if token is self._token and is_same_call and (not caller or moves != self._native_moves):
+            position = sought
+        position += length(found := read(position))
+        self._native_moves += caller is None
+        self._position = position
+        return found
 
     def read(self, size: int | None = -1) -> bytes:
+        """Up to `size` bytes, or all that are left. Fewer come only at the end."""
+        if self._native_moves:
+            return self._raced(partial(self._read_at, size=size), len)
         position = self._position
-        if self._is_raced:
-            position = self._start_of_read()
-        else:
-            self._owner_sought = None
-        # A read of the whole object takes the slow path, where its checksum is checked.
-        if size is not None and 0 < size < self._size:
-            index, skip = divmod(position, self._block_size)
-            data = self._hit(self._key, index, skip, skip + size)
+        if type(size) is int and size > 0 and not position <= self._unchecked < position + size:
+            data = self._hit(self._key, position, position + size)
             if data is not None:
-                self._position = position + len(data)
+                self._position = position + size
                 return data
         data = self._read_at(position, size)
         self._position = position + len(data)
@@ -140,74 +147,139 @@ class ReadFile(io.BufferedIOBase):
             return b""
         if self.cache is not None:
             return bytes(self.cache._fetch(position, min(self.size, position + count)))
+        if not position <= self._unchecked < position + count and (
+            data := self._hit(self._key, position, position + count)
+        ):
+            return data
         return self._fetch_range(position, position + count)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
-        data = self._binding.use(lambda content: content.read(start, min(end, content.size)))
+        return block_on(self._reading(start, end))
+
+    async def _reading(self, start: int, end: int) -> bytes:
+        return await self._using(lambda content: content.reading(start, min(end, content.size)))
+
+    async def _using(self, read: Callable[[Content], Steps[T]]) -> T:
+        try:
+            found = await self._binding.using(read)
+        except BaseException:
+            self._key = ""
+            raise
         content = self._binding.content
-        self._size = content.size
-        if isinstance(content, CachedObject) and not self.closed:
-            self._key = content.file
-        return data
+        if isinstance(content, CachedObject) and not self.closed and self.cache is None:
+            self._key, self._unchecked = content.stored.file, content.unchecked_from
+        return found
 
     def readinto(self, buffer: Any) -> int:
+        """Fill a writable buffer, and return the count. It is short only at the end."""
         view = memoryview(buffer).cast("B")
         if view.readonly:
-            raise TypeError(f"{self.path}: readinto needs a writable buffer")
-        if len(view) <= self._block_size or self.cache is not None:
-            data = self.read(len(view))
+            raise TypeError(f"{self.path!r}: readinto needs a writable buffer")
+        if self._native_moves:
+            return self._raced(partial(self._read_into, view=view), int)
+        position = self._position
+        count = self._read_into(position, view)
+        self._position = position + count
+        return count
+
+    def _read_into(self, position: int, view: memoryview) -> int:
+        if len(view) <= _COPIED_TWICE_BYTES or self.cache is not None:
+            data = self._read_at(position, len(view))
             view[: len(data)] = data
             return len(data)
         self._check_open()
-        position = self._start_of_read()
 
-        def fill(content: Content) -> int:
+        async def fill(content: Content) -> int:
             count = max(0, min(len(view), content.size - position))
-            content.read_into(position, view[:count])
+            await content.reading_into(position, view[:count])
             return count
 
-        count = self._binding.use(fill)
-        self._position = position + count
-        return count
+        return block_on(self._using(fill))
 
     def _buffered(self, position: int) -> int:
         """Make the buffer hold `position`, unless that is past the end. Returns where it is."""
         if not 0 <= position - self._buffer_start < len(self._buffer):
-            start = position - position % self._block_size
-            self._buffer, self._buffer_start = self._read_at(start, self._block_size), start
+            # Lines that follow one another earn longer pieces, as one line elsewhere does not.
+            is_next = position == self._buffer_start + len(self._buffer)
+            size = min(self._block_size, max(_PEEK_BYTES, 4 * len(self._buffer) * is_next))
+            self._buffer = self._read_at(position, size - position % size)
+            self._buffer_start = position
         return position - self._buffer_start
 
     def read1(self, size: int | None = -1) -> bytes:
+        """At least one byte unless at the end, and at most `size`."""
+        position = self._position
         if size is not None and size >= self._block_size:
-            return self.read(size)
-        position = self._start_of_read()
-        offset = self._buffered(position)
-        data = self._buffer[offset : None if size is None or size < 0 else offset + size]
+            data = self._read_at(position, size)
+        else:
+            offset = self._buffered(position)
+            data = self._buffer[offset : None if size is None or size < 0 else offset + size]
         self._position = position + len(data)
         return data
 
     def peek(self, size: int = 0) -> bytes:
+        """Some of the next bytes, without moving the position."""
         offset = self._buffered(self._position)
         return self._buffer[offset : offset + max(size, _PEEK_BYTES)]
 
     def readline(self, size: int | None = -1) -> bytes:
-        position = self._start_of_read()
-        offset = position - self._buffer_start
+        """The next line with its newline, or at most `size` bytes of it."""
+        offset = self._position - self._buffer_start
         if size == -1 and offset >= 0 and (end := self._buffer.find(b"\n", offset) + 1):
             self._position = self._buffer_start + end
             return self._buffer[offset:end]
+        return self._read_through(b"\n", sys.maxsize if size is None or size < 0 else size)
+
+    def readuntil(self, char: bytes = b"\n", blocks: int | None = None) -> bytes:
+        """Read up to and including the next `char`, or to the end. `blocks` has no effect."""
+        return self._read_through(char, sys.maxsize)
+
+    def _read_through(self, mark: bytes, most: int) -> bytes:
         self._check_open()
-        limit = sys.maxsize if size is None or size < 0 else position + size
-        pieces: list[bytes] = []
-        while position < limit and not (pieces and pieces[-1].endswith(b"\n")):
-            offset = self._buffered(position)
-            end = self._buffer.find(b"\n", offset) + 1 or len(self._buffer)
-            if offset >= end:
+        found, start = bytearray(), self._position
+        while len(found) < most:
+            offset, searched = self._buffered(start + len(found)), len(found) - len(mark) + 1
+            if offset >= len(self._buffer):
                 break
-            pieces.append(self._buffer[offset : min(end, offset + limit - position)])
-            position += len(pieces[-1])
-        self._position = position
-        return b"".join(pieces)
+            end = self._buffer.find(mark, offset)
+            found += self._buffer[offset : None if end < 0 else end + len(mark)]
+            if (end := found.find(mark, max(0, searched))) >= 0:
+                del found[end + len(mark) :]
+                break
+        del found[most:]
+        self._position = start + len(found)
+        return bytes(found)
+
+    @property
+    def loc(self) -> int:
+        """The position, under fsspec's name."""
+        return self._position
+
+    @loc.setter
+    def loc(self, position: int) -> None:
+        self.seek(position)
+
+    @property
+    def bucket(self) -> str:
+        return self.path.partition("/")[0]
+
+    @property
+    def key(self) -> str:
+        """The object's name within its bucket."""
+        return self.path.partition("/")[2]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The object's custom metadata."""
+        return dict(self.details.get("metadata") or {})
+
+    @property
+    def content_type(self) -> str | None:
+        return self.details.get("contentType")
+
+    def url(self) -> str:
+        """The download URL of this version, which carries no credentials."""
+        return str(self.fs.url(self.path, generation=self.generation))
 
     @property
     def size(self) -> int:
@@ -243,8 +315,11 @@ class ReadFile(io.BufferedIOBase):
             raise closed_file(self.path)
 
     def close(self) -> None:
-        self.closed = True  # type: ignore[misc]
-        self._key, self._buffer = "", b""
+        """Drop what was being fetched ahead for this file. Cached blocks stay."""
+        if not self.closed:
+            self.closed = True  # type: ignore[misc]
+            self._key, self._buffer = "", b""
+            self._binding.close()
 
     def __repr__(self) -> str:
         return f"<ReadFile {self.full_name}>"
@@ -252,8 +327,14 @@ class ReadFile(io.BufferedIOBase):
     def __reduce__(self) -> tuple[Any, ...]:
         self._check_open()
         version = replace(self._binding.settle().version, details=None)
-        return _reopen, (self.fs, self._name, version, self._position)
+        return reopen_file, (self.fs, tuple(self._name), version, self._position)
 
 
-def _reopen(fs: CachingFileSystem, name: Name, version: ObjectVersion, position: int) -> ReadFile:
-    return ReadFile(fs, name, fs._reader.content(name.path, version), True, position)
+def reopen_file(
+    fs: CachingFileSystem, name: tuple[str, str | None], version: ObjectVersion, position: int
+) -> ReadFile:
+    """What the pickle of an open file calls."""
+    return ReadFile(fs, Name(*name), fs._reader.content(name[0], version), True, position)
+
+
+_reopen = reopen_file  # the name in stored pickles

@@ -60,7 +60,9 @@ class RandomAccessFile(_File):
 
     def close(self) -> None:
         """Later reads fail with `FAILED_PRECONDITION`. Cached blocks stay."""
-        self._binding = None
+        binding, self._binding = self._binding, None
+        if binding is not None:
+            binding.close()
 
 
 class WritableFile(_File):

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.cached_object import CachedObject
 from gcsblockfs._objects.reader import Content, Reader
+from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import VersionGoneError
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ class Binding:
         self.is_size_known = False
         self._reader = reader
         self._name = name
-        self._ticket = reader.cache.metadata.ticket()
+        self._ticket = reader.versions.ticket()
         self._opened_at = datetime.now(UTC)
 
     @property
@@ -44,25 +46,41 @@ class Binding:
 
     def use(self, read: Callable[[Content], T]) -> T:
         """Read from the bound version, which is final from then on."""
+
+        async def reading(content: Content) -> T:
+            return read(content)
+
+        return block_on(self.using(reading))
+
+    async def using(self, read: Callable[[Content], Steps[T]]) -> T:
+        """`use`, as a coroutine."""
         content = self.content
         try:
-            found = read(content)
+            found = await read(content)
         except VersionGoneError:
-            self._move_on()
+            await background.call(self._move_on)
             if self.content is content:
                 raise
         else:
             if self._final.setdefault(None, content) is content:
                 return found
-        return read(self.content)
+        return await read(self.content)
 
-    def confirm(self) -> None:
+    def confirm(self, offset: int) -> None:
         """Settle the version before its size is relied on, by reading what is wanted next."""
         if not self.is_final and isinstance(self.content, CachedObject):
-            self.use(lambda content: content.read(max(0, content.size - 1), content.size))
+
+            def read_first(content: Content) -> bytes:
+                start = max(0, content.size + offset)
+                return content.read(start, min(start + 1, content.size))
+
+            self.use(read_first)
+
+    def close(self) -> None:
+        self.content.close()
 
     def _move_on(self) -> None:
-        is_own_write = self._reader.cache.metadata.may_have_written(self._ticket, self._name.path)
+        is_own_write = self._reader.versions.may_have_written(self._ticket, self._name.path)
         self._reader.versions.forget(self._name)
         if self.is_final or is_own_write:
             return

@@ -1,237 +1,237 @@
-"""One version of one object, read through the cache. Safe to share between threads."""
+"""One version of one object, read through the cache by one file or one call.
+
+Threads may share it. Each way of reading is a coroutine of `_base.waiting`.
+"""
 
 from __future__ import annotations
 
-import threading
+import bisect
+import io
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
-from gcsblockfs._base.ranges import Span, blocks_of, blocks_of_spans, clamp, join_blocks, round_up
-from gcsblockfs._base.settings import MiB
-from gcsblockfs._cache.blocks import OPENED, Flight, Loader, Mark
-from gcsblockfs._cache.store import FirstUses
-from gcsblockfs._objects.integrity import check_crc32c, until_sound
-from gcsblockfs._objects.shared import SharedCache, file_key
-from gcsblockfs._objects.streaming import Transfer
-from gcsblockfs._prediction.predictors import EDGE_BYTES, STREAMS, widen_to_edge
-from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source
+from gcsblockfs._base.ranges import Span, merged, without
+from gcsblockfs._base.status import StatusError, own_copy
+from gcsblockfs._base.waiting import Steps, block_on, gather
+from gcsblockfs._cache.blocks import Block, join, views
+from gcsblockfs._objects.integrity import ATTEMPTS, CorruptError, ScanCheck, crc32c_of
+from gcsblockfs._objects.read_ahead import ReadAhead
+from gcsblockfs._objects.stored import Claim, Stored
+from gcsblockfs._objects.transfers import to_buffer, to_file
+from gcsblockfs._scheduler.policy import WIDTH
 
 T = TypeVar("T")
 
-# A smaller request saves less time than it costs in CPU; a larger one delays its last blocks.
-_SMALLEST_REQUEST = MiB
-LARGEST_REQUEST = 8 * MiB
-_HINTED = Mark()
+# Reads of up to this many blocks are too small to need counting against the budget.
+_UNCOUNTED_BLOCKS = 2
 
 
 class CachedObject:
-    def __init__(
-        self, cache: SharedCache, source: Source, path: str, version: ObjectVersion, predict: bool
-    ) -> None:
-        self.path = path
-        self.version = version
-        self.size = version.size
-        self.source = source
-        self.store = cache.store
-        self.file = file_key(source.scope, path, version)
-        self._cache = cache
-        self._crc32c = version.crc32c
-        self._may_predict = predict and self.store.is_enabled
+    """A file has a scan check of its own, and calls share one."""
 
-    def bypasses_cache(self, count: int) -> bool:
-        return not self.store.is_enabled or count > self.store.max_bytes // 2
+    def __init__(self, stored: Stored, is_file: bool = True, is_in_bulk: bool = False) -> None:
+        self.stored = stored
+        self.path = stored.path
+        self.version = stored.version
+        self.size = stored.size
+        self._store = stored.store
+        self._scheduler = stored.access.scheduler
+        self._scan = ScanCheck() if is_file else None
+        self._is_scan_spoiled = False
+        self.read_ahead = ReadAhead(stored, is_in_bulk)
+        # Blocks that came with the version but are not in the cache, for the next read.
+        self.held: list[Block] = []
 
-    def read(self, start: int, end: int, body: Body | None = None) -> bytes:
-        """Bytes `start:end`, within the object. `body` may hold the first, and is taken over."""
-        bodies = [body] if body else []
+    @property
+    def unchecked_from(self) -> int:
+        """A read that includes this offset must not be served as a bare hit."""
+        return self._scan.progress[0] if self._scan and self.stored.may_have_checksum else -1
 
-        def attempt() -> bytes:
-            if self.bypasses_cache(end - start):
-                data = self._transfer(start, end, bodies, Transfer.to_bytes)
-            else:
-                data = self._read_blocks(start, end)
-            if end - start == self.size:
-                check_crc32c(self.path, [data], self._crc32c)
-            return data
+    def read(self, start: int, end: int) -> bytes:
+        return block_on(self.reading(start, end))
 
-        try:
-            data = until_sound(attempt, self.discard) if start < end else b""
-        finally:
-            # Closing a body that a stream has taken would wait for that stream, even on Ctrl-C.
-            if body is not None and _take(bodies):
-                body.close()
-        self.store.counters.add("bytes_served", len(data))
-        return data
-
-    def read_into(self, start: int, view: memoryview) -> None:
-        end = start + len(view)
-        if not self.bypasses_cache(len(view)):
-            view[:] = self.read(start, end)
-            return
-
-        def attempt() -> None:
-            self._transfer(start, end, [], lambda transfer: transfer.to_buffer(view))
-            if len(view) == self.size:
-                pieces = (view[at : at + MiB].tobytes() for at in range(0, len(view), MiB))
-                check_crc32c(self.path, pieces, self._crc32c)
-
-        until_sound(attempt, self.discard)
-        self.store.counters.add("bytes_served", len(view))
+    async def reading_into(self, start: int, view: memoryview) -> None:
+        if view:
+            await self._until_sound(partial(self._read, start, start + len(view), view), start)
 
     def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
-        """Write the whole object to an empty, seekable file, and check what it then holds."""
+        """Write the whole object to an empty, seekable file."""
+        block_on(self._until_sound(partial(to_file, self.stored, file, on_progress), 0))
 
-        def attempt() -> None:
-            if self.size <= _SMALLEST_REQUEST:  # checked in memory, to spare system calls
-                data = self._transfer(0, self.size, [], Transfer.to_bytes)
-                check_crc32c(self.path, [data], self._crc32c)
-                on_progress(file.write(data))
-                return
-            self._transfer(0, self.size, [], lambda transfer: transfer.to_file(file, on_progress))
-            file.seek(0)
-            check_crc32c(self.path, iter(partial(file.read, MiB), b""), self._crc32c)
+    def close(self) -> None:
+        self.read_ahead.stop()
 
-        until_sound(attempt, self.discard)
-        self.store.counters.add("bytes_served", self.size)
+    async def reading(self, start: int, end: int) -> bytes:
+        """Bytes `start:end`, which lie within the object."""
+        if start >= end:
+            return b""
+        return await self._until_sound(partial(self._read, start, end, None), start)
 
-    def _transfer(
-        self, start: int, end: int, bodies: list[Body], into: Callable[[Transfer], T]
-    ) -> T:
-        began = time.perf_counter()
-        transfer = Transfer(partial(self._open, bodies), start, end, bodies[0].end if bodies else 0)
+    async def _until_sound(self, attempt: Callable[[], Steps[T]], start: int) -> T:
+        failures = 0
+        while True:
+            try:
+                return await attempt()
+            except CorruptError:
+                self.stored.discard()
+                failures += 1
+                # A scan that fails at its end has handed out its earlier bytes already.
+                if failures == ATTEMPTS or (start and self._is_scan_spoiled):
+                    raise
+
+    async def _read(self, start: int, end: int, view: memoryview | None) -> bytes:
+        """Into `view`, or else as the result."""
+        count, store, token = end - start, self._store, object()
+        pinned = self.stored.access.cache.pinned
         try:
-            return into(transfer)
+            if count > _UNCOUNTED_BLOCKS * store.block_size:
+                pinned[token] = count
+                is_direct = sum(list(pinned.values())) > store.max_bytes // 2
+            else:
+                is_direct = False
+            if is_direct or not store.is_enabled or self._scheduler.is_alone():
+                pinned.pop(token, None)
+                data = await self._read_directly(start, end, view)
+            else:
+                blocks = await self._blocks([(start, end)], is_watched=True)
+                await self._check(start, blocks[-1].end, end, partial(views, blocks))
+                data = join(blocks, start, end) if view is None else _copy(blocks, start, view)
         finally:
-            self._learn_crc32c(transfer.crc32c)
-            self.store.counters.add("misses")
-            self.store.counters.add("seconds_waiting", time.perf_counter() - began)
+            pinned.pop(token, None)
+        store.counters.add("bytes_served", count)
+        return data
 
-    def discard(self) -> None:
-        self.store.drop(self.file)
-        self.source.forget(self.path, self.version)
+    async def _read_directly(self, start: int, end: int, given: memoryview | None) -> bytes:
+        """Use what is cached, and fetch the rest straight into its place."""
+        # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
+        own = io.BytesIO(bytes(0 if given is not None else end - start))
+        view = own.getbuffer() if given is None else given
+        held, self.held = self.held, []
+        left = without([(start, end)], [(block.start, block.end) for block in held])
+        if self._scheduler.is_alone():
+            claim = Claim([], missing=left)
+        else:
+            claim = self.stored.claim(left, fetch_missing=False)
+            self.read_ahead.note_direct(start, end)
+        self._hold(claim, held)
 
-    def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
-        """Several spans at once: each block is fetched once, and neighbours share a request."""
-        block_size = self.store.block_size
-        indices = sorted(blocks_of_spans(spans, block_size))
-        loader = self._loader(len(indices) * block_size)
-        loaded = until_sound(partial(self.store.get, self.file, indices, loader), self.discard)
-        blocks = dict(zip(indices, loaded, strict=True))
-        found = []
+        async def copy_blocks() -> None:
+            await self._wait(claim, (start, end))
+            for block in claim.blocks:
+                first, last = max(start, block.start), min(end, block.end)
+                if block.is_ready:
+                    _copy([block], first, view[first - start : last - start])
+                elif first < last:
+                    await to_buffer(self.stored, [(first, last)], start, view, given is None)
+
+        fetch = partial(to_buffer, self.stored, claim.missing, start, view, given is None)
+        await gather((step() for step in (fetch, copy_blocks)), 2)
+        await self._check(start, end, end, lambda first, _: [view[first - start :]])
+        if given is None:
+            view.release()
+        return own.getvalue()
+
+    async def _check(
+        self, start: int, reach: int, end: int, pieces: Callable[[int, int], Iterable[memoryview]]
+    ) -> None:
+        """Carry a scan's checksum on to `reach`, and compare it if that is the object's end."""
+        stored = self.stored
+        if not stored.may_have_checksum:
+            return
+        is_whole = start == 0 and reach == self.size
+        scan = self._scan
+        if scan is None:
+            scan = ScanCheck() if is_whole or self._scheduler.is_alone() else stored.history().scan
+        self._is_scan_spoiled = scan.failure is not None
+        if (progress := scan.resume(start, end)) is None:
+            return
+        actual = crc32c_of(pieces(progress[0], reach), progress[1])
+        if reach < self.size:
+            scan.progress = reach, actual
+            return
+        known = stored.known_checksum() or (await self._scheduler.call(stored.ask_checksum),)
+        self._is_scan_spoiled = not is_whole
+        scan.finish(self.path, actual, known[0])
+        self._is_scan_spoiled = False
+
+    async def reading_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        """Several spans at once: each byte is fetched once, and neighbours share a request."""
+        wanted, store = merged(spans), self._store
+        is_large = sum(end - start for start, end in wanted) > store.max_bytes // 2
+        if is_large or not store.is_enabled or self._scheduler.is_alone():
+            self.held = []
+            return await gather((self._reading_uncached(*span) for span in spans), WIDTH)
+        blocks = await self._until_sound(partial(self._blocks, wanted, is_watched=False), 0)
+        ends, found = [block.end for block in blocks], []
         for start, end in spans:
             if end - start in (0, self.size):
-                found.append(self.read(start, end))
+                found.append(await self.reading(start, end))
             else:
-                pieces = [blocks[index] for index in blocks_of(start, end, block_size)]
-                found.append(join_blocks(pieces, start % block_size, end - start))
-                self.store.counters.add("bytes_served", end - start)
+                among = slice(bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1)
+                found.append(join(blocks[among], start, end))
+                store.counters.add("bytes_served", end - start)
         return found
 
-    def _read_blocks(self, start: int, end: int) -> bytes:
-        store = self.store
-        indices = blocks_of(start, end, store.block_size)
-        loader = self._loader(end - start)
-        flights: list[Flight] = []
-        edge = widen_to_edge(start, end, self.size) if self._may_predict else None
-        on_first_use = None
-        if self._may_predict and self.size > EDGE_BYTES and end - start < self.size:
-            on_first_use = partial(self._predict, start, end)
-        try:
-            if edge and not store.holds(self.file, indices[0]):
-                around = blocks_of(*edge, store.block_size)
-                flights = store.reserve(self.file, around, self._loader(0, len(around)), _HINTED)
-            blocks = store.get(self.file, indices, loader, on_first_use)
-        finally:
-            self.start(flights)
-        return join_blocks(blocks, start % store.block_size, end - start)
+    async def _reading_uncached(self, start: int, end: int) -> bytes:
+        if start >= end:
+            return b""
+        self._store.counters.add("bytes_served", end - start)
+        return await self._until_sound(partial(self._read_directly, start, end, None), start)
 
-    def _predict(self, start: int, end: int, first_uses: FirstUses) -> None:
-        cache, block_size = self._cache, self.store.block_size
-        advisor = cache.advisor(self.file, self.size)
-        advice = advisor.advise(start, end, first_uses, cache.windows.size())
-        if advice is None:
-            return
-        account, prediction = advice
-        if prediction.behind is not None:
-            is_finished = self.size - end <= block_size
-            cache.windows.note_scan((self.file, threading.get_ident()), is_finished)
-            if self.size > self.store.max_bytes:
-                self.store.spend(self.file, blocks_of(*prediction.behind, block_size))
-        if prediction.ahead and account.credit >= block_size:
-            flights = self._reserve(prediction.ahead, account, int(account.credit) // block_size)
-            account.credit -= block_size * sum(len(flight.blocks) for flight in flights)
-            self.start(flights)
+    async def _blocks(self, spans: list[Span], is_watched: bool) -> list[Block]:
+        """Ready blocks that hold the spans, each ending after the one before."""
+        held, self.held = self.held, []
+        while spans:
+            left = without(spans, merged((b.start, b.end) for b in held)) if held else spans
+            claim = self.stored.claim(left)
+            self._hold(claim, held)
+            if len(claim.blocks) > 1:
+                claim.blocks = _ordered(claim.blocks)
+            try:
+                if claim.jobs:
+                    self._scheduler.dispatch()
+                if is_watched:
+                    self.read_ahead.note(*spans[0], claim)
+                    is_watched = False
+            except BaseException:
+                self._scheduler.cancel(claim.jobs)
+                raise
+            await self._wait(claim, (spans[0][0], spans[-1][1]))
+            held = [block for block in claim.blocks if block.is_ready]
+            if len(held) == len(claim.blocks):
+                break
+        return held
 
-    def _reserve(self, spans: Iterable[Span], mark: Mark, most_blocks: int) -> list[Flight]:
-        inside = ((max(0, start), min(self.size, end)) for start, end in spans)
-        indices = blocks_of_spans(inside, self.store.block_size)
-        absent = self.store.absent(self.file, indices)[:most_blocks]
-        loader = self._loader(len(indices) * self.store.block_size)
-        return self.store.reserve(self.file, absent, loader, mark)
+    def _hold(self, claim: Claim, held: list[Block]) -> None:
+        claim.blocks += held
+        claim.jobs.update(job for block in held if (job := block.fetch) is not None)
 
-    def prefetch(self, spans: Sequence[Span]) -> Callable[[], None]:
-        """Start to fetch the spans, as far as they fit. Returns a function that waits for them."""
-        flights = self._reserve(spans, _HINTED, self.size) if self.store.is_enabled else []
-        self.start(flights)
-        return partial(
-            self.store.wait_for, self.file, blocks_of_spans(spans, self.store.block_size)
-        )
-
-    def start(self, flights: Iterable[Flight]) -> None:
-        """Run reserved flights in the background, unless a read has taken them over."""
-        for flight in flights:
-            if not flight.is_started:
-                self._cache.lane.submit(partial(self.store.run, flight))
-
-    def adopt(self, body: Body) -> list[Flight]:
-        """Reserve the whole blocks that a first fetch is bringing. The caller runs the flights."""
-        block_size = self.store.block_size
-        end = body.end if body.end == self.size else body.end - body.end % block_size
-        indices = blocks_of(round_up(body.position, block_size), end, block_size)
-        loader = Loader(partial(self._load, [body]), self.path, self.size, len(indices))
-        flights = self.store.reserve(self.file, indices, loader, OPENED)
-        if not flights:
-            body.close()
-        return flights
-
-    def _loader(self, total_bytes: int, blocks_per_flight: int = 0) -> Loader:
-        request_bytes = clamp(total_bytes // STREAMS, _SMALLEST_REQUEST, LARGEST_REQUEST)
-        blocks_per_flight = blocks_per_flight or -(-request_bytes // self.store.block_size)
-        return Loader(partial(self._load, []), self.path, self.size, blocks_per_flight)
-
-    def _open(self, bodies: list[Body], start: int, end: int, retry: bool = True) -> Body:
-        """A body at `start`: the one that is already open if it holds the range, else a new one."""
-        for body in bodies[:1]:
-            if body.position <= start and end <= body.end and _take(bodies):
-                body.read(start - body.position)
-                return body
-        return self.source.open_range(self.path, self.version, start, end, retry)
-
-    def _load(self, bodies: list[Body], indices: range, is_demand: bool) -> Iterator[bytes]:
-        block_size = self.store.block_size
-        start, end = indices.start * block_size, min(self.size, indices.stop * block_size)
-        # A guess is not retried: it would add to an overloaded server's load for nothing.
-        with self._open(bodies, start, end, retry=is_demand) as body:
-            blocks: Iterable[bytes] = (body.read(block_size) for _ in indices)
-            if end - start == self.size <= EDGE_BYTES:
-                # Checked before anyone sees it, in whatever pieces it is then read.
-                blocks = list(blocks)
-                check_crc32c(self.path, blocks, self._learn_crc32c(body.crc32c))
-            for block in blocks:
-                self._learn_crc32c(body.crc32c)
-                yield block
-
-    def _learn_crc32c(self, crc32c: int | None) -> int | None:
-        if self._crc32c is None:
-            self._crc32c = crc32c
-        return self._crc32c
+    async def _wait(self, claim: Claim, span: Span) -> None:
+        if pending := [block for block in claim.blocks if not block.is_open]:
+            began = time.perf_counter()
+            try:
+                await self._scheduler.wait(claim.jobs, pending)
+            finally:
+                self.stored.access.note_wait(self.path, began, span)
+        for block in claim.blocks:
+            if (error := block.error) is not None:
+                raise own_copy(error) if isinstance(error, StatusError) else error
 
 
-def _take(bodies: list[Body]) -> bool:
-    try:
-        bodies.pop()
-    except IndexError:
-        return False
-    return True
+def _ordered(blocks: list[Block]) -> list[Block]:
+    ordered: list[Block] = []
+    for block in sorted(blocks, key=attrgetter("start")):
+        if not ordered or block.end > ordered[-1].end:
+            ordered.append(block)
+    return ordered
+
+
+def _copy(blocks: list[Block], start: int, view: memoryview) -> bytes:
+    filled = 0
+    for piece in views(blocks, start, start + len(view)):
+        view[filled : filled + len(piece)] = piece
+        filled += len(piece)
+    return b""

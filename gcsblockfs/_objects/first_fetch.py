@@ -2,94 +2,156 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Self
+from typing import Any
 
-from gcsblockfs._base.ranges import Slice, blocks_of, round_up, slice_span
-from gcsblockfs._cache.blocks import Flight
-from gcsblockfs._cache.store import BlockStore
-from gcsblockfs._catalog.versions import Name, Versions
-from gcsblockfs._objects.cached_object import LARGEST_REQUEST, CachedObject
-from gcsblockfs._objects.shared import file_key
-from gcsblockfs._prediction.predictors import EDGE_BYTES
-from gcsblockfs._sources.fetcher import Body, ObjectVersion
+from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, total
+from gcsblockfs._base.settings import KiB
+from gcsblockfs._base.status import NotFoundError
+from gcsblockfs._base.waiting import Latch
+from gcsblockfs._cache.blocks import OPENED, Block
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._objects.access import Access
+from gcsblockfs._objects.fetches import BlockFetch, Guess
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._prediction.sizing import EDGE_BYTES, LARGEST_REQUEST
+from gcsblockfs._scheduler.jobs import Job
+from gcsblockfs._sources.fetcher import ObjectVersion
+
+# A range that may pass the object's end, or a suffix: a negative start and no end.
+Request = tuple[int, int | None]
+
+_LEAST_OPENING = 32 * KiB
+# What a reply is taken to weigh until its headers say.
+_LIKELY_BYTES = 64 * KiB
 
 
-class FirstFetch:
-    """`wanted` is None for an open. Leaving the context hands over what no read has taken."""
+def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Request | None:
+    """What to ask for before the size is known, or None if no bytes are worth it.
+
+    `wanted` is None for an open.
+    """
+    store, link = access.store, access.link
+    if not store.is_enabled:
+        if wanted is None:
+            return None
+        unit, edge, most = 1, 0, LARGEST_REQUEST
+    else:
+        trip = access.rounding_trip(access.is_thrifty)
+        if misses == 1 and not link.has_bandwidth:
+            trip = 16 * EDGE_BYTES  # enough to time the link by
+        unit, edge = access.unit(trip, misses), clamp(trip // 2, _LEAST_OPENING, EDGE_BYTES)
+        most = max(store.block_size, min(LARGEST_REQUEST, store.max_bytes // 4))
+    if wanted is None:
+        return 0, round_up(min(edge, most), unit)
+    start, end = wanted[0] or 0, wanted[1]
+    if start < 0:
+        footer = min(edge, most) if access.may_guess and not access.is_thrifty else 0
+        # The host tier keeps whole blocks, and where they begin is not known yet.
+        spare = unit - 1 if access.has_cache_dir else 0
+        return -max(min(-start, most) + spare, footer), None
+    if end is not None and 0 <= end <= start:
+        return None
+    stop = start - start % unit + most
+    return aligned(start, stop if end is None or end < 0 else min(end, stop), unit)
+
+
+def covers(request: Request, other: Request) -> bool:
+    if request[1] is None or other[1] is None:
+        return request[1] is other[1] and request[0] <= other[0]
+    return request[0] <= other[0] and other[1] <= request[1]
+
+
+class FirstFetch(BlockFetch):
+    """`answered` opens when `version` or `error` is set, or neither will be.
+
+    Unless `is_kept`, the bytes go to `held` and not into the cache.
+    """
+
+    __slots__ = (
+        "_access",
+        "_is_kept",
+        "_name",
+        "answered",
+        "error",
+        "held",
+        "request",
+        "ticket",
+        "version",
+    )
 
     def __init__(
         self,
-        versions: Versions,
-        store: BlockStore,
-        open_stored: Callable[[str, ObjectVersion], CachedObject],
+        access: Access,
         name: Name,
-        wanted: Slice | None,
-        predict: bool,
+        request: Request,
+        guess: Guess | None = None,
+        is_kept: bool = True,
     ) -> None:
-        self._versions = versions
-        self._store = store
-        self._open_stored = open_stored
-        self._name = name
-        self._wanted = wanted
-        self._predict = predict
-        self._stored: CachedObject | None = None
-        # The bytes on their way: as blocks for the cache, or else as the start of a large read.
-        self.flights: list[Flight] = []
-        self.body: Body | None = None
+        start, end = request
+        Job.__init__(self, min(_LIKELY_BYTES, (end or 0) - start), is_demand=guess is None)
+        self._own([])
+        self._access, self._name, self._is_kept = access, name, is_kept
+        self.request, self.span, self.guess = request, (start, end or 0), guess
+        self.ticket = access.versions.ticket()
+        self.answered = Latch()
+        self.version: ObjectVersion | None = None
+        self.error: BaseException | None = None
+        self.failure = None
+        self.held: list[Block] = []
+        access.cache.first_fetches[access.scope, name] = self
 
-    def resolve(self) -> ObjectVersion:
-        request = self._request()
-        if request is None or self._has_cached_bytes():
-            return self._versions.get(self._name)
-        return self._versions.ask(self._name, "fetch", lambda: self._fetch(*request))
+    def _counters(self) -> Any:
+        return self._access.store.counters
 
-    def _has_cached_bytes(self) -> bool:
-        """Whether the version last seen has the wanted bytes here, so that it is worth renewing."""
-        last = self._versions.last_seen(self._name)
-        if last is None:
-            return False
-        file = file_key(self._versions.source.scope, self._name.path, last)
-        if self._wanted is None or last.content_encoding == "gzip":
-            return self._store.holds(file)
-        indices = blocks_of(*slice_span(*self._wanted, last.size), self._store.block_size)
-        return not indices or self._store.holds(file, indices[0])
+    def _path(self) -> str:
+        return self._name.path
 
-    def _request(self) -> tuple[int, int | None] | None:
-        """The range to ask for, a suffix if it has no end, or None if no bytes are worth it."""
-        store = self._store
-        unit = store.block_size if store.is_enabled else 1
-        most = LARGEST_REQUEST
-        if store.is_enabled:
-            most = max(unit, min(most, store.max_bytes // 4))
-        if self._wanted is None:
-            return (0, round_up(min(EDGE_BYTES, most), unit)) if store.is_enabled else None
-        start, end = self._wanted[0] or 0, self._wanted[1]
-        if start < 0:
-            # Where blocks begin is not known yet, so one more is needed to cover whole ones.
-            footer = EDGE_BYTES if store.is_enabled and self._predict else 0
-            return -max(min(-start, most) + unit - 1, min(footer, most)), None
-        if end is not None and 0 <= end <= start:
-            return None
-        first = start - start % unit
-        stop = first + most if end is None or end < 0 else min(end, first + most)
-        return first, round_up(stop, unit)
+    def _transfer(self, retry: bool) -> None:
+        access, name = self._access, self._name
+        try:
+            version, body = access.source.open_first(*name, *self.request, retry)
+        except NotFoundError:
+            access.versions.record(self.ticket, name, None)
+            raise
+        if body is None:
+            self._publish(version)
+            return
+        with body:
+            self.stored = Stored(access, name.path, version)
+            self.span, self.remaining = (body.position, body.end), body.end - body.position
+            # Reserved before the version is known, so that nobody fetches these blocks again.
+            self._reserve()
+            self._publish(version)
+            if self.remaining > EDGE_BYTES:  # otherwise, one wake-up will do
+                self._answer()
+            if self._blocks:
+                self._take(body)
 
-    def _fetch(self, start: int, end: int | None) -> ObjectVersion:
-        version, self.body = self._versions.source.open_first(*self._name, start, end)
-        if self.body is not None and self._store.is_enabled:
-            self._stored = self._open_stored(self._name.path, version)
-            first, stop = slice_span(*(self._wanted or (0, 0)), version.size)
-            if version.content_encoding == "gzip" or not self._stored.bypasses_cache(stop - first):
-                # Before the version is published, so that nobody fetches these blocks again.
-                self.flights, self.body = self._stored.adopt(self.body), None
-        return version
+    def _reserve(self) -> None:
+        store, file = self.stored.store, self.stored.file
+        with books.lock, store:
+            gaps = store.find(file, *self.span)[1]
+            if self._is_kept and total(gaps) <= store.room(for_guess=not self.is_demand):
+                mark = self.guess or OPENED
+                self._own(b for gap in gaps for b in store.reserve_locked(file, gap, mark))
+            elif self.guess is None:
+                self.held = [Block(file, *self.span)]
+                self._own(self.held)
+                store.counters.add("misses")
 
-    def __enter__(self) -> Self:
-        return self
+    def _publish(self, version: ObjectVersion) -> None:
+        self._access.versions.record(self.ticket, self._name, version)
+        self.version = version
 
-    def __exit__(self, *exception: object) -> None:
-        if self.body is not None:
-            self.body.close()
-        if self._stored is not None:
-            self._stored.start(self.flights)
+    def _answer(self) -> None:
+        first_fetches, key = self._access.cache.first_fetches, (self._access.scope, self._name)
+        if first_fetches.get(key) is self:
+            first_fetches.pop(key, None)
+        self.answered.open()
+
+    def drop(self) -> None:
+        if self.version is None:
+            self.error, self.failure = self.failure, None
+        super().drop()
+        self._answer()

@@ -15,7 +15,6 @@ from contextlib import closing
 from typing import BinaryIO
 
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import GiB, KiB, format_size
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._objects.cached_object import CachedObject
@@ -28,59 +27,59 @@ _PIECE_BYTES = 256 * KiB
 
 
 class _StoredBytes(io.RawIOBase):
-    def __init__(self, stored: CachedObject) -> None:
-        self._stored = stored
+    def __init__(self, raw: CachedObject) -> None:
+        self._raw = raw
         self._position = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = min(len(buffer), self._stored.size - self._position)
-        buffer[:count] = self._stored.read(self._position, self._position + count)
+        count = min(len(buffer), self._raw.size - self._position)
+        buffer[:count] = self._raw.read(self._position, self._position + count)
         self._position += count
         return count
 
 
-def _inflate(stored: CachedObject) -> Generator[bytes, None, None]:
+def _inflate(raw: CachedObject) -> Generator[bytes, None, None]:
     has_begun = False
     try:
-        with gzip.GzipFile(fileobj=io.BufferedReader(_StoredBytes(stored), _PIECE_BYTES)) as file:
+        with gzip.GzipFile(fileobj=io.BufferedReader(_StoredBytes(raw), _PIECE_BYTES)) as file:
             while piece := file.read(_PIECE_BYTES):
                 has_begun = True
                 yield piece
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        stored.discard()
-        cause = f"{stored.path}: its Content-Encoding is gzip, but it does not inflate: {error}"
+        raw.stored.discard()
+        cause = f"{raw.path!r}: its Content-Encoding is gzip, but it does not inflate: {error}"
         raise CorruptError(Code.DATA_LOSS, cause) from None
     except TranscodedError:
         if has_begun:
             raise
-        with stored.source.open_inflated(stored.path, stored.version) as body:
+        with raw.stored.access.source.open_inflated(raw.path, raw.version) as body:
             while piece := body.read(_PIECE_BYTES):
                 yield piece
 
 
-def inflated_size(stored: CachedObject) -> int:
+def inflated_size(raw: CachedObject) -> int:
     """A whole pass: gzip's trailer has the size of one member only, and modulo 4 GiB."""
-    return until_sound(lambda: sum(map(len, _inflate(stored))), stored.discard)
+    return until_sound(lambda: sum(map(len, _inflate(raw))), raw.stored.discard)
 
 
 class InflatedObject:
-    def __init__(self, stored: CachedObject, size: int) -> None:
-        self.path = stored.path
-        self.version = stored.version
+    def __init__(self, raw: CachedObject, size: int) -> None:
+        self.path = raw.path
+        self.version = raw.version
         self.size = size
-        self._stored = stored
+        self._raw = raw
         self.after_fork()
         repair_after_fork(self)
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._rewind()
 
     def _rewind(self) -> None:
-        self._pieces = _inflate(self._stored)
+        self._pieces = _inflate(self._raw)
         self._piece, self._piece_start = b"", 0
 
     def read(self, start: int, end: int) -> bytes:
@@ -89,22 +88,25 @@ class InflatedObject:
         if end - start > LARGEST_INFLATED_READ:
             raise StatusError(
                 Code.RESOURCE_EXHAUSTED,
-                f"{self.path}: it inflates to {format_size(self.size)}, and one read returns at "
+                f"{self.path!r}: it inflates to {format_size(self.size)}, and one read returns at "
                 f"most {format_size(LARGEST_INFLATED_READ)}; read it in pieces or use get_file",
             )
         found = io.BytesIO()
         self._copy(start, end, found.write)
         return found.getvalue()
 
-    def read_into(self, start: int, view: memoryview) -> None:
-        view[:] = self.read(start, start + len(view))
+    async def reading(self, start: int, end: int) -> bytes:
+        """It blocks, so an event loop must run it in the background."""
+        return self.read(start, end)
 
-    def read_spans(self, spans: list[Span]) -> list[bytes]:
-        in_order = {span: self.read(*span) for span in sorted(spans)}
-        return [in_order[span] for span in spans]
+    async def reading_into(self, start: int, view: memoryview) -> None:
+        view[:] = await self.reading(start, start + len(view))
+
+    def close(self) -> None:
+        self._raw.close()
 
     def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
-        with closing(_inflate(self._stored)) as pieces:
+        with closing(_inflate(self._raw)) as pieces:
             for piece in pieces:
                 file.write(piece)
                 on_progress(file.tell())
@@ -131,5 +133,5 @@ class InflatedObject:
         self._piece = next(self._pieces, b"")
         if not self._piece:
             raise StatusError(
-                Code.DATA_LOSS, f"{self.path}: it inflated to fewer bytes than before"
+                Code.DATA_LOSS, f"{self.path!r}: it inflated to fewer bytes than before"
             )

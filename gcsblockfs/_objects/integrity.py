@@ -1,7 +1,8 @@
-"""Checking a whole object against its crc32c."""
+"""Checking an object against its crc32c."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -11,33 +12,89 @@ from gcsblockfs._base.status import Code, StatusError
 
 T = TypeVar("T")
 
-_ATTEMPTS = 3
+ATTEMPTS = 3
+# The polynomial, and x^0 and x^8, with the lowest power in the highest bit.
+_POLYNOMIAL, _ONE, _ONE_BYTE = 0x82F63B78, 1 << 31, 1 << 23
 
 
 class CorruptError(StatusError):
     pass
 
 
-def check_crc32c(path: str, pieces: Iterable[bytes], expected: int | None) -> None:
-    if expected is None:
-        return
-    actual = 0
+def crc32c_of(pieces: Iterable[bytes | memoryview], so_far: int = 0) -> int:
     for piece in pieces:
-        actual = google_crc32c.extend(actual, piece)
-    if actual != expected:
+        so_far = google_crc32c.extend(so_far, piece)
+    return so_far
+
+
+def check_crc32c(path: str, actual: int, expected: int | None) -> None:
+    if expected is not None and actual != expected:
         raise CorruptError(
-            Code.DATA_LOSS, f"{path}: the bytes have crc32c {actual:08x}, not {expected:08x}"
+            Code.DATA_LOSS, f"{path!r}: the bytes have crc32c {actual:08x}, not {expected:08x}"
         )
+
+
+def joined_crc32c(first: int, second: int, second_length: int) -> int:
+    """The checksum of two pieces in a row, from that of each."""
+    return _product(first, _shift(second_length)) ^ second
+
+
+@functools.lru_cache(maxsize=256)
+def _shift(length: int) -> int:
+    if length < 2:
+        return _ONE_BYTE if length else _ONE
+    half = _shift(length // 2)
+    return _product(_product(half, half), _shift(length % 2))
+
+
+def _product(left: int, right: int) -> int:
+    product = 0
+    for bit in range(31, -1, -1):
+        product ^= right if left >> bit & 1 else 0
+        right = right >> 1 ^ (_POLYNOMIAL if right & 1 else 0)
+    return product
 
 
 def until_sound(attempt: Callable[[], T], discard: Callable[[], None]) -> T:
     """Repeat `attempt` a few times while it finds corruption, discarding what is kept each time."""
-    failures = 0
-    while True:
+    for _ in range(ATTEMPTS - 1):
         try:
             return attempt()
         except CorruptError:
             discard()
-            failures += 1
-            if failures == _ATTEMPTS:
-                raise
+    try:
+        return attempt()
+    except CorruptError:
+        discard()
+        raise
+
+
+class ScanCheck:
+    """The checksum of an object from its start to as far as a reader has come."""
+
+    __slots__ = ("_is_shared", "failure", "progress")
+
+    def __init__(self, is_shared: bool = False) -> None:
+        self._is_shared = is_shared
+        # An offset and the checksum of what lies before it, replaced as one.
+        self.progress = (0, 0)
+        # A file that has handed out damaged bytes keeps failing until it is read from the start.
+        self.failure: CorruptError | None = None
+
+    def resume(self, start: int, end: int) -> tuple[int, int] | None:
+        """The progress, if a read of `start:end` goes on from it."""
+        if start == 0:
+            self.progress, self.failure = (0, 0), None
+            return 0, 0
+        if self.failure is not None:
+            raise CorruptError(self.failure.code, self.failure.message)
+        progress = self.progress
+        return progress if start <= progress[0] < end else None
+
+    def finish(self, path: str, actual: int, expected: int | None) -> None:
+        self.progress = (0, 0)
+        try:
+            check_crc32c(path, actual, expected)
+        except CorruptError as error:
+            self.failure = None if self._is_shared else CorruptError(error.code, error.message)
+            raise

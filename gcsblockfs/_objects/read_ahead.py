@@ -1,97 +1,121 @@
-"""Which predictions are acted on. Each predictor pays for its guesses out of what they earn."""
+"""Between one reader and the predictors: its reads go in, and their guesses become requests."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
-from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.settings import MiB
-from gcsblockfs._cache.blocks import Mark
-from gcsblockfs._cache.store import FirstUses
-from gcsblockfs._prediction.parquet import ParquetColumns
-from gcsblockfs._prediction.predictors import Crowded, Prediction, Predictor, Sequential, Strided
+from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base.ranges import Span, total
+from gcsblockfs._objects import datasets
+from gcsblockfs._objects.guessing import layout_of, place_guesses
+from gcsblockfs._objects.shared import History, Lessons
+from gcsblockfs._objects.stored import Claim, Stored
+from gcsblockfs._prediction.credit import Advisor
+from gcsblockfs._prediction.events import Prediction, Read
+from gcsblockfs._prediction.parquet import Layout
+from gcsblockfs._prediction.sizing import EDGE_BYTES
+from gcsblockfs._scheduler.jobs import Job
 
-# Enough to keep 16 streams busy through a 40 ms round trip.
-_LARGEST_WINDOW = 128 * MiB
-# Blocks must be read before the LRU reaches them, and should not displace much.
-_SHARE_OF_BUDGET = 4
-_SCAN_IDLE_SECONDS = 2.0
-
-_FIRST_CREDIT = 32 * MiB
-_LARGEST_CREDIT = _LARGEST_WINDOW
-# A guess that is used pays for this many more, so a predictor lasts while enough of them are.
-_EARNED_PER_BYTE_USED = 4
-# A little for each miss, so that it can try again when the pattern changes.
-_EARNED_PER_BYTE_MISSED = 1 / 8
+# A reader has left a trail after this many misses elsewhere, and two more for each other trail.
+_MISSES_TO_LEAVE = 2
+# A scan gives up its share of the room once the others have moved this often, on average.
+_TICKS_TO_LAPSE = 32
 
 
-class Account(Mark):
-    """A predictor's credit, in bytes, and the mark on the blocks that it asked for."""
+class _Trail:
+    __slots__ = ("jobs", "misses_since")
 
-    __slots__ = ("credit", "predictor")
-
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
-        self.credit: float = _FIRST_CREDIT
+    def __init__(self) -> None:
+        self.jobs: list[Job] = []
+        self.misses_since = 0
 
 
-class Windows:
-    """Divides a cache's room for read-ahead among the scans that are under way."""
+class ReadAhead:
+    """An object in a bulk call says nothing about which one is next: the call names them all."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._room = max_bytes // _SHARE_OF_BUDGET
-        self._last_seen: dict[Hashable, float] = {}  # used only through atomic operations
+    __slots__ = ("_has_read", "_history", "_is_in_bulk", "_stored", "_trails")
 
-    def size(self) -> int:
-        idle_before = time.monotonic() - _SCAN_IDLE_SECONDS
-        for scan, seen in self._last_seen.copy().items():
-            if seen < idle_before:
-                self._last_seen.pop(scan, None)
-        return min(_LARGEST_WINDOW, self._room // max(1, len(self._last_seen)))
+    def __init__(self, stored: Stored, is_in_bulk: bool) -> None:
+        self._stored = stored
+        self._is_in_bulk = is_in_bulk
+        self._has_read = False
+        # Held, so that an open file keeps its patterns however many others there are.
+        self._history: History | None = None
+        self._trails: dict[Hashable, _Trail] = {}
 
-    def note_scan(self, scan: Hashable, is_finished: bool) -> None:
-        if is_finished:
-            self._last_seen.pop(scan, None)
+    def note(self, start: int, end: int, claim: Claim) -> None:
+        """Learn from a read whose own requests are under way, and guess what follows."""
+        stored, layout = self._stored, None
+        if self._has_read and not claim.first_uses:
+            return
+        self._has_read = True
+        is_partial = end - start < stored.size and stored.size > EDGE_BYTES
+        if stored.access.may_guess and is_partial and claim.first_uses:
+            history = self._history = self._history or stored.history()
+            layout = layout_of(stored, history, end)
+            read = Read(start, end, max(end, claim.blocks[-1].end))
+            self._predict(history, read, total(claim.missing), layout)
+        used = claim.first_uses or [(start, end)]
+        if layout is not None and end <= layout.footer_start:
+            datasets.note(stored, [], layout.columns_of(start, end)[1], self._is_in_bulk)
         else:
-            self._last_seen[scan] = time.monotonic()
+            datasets.note(stored, used, (), self._is_in_bulk)
 
+    def note_direct(self, start: int, end: int) -> None:
+        datasets.note(self._stored, [(start, end)], (), self._is_in_bulk)
 
-class Advisor:
-    """The predictors of one object version, shared by all of its handles."""
+    def _predict(self, history: History, read: Read, missed: int, layout: Layout | None) -> None:
+        stored = self._stored
+        access, lessons = stored.access, stored.access.cache.lessons
+        with books.lock, lessons:
+            advisor = history.advisor = history.advisor or Advisor()
+            scale = access.scale(stored.version, max(1, len(lessons.scans)))
+            advice = advisor.advise(read, missed, scale, layout)
+            left = self._move(advice[1].trail if advice else None, missed)
+            if advice is not None and advice[1].behind is not None:
+                self._note_scan(lessons, advice[1], is_finished=read.reach >= stored.size)
+        if left:
+            access.scheduler.cancel(left)
+        if advice is not None and advice[1].ahead:
+            account, prediction = advice
+            ahead: list[Span] = stored.rounded(prediction.ahead, scale.unit)
+            jobs = place_guesses(stored, ahead, account, scale)
+            if (trail := self._trails.get(prediction.trail)) is not None:
+                trail.jobs = [job for job in (*trail.jobs, *jobs) if not job.is_open]
+            access.scheduler.dispatch()
 
-    def __init__(
-        self, size: int, block_size: int, peek: Callable[[int, int], bytes | None]
-    ) -> None:
-        # The first that recognises a read decides.
-        predictors: list[Predictor] = [
-            ParquetColumns(size, peek),
-            Sequential(block_size),
-            Strided(block_size),
-            Crowded(),
-        ]
-        self._accounts = [Account(predictor) for predictor in predictors]
-        self.after_fork()
-        repair_after_fork(self)
+    def _move(self, current: Hashable | None, missed: int) -> list[Job]:
+        """Note the trail that the reader is on. Returns the guesses of those that it has left."""
+        trails, left = self._trails, []
+        if current is not None:
+            trails.setdefault(current, _Trail()).misses_since = 0
+        for key in list(trails) if missed else ():
+            trail = trails[key]
+            trail.misses_since += key != current
+            if trail.misses_since > _MISSES_TO_LEAVE * len(trails):
+                trails.pop(key, None)
+                left += trail.jobs
+        return left
 
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
+    def _note_scan(self, lessons: Lessons, prediction: Prediction, is_finished: bool) -> None:
+        stored, scans = self._stored, lessons.scans
+        lessons.ticks += 1
+        scans.pop(prediction.trail, None)
+        if not is_finished:
+            scans[prediction.trail] = lessons.ticks
+        while scans and lessons.ticks - next(iter(scans.values())) > _TICKS_TO_LAPSE * len(scans):
+            scans.popitem(last=False)
+        if stored.size > stored.store.max_bytes and prediction.behind is not None:
+            with stored.store:
+                stored.store.spend_locked(stored.file, *prediction.behind)
 
-    def advise(
-        self, start: int, end: int, first_uses: FirstUses, window: int
-    ) -> tuple[Account, Prediction] | None:
-        with self._lock:
-            missed = 0
-            for block, mark in first_uses:
-                if isinstance(mark, Account):
-                    earned = _EARNED_PER_BYTE_USED * block.charge
-                    mark.credit = min(_LARGEST_CREDIT, mark.credit + earned)
-                else:
-                    missed += block.charge
-            for account in self._accounts:
-                if (prediction := account.predictor.observe(start, end, window)) is not None:
-                    earned_by_miss = _EARNED_PER_BYTE_MISSED * missed
-                    account.credit = min(_LARGEST_CREDIT, account.credit + earned_by_miss)
-                    return account, prediction
-        return None
+    def stop(self) -> None:
+        """Drop this reader's guesses. Safe in a finaliser."""
+        trails, self._trails = self._trails, {}
+        if trails:
+            access = self._stored.access
+            access.scheduler.cancel([job for trail in list(trails.values()) for job in trail.jobs])
+            if not access.scheduler.is_alone():
+                with books.lock, access.cache.lessons:
+                    for key in list(trails):
+                        access.cache.lessons.scans.pop(key, None)

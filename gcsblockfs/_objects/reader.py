@@ -2,122 +2,210 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import BinaryIO, TypeVar
 
-from gcsblockfs._base.ranges import Slice, blocks_of_spans, slice_span
-from gcsblockfs._base.settings import Settings
-from gcsblockfs._base.workers import run_all
-from gcsblockfs._catalog.metadata import Ticket
-from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base.ranges import Slice, merged, slice_span, total
+from gcsblockfs._base.waiting import Steps, block_on, gather
+from gcsblockfs._cache.blocks import Block
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._objects import datasets
+from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.cached_object import CachedObject
-from gcsblockfs._objects.first_fetch import FirstFetch
+from gcsblockfs._objects.first_fetch import FirstFetch, Request, covers, request_for
 from gcsblockfs._objects.inflated import InflatedObject, inflated_size
-from gcsblockfs._objects.shared import SharedCache
-from gcsblockfs._prediction.predictors import STREAMS
-from gcsblockfs._sources.fetcher import ObjectVersion, Source, VersionGoneError
+from gcsblockfs._objects.shared import file_key
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._scheduler.policy import WIDTH
+from gcsblockfs._scheduler.scheduler import background
+from gcsblockfs._sources.fetcher import ObjectVersion, VersionGoneError
 
 T = TypeVar("T")
 
 Content = CachedObject | InflatedObject
+# A version, and those of its bytes that came with it but are not in the cache.
+Resolved = tuple[ObjectVersion, list[Block]]
 
 # An object that is overwritten all the time can go between the lookup and the read.
 _VERSIONS_TRIED = 4
 
 
 class Reader:
-    def __init__(self, cache: SharedCache, source: Source, settings: Settings) -> None:
-        self.cache = cache
-        self.source = source
-        self.versions = Versions(cache.metadata, source, settings.metadata_ttl)
-        self._predict = settings.read_ahead
-        self._store = cache.store
-        self._metadata = cache.metadata
-
-    def _first_fetch(self, name: Name, wanted: Slice | None) -> FirstFetch:
-        return FirstFetch(self.versions, self._store, self.stored, name, wanted, self._predict)
-
-    def stored(self, path: str, version: ObjectVersion) -> CachedObject:
-        return CachedObject(self.cache, self.source, path, version, self._predict)
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self.cache = access.cache
+        self.source = access.source
+        self.versions = access.versions
+        self._scheduler = access.scheduler
 
     def content(self, path: str, version: ObjectVersion) -> Content:
-        stored = self.stored(path, version)
-        if version.content_encoding != "gzip":
-            return stored
-        kind = ("inflated size", stored.file)
-        if (fact := self._metadata.get(path, kind)) is not None:
-            return InflatedObject(stored, fact.value)
+        """For a file. It blocks while a gzip-encoded object is measured."""
+        stored = Stored(self.access, path, version)
+        if not self.access.inflates(version):
+            return CachedObject(stored)
+        measure = partial(inflated_size, CachedObject(stored))
+        if self._scheduler.is_alone():
+            return InflatedObject(CachedObject(stored), measure())
+        size = self.cache.metadata.remembered(
+            path, ("inflated size", stored.file), math.inf, measure
+        )
+        return InflatedObject(CachedObject(stored), size)
 
-        def measure(ticket: Ticket) -> int:
-            size = inflated_size(stored)
-            self._metadata.put(ticket, path, [(path, kind, size)])
-            return size
-
-        return InflatedObject(stored, self._metadata.ask_once(path, kind, float("inf"), measure))
-
-    def recovering(self, name: Name, attempt: Callable[[], T]) -> T:
+    async def _recovering(self, name: Name, attempt: Callable[[], Steps[T]]) -> T:
         """Run something that looks a name up and reads it, again if it met a stale version."""
         for _ in range(_VERSIONS_TRIED - 1):
             try:
-                return attempt()
+                return await attempt()
             except VersionGoneError:
                 self.versions.forget(name)
-        return attempt()
+        return await attempt()
 
     def describe(self, name: Name, with_details: bool = False) -> Content:
-        return self.recovering(
-            name, lambda: self.content(name.path, self.versions.get(name, with_details))
-        )
+        async def attempt() -> Content:
+            return self.content(name.path, self.versions.get(name, with_details))
+
+        return block_on(self._recovering(name, attempt))
 
     def open(self, name: Name) -> tuple[Content, bool]:
         """The object, and whether the server has just confirmed that its version is live."""
+        return block_on(self.opening(name))
 
-        def attempt() -> tuple[Content, bool]:
-            if (version := self.versions.known(name)) is not None:
-                return self.content(name.path, version), False
-            with self._first_fetch(name, None) as first:
-                version = first.resolve()
-                for flight in first.flights:
-                    self._store.run(flight)
-            return self.content(name.path, version), True
+    async def opening(self, name: Name) -> tuple[Content, bool]:
+        async def attempt() -> tuple[Content, bool]:
+            known = self.versions.known(name)
+            version = known or (await self._resolve(name, None))[0]
+            if self.access.inflates(version):
+                return await background.call(partial(self.content, name.path, version)), not known
+            stored = Stored(self.access, name.path, version)
+            if not self._scheduler.is_alone():
+                datasets.note(stored, [], (), is_in_bulk=False)
+            return CachedObject(stored), not known
 
-        return self.recovering(name, attempt)
+        return await self._recovering(name, attempt)
 
-    def cat(self, name: Name, start: int | None, end: int | None) -> bytes:
-        def attempt() -> bytes:
-            with self._first_fetch(name, (start, end)) as first:
-                content = self.content(name.path, self.versions.known(name) or first.resolve())
-                span = slice_span(start, end, content.size)
-                if isinstance(content, CachedObject):
-                    body, first.body = first.body, None
-                    return content.read(*span, body)
-                return content.read(*span)
+    async def cat(self, name: Name, slices: Sequence[Slice], is_in_bulk: bool) -> list[bytes]:
+        async def attempt() -> list[bytes]:
+            known = self.versions.known(name)
+            version, held = (known, []) if known else await self._resolve(name, slices)
+            if self.access.inflates(version):
+                return await background.call(partial(self._inflate, name.path, version, slices))
+            content = CachedObject(Stored(self.access, name.path, version), False, is_in_bulk)
+            spans = [slice_span(*each, version.size) for each in slices]
+            wanted = merged(spans)
+            content.held = [b for b in held if wanted and b.start <= wanted[0][0] < b.end]
+            if len(spans) == 1:
+                return [await content.reading(*spans[0])]
+            return await content.reading_spans(spans)
 
-        return self.recovering(name, attempt)
+        return await self._recovering(name, attempt)
 
-    def cat_slices(self, name: Name, slices: Sequence[Slice]) -> list[bytes]:
-        if len(slices) == 1:
-            return [self.cat(name, *slices[0])]
+    def _inflate(self, path: str, version: ObjectVersion, slices: Sequence[Slice]) -> list[bytes]:
+        content = self.content(path, version)
+        spans = [slice_span(*each, content.size) for each in slices]
+        in_order = {span: content.read(*span) for span in sorted(spans)}
+        return [in_order[span] for span in spans]
 
-        def attempt() -> list[bytes]:
-            with self._first_fetch(name, slices[0]) as first:
-                version = self.versions.known(name) or first.resolve()
-                content = self.content(name.path, version)
-                spans = [slice_span(*each, content.size) for each in slices]
-                if isinstance(content, InflatedObject):
-                    return content.read_spans(spans)
-                block_size = self._store.block_size
-                if content.bypasses_cache(len(blocks_of_spans(spans, block_size)) * block_size):
-                    return run_all(lambda span: content.read(*span), spans, 4 * STREAMS)
-                return content.read_spans(spans)
+    async def _resolve(self, name: Name, slices: Sequence[Slice] | None) -> Resolved:
+        """Learn the version, with the bytes of the slices if they are not here. None is an open."""
+        if self._scheduler.is_alone():
+            return self.source.stat(*name), []
+        began = time.perf_counter()
+        try:
+            if await self._has_joined(name, slices) and (known := self.versions.known(name)):
+                return known, []
+            if self._has_cached_bytes(name, slices):
+                self.access.store.counters.add("renewals")
+            elif requests := self._requests(slices):
+                is_kept = not slices or not self._is_large(slices[0])
+                fetches = (self._first_fetch(name, each, is_kept) for each in requests)
+                # Each is of whichever version was live. Bytes of another are simply not used.
+                return (
+                    await next(fetches) if len(requests) == 1 else (await gather(fetches, WIDTH))[0]
+                )
+            return await self._scheduler.call(partial(self.versions.get, name)), []
+        finally:
+            self.access.note_wait(name.path, began)
 
-        return self.recovering(name, attempt)
+    def _is_large(self, wanted: Slice) -> bool:
+        start, end = wanted
+        return (
+            start is not None and end is not None and end - start > self.access.store.max_bytes // 2
+        )
 
-    def download(self, name: Name, file: BinaryIO, on_progress: Callable[[int, int], None]) -> None:
-        """Write the object to a seekable file, reporting the bytes written and the total."""
+    def _requests(self, slices: Sequence[Slice] | None) -> list[Request]:
+        """Slices that name their own ends go out at once, rather than wait for the version."""
+        access = self.access
+        first = request_for(access, slices[0] if slices else None)
+        if not slices or len(slices) == 1 or not access.store.is_enabled:
+            return [first] if first else []
+        plain = [(a, b) for a, b in slices if a is not None and b is not None and 0 <= a < b]
+        spans = merged(plain, access.request_cost())
+        if not 0 < len(spans) <= 2 * WIDTH or total(spans) > access.room:
+            return [first] if first else []  # how to join so many depends on the link
+        wanted = (request_for(access, span, len(slices)) for span in spans[:WIDTH])
+        return [*merged((each[0], each[1] or 0) for each in wanted if each)]
 
-        def attempt() -> None:
-            content = self.describe(name, with_details=True)  # the details bring the checksum
+    def _has_cached_bytes(self, name: Name, slices: Sequence[Slice] | None) -> bool:
+        """Whether the version last seen has the wanted bytes here, so that it is worth renewing."""
+        last = self.versions.last_seen(name)
+        if last is None:
+            return False
+        store, file = self.access.store, file_key(self.access.scope, name.path, last)
+        if not slices or self.access.inflates(last):
+            return store.holds(file)
+        start, end = slice_span(*slices[0], last.size)
+        return start == end or not store.find(file, start, start + 1)[1]
+
+    async def _has_joined(self, name: Name, slices: Sequence[Slice] | None) -> bool:
+        """Wait for a first fetch under way that brings the same bytes, if there is one."""
+        other = self.cache.first_fetches.get((self.access.scope, name))
+        if other is None or not self.versions.is_current(other.ticket, name.path):
+            return False
+        mine = request_for(self.access, slices[0] if slices else None)
+        if mine is None or not covers(other.request, mine):
+            return False
+        with books.lock:
+            self._scheduler.promote_locked(other)
+        await self._scheduler.wait((other,), (other.answered,))
+        return True
+
+    async def _first_fetch(self, name: Name, request: Request, is_kept: bool) -> Resolved:
+        while True:
+            with books.lock:
+                self._scheduler.add_locked(
+                    job := FirstFetch(self.access, name, request, None, is_kept)
+                )
+            await self._scheduler.wait((job,), (job.answered,))
+            if job.version is not None:
+                held, job.held = job.held, []
+                return job.version, held
+            if job.error is not None:
+                try:
+                    raise job.error
+                finally:
+                    job.error = None
+
+    def download(
+        self,
+        name: Name,
+        version: ObjectVersion,
+        file: BinaryIO,
+        on_progress: Callable[[int, int], None],
+    ) -> None:
+        """Write a version, or the next if it is gone, to a seekable file.
+
+        `on_progress` gets the bytes written and the total.
+        """
+        is_first = True
+
+        async def attempt() -> None:
+            nonlocal is_first
+            content = self.content(name.path, version if is_first else self.versions.get(name))
+            is_first = False
             on_progress(0, content.size)
             try:
                 content.download(file, lambda written: on_progress(written, content.size))
@@ -126,13 +214,4 @@ class Reader:
                 file.truncate()
                 raise
 
-        self.recovering(name, attempt)
-
-    def prefetch(self, name: Name, slices: Sequence[Slice], wait: bool) -> None:
-        stored = self.stored(name.path, self.versions.get(name))
-        # Offsets into inflated content say nothing of where the stored bytes lie.
-        if stored.version.content_encoding == "gzip":
-            slices = [(None, None)]
-        wait_for_blocks = stored.prefetch([slice_span(*each, stored.size) for each in slices])
-        if wait:
-            wait_for_blocks()
+        block_on(self._recovering(name, attempt))

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
+from gcsblockfs._base.bookkeeping import books, is_alone
 from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.ranges import blocks_of, join_blocks
 from gcsblockfs._base.registry import Registry
-from gcsblockfs._base.settings import Settings
-from gcsblockfs._base.workers import Lane
+from gcsblockfs._base.settings import MiB, Settings
 from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.metadata import MetadataCache
-from gcsblockfs._objects.read_ahead import Advisor, Windows
+from gcsblockfs._catalog.versions import Members
+from gcsblockfs._objects.integrity import ScanCheck
+from gcsblockfs._prediction.credit import Advisor, ThriftyAccount
+from gcsblockfs._prediction.order import Template
+from gcsblockfs._prediction.parquet import Layout
+from gcsblockfs._prediction.siblings import Series
 from gcsblockfs._sources.fetcher import ObjectVersion
 
-# Reads never queue behind these: they have threads of their own.
-_READ_AHEAD_REQUESTS = 32
-_OBJECTS_PREDICTED = 128
+if TYPE_CHECKING:
+    from gcsblockfs._objects.first_fetch import FirstFetch
+
+_OBJECTS_REMEMBERED = 512
+_CHECKSUMS_REMEMBERED = 25_000
+_TEMPLATES = 64
+_LAYOUT_BYTES = 8 * MiB
+_PLANS = 16
 
 
 def file_key(scope: str, path: str, version: ObjectVersion) -> str:
@@ -30,50 +41,77 @@ def file_key(scope: str, path: str, version: ObjectVersion) -> str:
     return f"{scope}\0{version.generation}\0{version.size}\0{path}"
 
 
+class History:
+    """What the reads of one version have shown, whichever file or call made them."""
+
+    __slots__ = ("advisor", "may_be_parquet", "scan")
+
+    def __init__(self) -> None:
+        self.advisor: Advisor | None = None
+        self.may_be_parquet = True
+        # For calls that have no file of their own to keep one in.
+        self.scan = ScanCheck(is_shared=True)
+
+
+class Lessons:
+    """What reads have taught, in bounded memory. Use it as `with books.lock, lessons:`."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.histories: LRUCache[str, History] = LRUCache(_OBJECTS_REMEMBERED)
+        self.layouts: LRUCache[str, Layout] = LRUCache(_LAYOUT_BYTES, attrgetter("memory"))
+        # Of versions that came without one.
+        self.checksums: LRUCache[str, int | None] = LRUCache(_CHECKSUMS_REMEMBERED)
+        self.listed: weakref.WeakKeyDictionary[Members, Series] = weakref.WeakKeyDictionary()
+        self.counted: LRUCache[Hashable, tuple[Template, Series]] = LRUCache(_TEMPLATES)
+        # The scans that share the room for read-ahead, and when each last moved, in `ticks`.
+        self.scans: OrderedDict[Hashable, int] = OrderedDict()
+        self.ticks = 0
+        self.thrift = ThriftyAccount("thrifty")
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: object, trace: object) -> None:
+        if kind is not None:  # Ctrl-C may have cut an update short
+            self.forget()
+
+
 class SharedCache:
     def __init__(self, block_size: int, max_bytes: int, clock: Clock) -> None:
         self.store = BlockStore(block_size, max_bytes)
         self.metadata = MetadataCache(clock)
-        self.windows = Windows(max_bytes)
-        self.lane = Lane(_READ_AHEAD_REQUESTS)
-        self.after_fork()
+        self.lessons = Lessons()
+        self._forget_work()
         repair_after_fork(self)
 
+    def _forget_work(self) -> None:
+        # These are used only through atomic operations.
+        self.first_fetches: dict[Hashable, FirstFetch] = {}
+        # The sizes of the large reads under way, whose blocks stay in memory even if evicted.
+        self.pinned: dict[object, int] = {}
+        # Told the scope and path of each object that is read. One that returns False is finished.
+        self.plans: deque[Callable[[str, str], bool]] = deque(maxlen=_PLANS)
+
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
-        self._forget_patterns()
-
-    def _forget_patterns(self) -> None:
-        self._advisors: LRUCache[str, Advisor] = LRUCache(_OBJECTS_PREDICTED)
-
-    def advisor(self, file: str, size: int) -> Advisor:
-        with self._lock:
-            try:
-                if (advisor := self._advisors.get(file)) is None:
-                    peek = partial(_peek, self.store, file)
-                    advisor = self._advisors[file] = Advisor(size, self.store.block_size, peek)
-            except BaseException:  # Ctrl-C may have cut an update short
-                self._forget_patterns()
-                raise
-            return advisor
+        self._forget_work()
+        if books.was_held_at_fork():
+            self.lessons.forget()
 
     def flush(self) -> None:
         self.metadata.clear()
+        self.plans.clear()
         self.store.drop()
-        with self._lock:
-            self._forget_patterns()
+        if not is_alone():
+            with books.lock:
+                self.lessons.forget()
 
     def forget(self, path: str, below: bool) -> None:
         # Blocks go too: a filesystem with coarse timestamps may give new bytes the old version.
-        for name, facts in self.metadata.invalidate(path, below).items():
-            for kind, fact in facts.items():
-                if isinstance(fact.value, ObjectVersion) and isinstance(kind, tuple):
-                    self.store.drop(file_key(kind[0], name, fact.value))
-
-
-def _peek(store: BlockStore, file: str, start: int, end: int) -> bytes | None:
-    blocks = store.peek(file, blocks_of(start, end, store.block_size))
-    return join_blocks(blocks, start % store.block_size, end - start) if blocks else None
+        for scope, name, version in self.metadata.forget_written(path, below):
+            self.store.drop(file_key(scope, name, version))
 
 
 _caches: Registry[SharedCache] = Registry()

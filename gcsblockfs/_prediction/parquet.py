@@ -3,101 +3,99 @@
 from __future__ import annotations
 
 import bisect
-import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from gcsblockfs._base.ranges import Span
+from gcsblockfs._base.ranges import Span, limited
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._prediction.predictors import Prediction
+from gcsblockfs._prediction.events import Prediction, Read, Scale
+from gcsblockfs._prediction.parquet_footer import Chunks, read_chunks
 
-logger = logging.getLogger("gcsblockfs")
-
-_TRAILER_BYTES = 8
-# Parsed, a footer takes several times its size, outside the budget.
-_LARGEST_FOOTER = 4 * MiB
+TRAILER_BYTES = 8
+# Reading a footer is done in Python, and a longer one would take longer than it could save.
+_LARGEST_FOOTER = 2 * MiB
 _ROW_GROUPS_AHEAD = 32
+# Before a second row group is read, the query may want only one.
+_UNPROVEN_BYTES = 4 * MiB
 
 
-class _Layout:
-    """Where the column chunks lie. There can be millions, so each is looked up on demand."""
+def footer_span(trailer: bytes, size: int) -> Span | None:
+    """Where the footer lies, if the object's last bytes are those of a Parquet file."""
+    start = size - TRAILER_BYTES - int.from_bytes(trailer[:4], "little")
+    is_usable = trailer[4:] == b"PAR1" and start >= 0 and size - start <= _LARGEST_FOOTER
+    return (start, size - TRAILER_BYTES) if is_usable else None
 
-    def __init__(self, footer: bytes) -> None:
-        import pyarrow
-        import pyarrow.parquet
 
-        self._metadata: Any = pyarrow.parquet.read_metadata(pyarrow.BufferReader(footer))
-        # A signature after the metadata means encrypted columns, on which pyarrow may abort.
-        if self._metadata.serialized_size != len(footer) - _TRAILER_BYTES:
-            raise ValueError("the footer is signed")
-        self.columns = range(self._metadata.num_columns)
-        self.groups = range(self._metadata.num_row_groups)
+class Layout:
+    """Where the column chunks lie."""
 
-    def chunk(self, group: int, column: int) -> Span:
-        row_group = self._metadata.row_group(group)
-        if row_group.num_columns != len(self.columns):
-            raise ValueError("a row group lacks columns")
-        chunk = row_group.column(column)
-        start = chunk.dictionary_page_offset or chunk.data_page_offset
-        return start, start + chunk.total_compressed_size
+    def __init__(self, chunks: Chunks, footer_start: int) -> None:
+        self.width, self._starts, self._ends = chunks.columns, chunks.starts, chunks.ends
+        self.groups = len(self._starts) // self.width
+        self.footer_start = footer_start
+        self.memory = 1024 + 16 * len(self._starts)
+
+    @classmethod
+    def read(cls, size: int, peek: Callable[[int, int], bytes | None], at: int) -> Layout | bool:
+        """For a read that ends `at`, if that is in the data. `peek` gives cached bytes.
+
+        False means never, and True that it may be worth trying again.
+        """
+        if size <= TRAILER_BYTES or (trailer := peek(size - TRAILER_BYTES, size)) is None:
+            return size > TRAILER_BYTES
+        if (span := footer_span(trailer, size)) is None:
+            return False
+        if at > span[0] or (footer := peek(*span)) is None:
+            return True
+        chunks = read_chunks(footer)
+        return cls(chunks, span[0]) if chunks else False
 
     def locate(self, offset: int) -> tuple[int, int]:
         """The row group and column at `offset`, as writers lay them out: in order."""
-        group = bisect.bisect(self.groups, offset, lo=1, key=lambda g: self.chunk(g, 0)[0]) - 1
-        column = bisect.bisect(self.columns, offset, lo=1, key=lambda c: self.chunk(group, c)[0])
-        return group, column - 1
+        return divmod(bisect.bisect(self._starts, offset, lo=1) - 1, self.width)
+
+    def columns_of(self, start: int, end: int) -> tuple[int, range]:
+        """The last row group that the span touches, and its columns."""
+        (first_group, first), (group, last) = self.locate(start), self.locate(end - 1)
+        return group, range(first, last + 1) if first_group == group else range(self.width)
+
+    def chunks(self, groups: range, columns: Iterable[int]) -> Iterable[Span]:
+        wanted = sorted(column for column in columns if column < self.width)
+        for group in groups:
+            for column in wanted:
+                index = group * self.width + column
+                yield self._starts[index], self._ends[index]
 
 
 class ParquetColumns:
-    """`peek` gives a span's bytes if they are cached. The footer is never fetched for this."""
+    name = "parquet"
 
-    def __init__(self, size: int, peek: Callable[[int, int], bytes | None]) -> None:
-        self._size = size
-        self._peek = peek
-        self._layout: _Layout | None = None
-        self._footer_start = size
-        self._is_off = False
-        self._columns_read: set[int] = set()
-        self._latest: tuple[object, ...] = ()
+    def __init__(self) -> None:
+        # Lent for each read, so that closed files keep none. It is never fetched for this.
+        self.layout: Layout | None = None
+        # For each column: the row group last read, and how many were read in a row.
+        self._runs: dict[int, tuple[int, int]] = {}
 
-    def observe(self, start: int, end: int, window: int) -> Prediction | None:
-        if self._is_off:
+    def observe(self, read: Read, scale: Scale) -> Prediction | None:
+        if (layout := self.layout) is None:
             return None
-        try:
-            layout = self._layout = self._layout or self._read_footer()
-            if layout is None:
-                return None
-            is_data = end <= self._footer_start
-            return Prediction(self._predict(layout, start, end, window) if is_data else [])
-        except Exception as error:  # no pyarrow, or a footer that it cannot read
-            logger.debug("no Parquet prediction: %r", error)
-            self._is_off, self._layout = True, None
-            return None
-
-    def _read_footer(self) -> _Layout | None:
-        trailer = self._peek(self._size - _TRAILER_BYTES, self._size)
-        if trailer is None:
-            return None
-        length = int.from_bytes(trailer[:4], "little") + _TRAILER_BYTES
-        if trailer[4:] != b"PAR1" or length > min(self._size, _LARGEST_FOOTER):
-            self._is_off = True
-            return None
-        self._footer_start = self._size - length
-        footer = self._peek(self._footer_start, self._size)
-        return None if footer is None else _Layout(footer)
-
-    def _predict(self, layout: _Layout, start: int, end: int, window: int) -> list[Span]:
-        (first_group, first), (group, last) = layout.locate(start), layout.locate(end - 1)
-        columns = range(first, last + 1) if first_group == group else layout.columns
-        if self._latest == (group, columns):
-            return []
-        self._latest = (group, columns)
-        self._columns_read.update(columns)
-        window = window * len(columns) // len(self._columns_read)
-        ahead: list[Span] = []
-        for later in layout.groups[group + 1 : group + 1 + _ROW_GROUPS_AHEAD]:
-            span = layout.chunk(later, columns[0])[0], layout.chunk(later, columns[-1])[1]
-            ahead.append((span[0], min(span[1], span[0] + window)))
-            if (window := window - (span[1] - span[0])) <= 0:
-                break
-        return ahead
+        if read.end > layout.footer_start:
+            return Prediction([])
+        group, columns = layout.columns_of(read.start, read.end)
+        last, length = self._runs.get(columns[0], (-1, 0))
+        if group != last:
+            # Threads take row groups slightly out of order. A longer jump is a filter at work.
+            length = length + 1 if -1 <= group - last <= 2 and (last >= 0 or group == 0) else 0
+        is_repeat = group == last
+        self._runs.update(dict.fromkeys(columns, (group, length)))
+        if 2 * len(self._runs) > layout.width > 1 and len(columns) < layout.width:
+            return None  # most columns are read, so this is as good as a scan
+        if is_repeat or not length:
+            return Prediction([], self)
+        if last < 0:
+            window = min(scale.window // 8, _UNPROVEN_BYTES)
+        else:
+            window = max(scale.window, 2 * (read.end - read.start))
+            window = min(window, scale.room) * len(columns) // len(self._runs)
+        depth = _ROW_GROUPS_AHEAD if length > 1 or last < 0 else 2
+        later = range(group + 1, min(layout.groups, group + 1 + depth))
+        return Prediction(limited(layout.chunks(later, columns), window), self)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import uuid
 
+from gcsblockfs._base.link import Link
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid, not_found
@@ -22,6 +23,13 @@ class _FetchedBody(Body):
         piece = self._data[offset : offset + count].tobytes()
         self.position += len(piece)
         return piece
+
+    def readinto(self, view: memoryview) -> int:
+        offset = self.position - self._start
+        piece = self._data[offset : offset + len(view)]
+        view[: len(piece)] = piece
+        self.position += len(piece)
+        return len(piece)
 
 
 class _OwnScope:
@@ -43,6 +51,9 @@ class FetcherSource(Source):
             raise invalid(f"fetcher={fetcher!r}: expected an object with `stat` and `fetch`")
         self._fetcher = fetcher
         self._counters = counters
+        # A fetcher hands over each range whole, so latency and rate cannot be told apart.
+        self.link = Link()
+        self.link.assume(latency=0.04, bandwidth=800e6)
         if isinstance(identity := getattr(fetcher, "identity", None), str):
             self._scope = f"{type(fetcher).__qualname__} {identity}"
         elif is_shared_by_host:

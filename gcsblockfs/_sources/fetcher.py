@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, Self, runtime_checkable
 
+from gcsblockfs._base.link import Link
 from gcsblockfs._base.status import Code, StatusError
 
 
@@ -82,6 +83,12 @@ class Body(abc.ABC):
     def read(self, count: int) -> bytes:
         """The next `count` bytes, fewer only at `end`."""
 
+    def readinto(self, view: memoryview) -> int:
+        """Put at least one byte into `view`, unless at `end`, and say how many."""
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
     def close(self) -> None:  # noqa: B027 (most bodies hold nothing)
         pass
 
@@ -94,6 +101,11 @@ class Body(abc.ABC):
 
 class Source(abc.ABC):
     """An `ObjectFetcher` whose ranges arrive as streams, so blocks are usable as they land."""
+
+    # What its requests travel over. Sources that share one share a scheduler.
+    link: Link
+    # Whether `checksum` can tell anything.
+    has_checksums = False
 
     @property
     @abc.abstractmethod
@@ -119,10 +131,14 @@ class Source(abc.ABC):
         """A non-empty range within `version`. Reading raises `VersionGoneError` if it is gone."""
 
     def open_first(
-        self, path: str, generation: str | None, start: int, end: int | None
+        self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
     ) -> tuple[ObjectVersion, Body | None]:
         """`stat`, with a range (a suffix if `start` is negative) if that costs no more requests."""
         return self.stat(path, generation), None
+
+    def checksum(self, path: str, version: ObjectVersion) -> int | None:
+        """The crc32c of a version that came without one, if another request can tell it."""
+        return None
 
     def open_inflated(self, path: str, version: ObjectVersion) -> Body:
         """The decompressed content of an object whose ranges raise `TranscodedError`."""

@@ -8,8 +8,6 @@ from cache_tools import Files, Gate, start, until
 from helpers import PATIENCE, in_threads, random_bytes
 
 from gcsblockfs import Code, RamFileBlockCache
-from gcsblockfs._cache.blocks import OPENED, Loader, Mark
-from gcsblockfs._cache.store import BlockStore
 
 DATA = random_bytes(1000)
 
@@ -91,7 +89,7 @@ def test_bytes_in_flight_count_against_the_budget():
     files.calls.clear()
     files.hook = lambda *_: release.wait(PATIENCE)
     reads = [start(cache.read, "a", 16 * index, 16) for index in range(6)]
-    until(lambda: len(files.calls) >= 2 and len(cache._store._room._waiters) == 4)
+    until(lambda: len(files.calls) >= 2)
     assert (len(files.calls), cache.cache_size, cache.stats().bytes_in_flight) == (2, 0, 32)
     release.set()
     assert b"".join(read.result(PATIENCE) for read in reads) == DATA[:96]
@@ -114,48 +112,3 @@ def test_reads_racing_flush_and_remove_file_get_right_bytes_within_the_budget():
     in_threads(work, range(6))
     cache.flush()
     assert (cache.cache_size, cache.stats().bytes_in_flight) == (0, 0)
-
-
-def numbered(indices, is_demand):
-    return (bytes([index]) * 4 for index in indices)
-
-
-def test_read_takes_over_a_queued_prediction():
-    store, loader = BlockStore(4, 64), Loader(numbered, "a")
-    store.reserve("a", [1], loader, Mark())  # never run
-    assert start(store.get, "a", [1], loader).result(PATIENCE) == [b"\1" * 4]
-    assert (store.stats().misses, store.stats().bytes_read_ahead) == (1, 0)
-
-
-def test_predictions_leave_half_of_the_budget_to_reads():
-    store = BlockStore(4, 64)
-    store.reserve("a", range(100), Loader(numbered, "a"), Mark())
-    assert store.stats().bytes_in_flight == 32
-
-
-def test_read_does_not_wait_for_room_held_by_loads_that_nobody_has_begun():
-    store, loader = BlockStore(4, 8), Loader(numbered, "a")
-    store.reserve("a", [5, 6], loader, OPENED)
-    assert start(store.get, "a", [1], loader).result(PATIENCE) == [b"\1" * 4]
-
-
-def test_interrupt_stays_with_the_thread_that_ran_a_flight_that_another_read_needs():
-    store, gate = BlockStore(4, 64), Gate(KeyboardInterrupt())
-
-    def load(indices, is_demand):
-        gate()
-        return numbered(indices, is_demand)
-
-    loader = Loader(load, "a")
-    (flight,) = store.reserve("a", [1], loader, OPENED)
-    launch = store._launch
-
-    def lose_the_race(flights, inline):
-        if not gate.reached.is_set():
-            start(store.run, flight)
-            assert gate.reached.wait(PATIENCE)
-            gate.opened.set()
-        launch(flights, inline)
-
-    store._launch = lose_the_race
-    assert start(store.get, "a", [1], loader).exception(PATIENCE) is None

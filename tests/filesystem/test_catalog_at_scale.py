@@ -173,10 +173,19 @@ def real_resource(number):
     )
     link = f"https://storage.googleapis.com/storage/v1/b/bucket/o/{name}"
     return {
-        "id": f"bucket/{name}/{generation}", "name": name, "generation": str(generation),
-        "selfLink": link, "mediaLink": f"{link}?generation={generation}&alt=media",
-        "md5Hash": digest[:24], "crc32c": digest[24:], "etag": digest[::2], "size": str(number),
-        "timeCreated": time, "updated": time, "kind": "storage#object", "bucket": "bucket",
+        "id": f"bucket/{name}/{generation}",
+        "name": name,
+        "generation": str(generation),
+        "selfLink": link,
+        "mediaLink": f"{link}?generation={generation}&alt=media",
+        "md5Hash": digest[:24],
+        "crc32c": digest[24:],
+        "etag": digest[::2],
+        "size": str(number),
+        "timeCreated": time,
+        "updated": time,
+        "kind": "storage#object",
+        "bucket": "bucket",
     }
 
 

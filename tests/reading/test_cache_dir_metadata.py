@@ -84,7 +84,7 @@ def test_expired_metadata_does_not_download_stored_blocks_again(server, process)
     assert set(operations(server)) == {"stat"}
 
 
-def later_a_young_version_is_still_confirmed(server, process):
+def test_a_young_version_is_still_confirmed(server, process):
     server.put(PATHS[0], b"old", age=0)
     assert process(metadata_ttl=5).cat_file(PATHS[0]) == b"old"
     server.put(PATHS[0], b"new", age=0)

@@ -8,8 +8,10 @@ import pickle
 import queue
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import pyarrow.parquet
 import pytest
 from helpers import PATIENCE, raises_code, random_bytes
 from hypothesis import given, settings
@@ -139,19 +141,44 @@ def start_native(calls):
     return results
 
 
-@pytest.mark.parametrize("method", ["read", "read1"])
-def test_native_threads_each_read_from_their_own_seek(file, method):
+def test_native_threads_each_read_from_their_own_seek(file):
     data, offsets = random_bytes(4000), [128, 1024, 2048]
     # Python frames return before the next call, so each `seek` has no Python caller.
     together = partial(threading.Barrier(len(offsets) + 1).wait, PATIENCE)
-    read = partial(getattr(file, method), 10)
-    file.seek(3072)
-    threads = [start_native([partial(file.seek, at), together, read]) for at in offsets]
-    together()
-    assert read() == data[3072:3082]
+    read, threads = partial(file.read, 10), []
+
+    def start_the_others():
+        threads.extend(start_native([partial(file.seek, at), together, read]) for at in offsets)
+
+    # A Python thread takes part from within one native call, as DuckDB's caller does.
+    own = list(map(operator.call, [partial(file.seek, 3072), start_the_others, together, read]))
+    assert own[-1] == data[3072:3082]
     assert [each.get(timeout=PATIENCE)[-1] for each in threads] == [
         data[at : at + 10] for at in offsets
     ]
+
+
+def test_a_seek_is_not_remembered_beyond_its_own_call(server, fs):
+    pyarrow.parquet.write_table(pyarrow.table({"a": range(50_000)}), out := io.BytesIO())
+    server.put(PATH, data := out.getvalue())
+    file = fs.open(PATH)
+    file.seek(3)
+    pyarrow.parquet.read_table(file)
+    at = file.tell()
+    assert file.read(8) == data[at : at + 8]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(file.seek, 10).result()
+        second.submit(file.seek, 500).result()
+        assert first.submit(file.read, 8).result() == data[500:508]
+
+
+def test_a_file_has_the_attributes_of_gcsfs(server, fs):
+    generation = server.put(PATH, b"a--b--c", contentType="text/plain", metadata={"k": "v"})
+    with fs.open(PATH) as file:
+        assert [file.readuntil(b"--"), file.loc, file.readuntil(b"?")] == [b"a--", 3, b"b--c"]
+        assert (file.bucket, file.key, file.content_type) == ("bucket", "object", "text/plain")
+        assert file.metadata == {"k": "v"}
+        assert file.url() == fs.url(PATH, generation=generation)
 
 
 def test_native_threads_racing_freely_get_their_own_bytes(file):

@@ -85,7 +85,7 @@ def test_parquet_column_is_fetched_ahead_and_the_others_are_not():
     )
     fs = memory_fs(MemoryFetcher(out.getvalue()), cache_block_size=16 * KiB)
     file = pyarrow.parquet.ParquetFile(fs.open(PATH), pre_buffer=False)
-    file.read_row_group(1, ["c"], use_threads=False)
+    file.read_row_groups([0, 1], ["c"], use_threads=False)
     before = settled(fs)
     assert file.read_row_groups(range(2, 8), ["c"], use_threads=False) == table.select(["c"])[2:]
     assert (settled(fs) - before).misses == 0
@@ -149,7 +149,7 @@ def test_prefetch_takes_at_most_half_of_the_budget(fetcher, max_bytes):
 
 def test_prefetch_reports_bad_input(fs):
     with pytest.raises(FileNotFoundError):
-        fs.prefetch(PATH)
+        fs.prefetch(PATH, wait=True)
     for ranges in ((0, 10), [(0, 1, 2)], [("a", "b")]):
         with raises_code(Code.INVALID_ARGUMENT, PATH):
             fs.prefetch(PATH, ranges)

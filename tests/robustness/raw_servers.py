@@ -1,16 +1,23 @@
 """Loopback peers that LocalGCS cannot play: scripted replies, and a proxy."""
 
+import base64
 import contextlib
 import select
 import socket
 import threading
 from urllib.parse import urlsplit
 
+from google_crc32c import Checksum
 from helpers import PATIENCE, Clock
 
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._sources.gcs.session import Session
+
+
+def checksum_of(data):
+    """The header with which a server vouches for an object's bytes."""
+    return {"x_goog_hash": f"crc32c={base64.b64encode(Checksum(data).digest()).decode()}"}
 
 
 def reply(status, body=b"", version="1.1", length=True, **headers):

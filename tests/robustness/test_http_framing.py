@@ -5,12 +5,13 @@ import socket
 
 import pytest
 from helpers import PATIENCE, MiB, raises_code, random_bytes
-from raw_servers import Closing, RawServer, chunks, reply
+from raw_servers import Closing, RawServer, checksum_of, chunks, reply
 
 from gcsblockfs import Code
 
 BODY = random_bytes(100_000)
 LABELS = {"X_Goog_Generation": "7", "Content_Range": f"bytes 0-{len(BODY) - 1}/{len(BODY)}"}
+LABELS.update(checksum_of(BODY))
 CHUNKED = {"length": False, "Transfer_Encoding": "chunked"}
 PLAIN = reply(206, BODY, **LABELS)
 RESOURCE = b'{"name": "key", "bucket": "bucket", "size": "5", "generation": "7"}'

@@ -6,7 +6,7 @@ import pytest
 from helpers import KiB, MiB, in_threads, raises_code, random_bytes
 
 from gcsblockfs import Code, ObjectVersion
-from gcsblockfs._objects import inflated, metadata
+from gcsblockfs._objects import inflated
 
 
 @pytest.mark.parametrize(("budget", "threads"), [(16 * MiB, 2), (16 * MiB, 8), (768 * KiB, 8)])
@@ -49,7 +49,7 @@ def test_a_budget_of_a_few_blocks_serves_every_kind_of_read(server, make_fs, blo
     in_threads(read, range(4))
 
 
-def test_many_distinct_objects_leave_bounded_bookkeeping(make_fs, monkeypatch):
+def test_many_distinct_objects_leave_bounded_bookkeeping(make_fs):
     class OneByteEach:
         def stat(self, path):
             return ObjectVersion("1", 1)
@@ -57,22 +57,13 @@ def test_many_distinct_objects_leave_bounded_bookkeeping(make_fs, monkeypatch):
         def fetch(self, path, generation, start, end):
             return b"x"
 
-    monkeypatch.setattr(metadata, "MAX_NAMES", 1024)
     fs = make_fs(fetcher=OneByteEach(), max_bytes=MiB + 77)
     for index in range(6000):
         assert fs.cat_file(f"bucket/{index}") == b"x"
     cache = fs._reader.cache
     assert len(cache.store._table.files) <= 4096
-    assert len(cache.metadata._facts) <= 1024
-    assert not cache.metadata._questions
-
-
-def test_many_versions_of_one_name_leave_bounded_bookkeeping(server, make_fs):
-    fs = make_fs(metadata_ttl=0)
-    for index in range(100):
-        server.put("bucket/log", gzip.compress(b"%d" % index), contentEncoding="gzip")
-        assert fs.cat_file("bucket/log") == b"%d" % index
-    assert len(fs._reader.cache.metadata._facts["bucket/log"]) <= 64
+    assert not cache.first_fetches
+    assert not cache.pinned
 
 
 def test_an_object_that_inflates_enormously_is_streamed_or_refused(server, fs, monkeypatch):

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from helpers import raises_code
-from raw_servers import Closing, RawServer, reply, session_on
+from raw_servers import Closing, RawServer, checksum_of, reply, session_on
 
 from gcsblockfs import Code
 from gcsblockfs._sources.gcs.faults import Fault
@@ -139,7 +139,7 @@ def test_a_long_attempt_that_kept_moving_does_not_use_up_the_deadline(make_fs, c
         clock.advance(1000)
         peer.sendall(reply(503))
 
-    with RawServer(slow_then_failed, reply(206, b"x", **ONE_BYTE)) as raw:
+    with RawServer(slow_then_failed, reply(206, b"x", **ONE_BYTE, **checksum_of(b"x"))) as raw:
         assert make_fs(endpoint_url=raw.url).cat_file("bucket/key") == b"x"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import KiB, MiB, operations, raises_code, random_bytes
-from raw_servers import RawServer, reply
+from raw_servers import RawServer, checksum_of, reply
 
 from gcsblockfs import Code
 
@@ -86,7 +86,7 @@ def test_a_server_that_ignores_the_generation_is_noticed(server, make_fs):
 )
 def test_an_unlabelled_reply_of_another_size_is_not_data(make_fs, wrong):
     resource = reply(200, b'{"name": "key", "bucket": "bucket", "size": "5", "generation": "7"}')
-    with RawServer(resource, wrong, reply(200, b"right")) as raw:
+    with RawServer(resource, wrong, reply(200, b"right", **checksum_of(b"right"))) as raw:
         fs = make_fs(endpoint_url=raw.url)
         fs.info(PATH)
         assert fs.cat_file(PATH) == b"right"

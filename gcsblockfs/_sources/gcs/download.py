@@ -1,200 +1,62 @@
-"""Ranged GETs: the hot path.
-
-No reply is believed. Its generation, range and length are checked against what was asked, and a
-body that breaks off is resumed at the same generation.
-"""
+"""GCS as a `Source`: which request to make for a version, a range, or both at once."""
 
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from urllib.parse import quote
 
-from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.link import Link, Meter
+from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._sources.fetcher import (
-    Body,
-    ObjectVersion,
-    Source,
-    TranscodedError,
-    version_gone,
-)
+from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source, version_gone
 from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
-from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
-from gcsblockfs._sources.gcs.resources import decode_crc32c, is_zonal, object_route
+from gcsblockfs._sources.gcs.body import (
+    Download,
+    Metered,
+    TranscodedDownload,
+    crc32c_of,
+    encoding_of,
+    extent_of,
+)
+from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS
+from gcsblockfs._sources.gcs.faults import Fault, about
+from gcsblockfs._sources.gcs.resources import (
+    is_zonal,
+    object_route,
+    split_object_path,
+)
 from gcsblockfs._sources.gcs.session import Session
-from gcsblockfs._sources.gcs.wire import Response
+from gcsblockfs._sources.gcs.wire import Response, parse_http_date
 
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
-_CRC32C = re.compile(r"crc32c=([^,\s]+)")
-
-
-class _Extent(NamedTuple):
-    """What a reply says that its body holds: bytes `start:end` of `size`."""
-
-    start: int
-    end: int
-    size: int
+_NO_SUCH_KEY = b"<Code>NoSuchKey</Code>"
+_UNSUPPORTED = (301, 302, 307, 308, 400, 405, 406, 410, 501)
 
 
-def _extent_of(response: Response) -> _Extent | None:
-    """None if the reply does not say, or contradicts itself."""
-    length = response.length
-    if response.status == 200:
-        if "content-range" not in response.headers:
-            stated = response.headers.get("x-goog-stored-content-length", str(length))
-            is_consistent = stated.isdecimal() and length in (None, int(stated))
-            return _Extent(0, int(stated), int(stated)) if is_consistent else None
-    elif response.status != 206:
-        return None
-    if match := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", "")):
-        start, last, size = map(int, match.groups())
-        if start <= last < size and length in (None, last + 1 - start):
-            return _Extent(start, last + 1, size)
-    return None
+class _Endpoint:
+    """What the process has learned of one server."""
+
+    def __init__(self) -> None:
+        self.link = Link()
+        # Only the XML API sends a checksum with a range. None until it is seen to work, or not to.
+        self.has_xml: bool | None = None
+        # Without it, an object that is likely to be small is asked for with no range.
+        self.is_range_unchecked = True
+        self.expects_small = True
 
 
-def _crc32c_of(response: Response) -> int | None:
-    match = _CRC32C.search(response.headers.get("x-goog-hash", ""))
-    return decode_crc32c(match[1]) if match else None
-
-
-def _encoding_of(response: Response, header: str = "content-encoding") -> str | None:
-    encoding = response.headers.get(header)
-    return None if encoding == "identity" else encoding
-
-
-class _Download(Body):
-    """A range that survives faults by asking again for what is left."""
-
-    def __init__(
-        self,
-        session: Session,
-        request: Callable[[int, int], Response],
-        path: str,
-        version: ObjectVersion,
-        span: tuple[int, int],
-        retry: bool,
-    ) -> None:
-        self.position, self.end = span
-        self._request = request
-        self._path = path
-        self._version = version
-        self._counters = session.counters
-        self._backoff = Backoff(session.retry, path) if retry else None
-        self._response: Response | None = None
-        self._response_position = self._response_end = 0
-
-    def attach(self, response: Response) -> None:
-        """Read from `response` if it holds the next bytes of this version; otherwise raise."""
-        self._response = response
-        version = self._version
-        if response.headers.get("x-goog-generation", version.generation) != version.generation:
-            raise version_gone(self._path, version.generation)
-        self._response_position, self._response_end = self._locate(response)
-
-    def _locate(self, response: Response) -> tuple[int, int]:
-        version, encoding = self._version, _encoding_of(response)
-        stored = _encoding_of(response, "x-goog-stored-content-encoding")
-        stored = stored or version.content_encoding
-        if stored == "gzip" and encoding is None and response.status == 200:
-            raise TranscodedError(Code.UNIMPLEMENTED, f"{self._path}: served only decompressed")
-        if encoding not in (None, stored):
-            raise TransientFault(f"the reply was re-encoded as {encoding}")
-        extent = _extent_of(response)
-        if extent is None and response.status == 200 and response.length is None:
-            extent = _Extent(0, version.size, version.size)
-        # An object may grow within its generation, which leaves its earlier bytes as they were.
-        # In a reply that names no generation, the size is the only sign of other content.
-        may_be_longer = version.is_growing or "x-goog-generation" in response.headers
-        if (
-            not extent
-            or extent.size < version.size
-            or (extent.size > version.size and not may_be_longer)
-            or not extent.start <= self.position < extent.end
-        ):
-            raise TransientFault(f"asked for bytes from {self.position}, was sent {extent}")
-        if extent.size == version.size and not version.is_growing:
-            self.crc32c = _crc32c_of(response)
-        return extent.start, extent.end
-
-    def read(self, count: int) -> bytes:
-        pieces = []
-        stop = min(self.position + count, self.end)
-        if self._backoff is not None:
-            self._backoff.made_progress()  # the time between reads is the caller's own
-        with about(self._path):
-            while self.position < min(stop, self.end):
-                try:
-                    piece = self._receive(stop - self.position)
-                except TransientFault as fault:
-                    self.close()
-                    if self._backoff is None:
-                        raise
-                    self._backoff.wait(fault)
-                except Fault as fault:
-                    if fault.code in (Code.NOT_FOUND, Code.FAILED_PRECONDITION, Code.OUT_OF_RANGE):
-                        raise version_gone(self._path, self._version.generation) from None
-                    raise
-                else:
-                    pieces.append(piece)
-                    self.position += len(piece)
-                    if self._backoff is not None:
-                        self._backoff.made_progress()
-        return b"".join(pieces)
-
-    def _receive(self, count: int) -> bytes:
-        if self._response is None or self._response_position == self._response_end:
-            self.close()
-            self.attach(self._request(self.position, self.end))
-        # A server that ignores Range starts earlier than it was asked to.
-        while self._response_position < self.position:
-            if not self._read_response(min(self.position - self._response_position, MiB)):
-                raise TransientFault("the reply was cut short")
-        piece = self._read_response(min(count, self._response_end - self.position))
-        if not piece:
-            self._reached_end_of_reply()
-        return piece
-
-    def _reached_end_of_reply(self) -> None:
-        raise TransientFault("the reply was cut short")
-
-    def _read_response(self, count: int) -> bytes:
-        assert self._response is not None
-        try:
-            piece = self._response.read(count)
-        except NETWORK_ERRORS as error:
-            raise network_fault(error) from None
-        self._response_position += len(piece)
-        self._counters.add("bytes_fetched", len(piece))
-        return piece
-
-    def close(self) -> None:
-        if self._response is not None:
-            self._response.close()
-            self._response = None
-
-
-class _TranscodedDownload(_Download):
-    """A whole object as the server decompresses it. Only the reply's framing marks its end."""
-
-    def _locate(self, response: Response) -> tuple[int, int]:
-        is_framed = response.is_chunked or response.length is not None
-        if response.status != 200 or _encoding_of(response) is not None or not is_framed:
-            raise TransientFault("the reply is not the whole decompressed object")
-        return 0, self.end
-
-    def _reached_end_of_reply(self) -> None:
-        self.end = self.position
+_endpoints: Registry[_Endpoint] = Registry()
 
 
 class GCSSource(Source):
+    has_checksums = True
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.api = Api(session)
+        self._endpoint = _endpoints.get(session.endpoint, _Endpoint)
+        self.link = self._endpoint.link
 
     @property
     def scope(self) -> str:
@@ -211,69 +73,188 @@ class GCSSource(Source):
         version = self.api.stat(path, generation)
         if generation and generation.lstrip("0") not in ("", version.generation):
             raise version_gone(path, generation)  # the server ignored `generation=`
-        return version
+        return self._with_true_size(path, version) if version.is_growing else version
+
+    def _with_true_size(self, path: str, version: ObjectVersion) -> ObjectVersion:
+        """The metadata of an object that is still being written lags behind its data."""
+        url, headers = self.media_url(path, version.generation), {"Range": "bytes=0-0"}
+        with about(repr(path)):
+            reply = self.session.retry.call(path, lambda: self._get(url, headers, (403, 416)))
+            with contextlib.closing(reply):
+                extent = extent_of(reply.response)
+                if reply.response.status == 206:
+                    _short_body(reply.response)
+        if extent is None or extent.size <= version.size:
+            return version
+        details = {**(version.details or {}), "size": extent.size}
+        return replace(version, size=extent.size, details=details)
+
+    def checksum(self, path: str, version: ObjectVersion) -> int | None:
+        if version.is_growing:
+            return None
+        try:
+            described = self.stat(path, version.generation)
+        except FileNotFoundError:
+            raise version_gone(path, version.generation) from None
+        return described.crc32c
 
     def media_url(self, path: str, generation: str | None) -> str:
         route = f"/download{object_route(path)}"
         return self.session.url(route, alt="media", generation=generation or None)
 
-    def _get(
-        self, path: str, generation: str | None, headers: dict[str, str], **options: Any
-    ) -> Response:
-        return self.session.get_hedged(self.media_url(path, generation), headers, **options)
+    def _get(self, url: str, headers: dict[str, str], accept: tuple[int, ...] = ()) -> Metered:
+        meter = Meter(self.link)
+        try:
+            response = self.session.get_hedged(url, headers, accept)
+        except BaseException:
+            meter.close()
+            raise
+        meter.replied(response.length)
+        return Metered(response, meter)
 
     def open_range(
         self, path: str, version: ObjectVersion, start: int, end: int, retry: bool = True
-    ) -> _Download:
+    ) -> Download:
         # Accepting gzip is what stops GCS from decompressing a gzip-encoded object.
         accepted = "gzip" if version.content_encoding == "gzip" else "identity"
+        needs_checksum = version.crc32c is None and not version.is_growing
 
-        def request(first: int, stop: int) -> Response:
+        def request(first: int, stop: int) -> Metered:
             headers = {"Range": f"bytes={first}-{stop - 1}", "Accept-Encoding": accepted}
-            return self._get(path, version.generation, headers)
+            if needs_checksum and stop - first == version.size:
+                del headers["Range"]
+            return self._get(self.media_url(path, version.generation), headers)
 
-        return _Download(self.session, request, path, version, (start, end), retry)
+        return Download(self.session, request, path, version, (start, end), retry)
 
     def open_first(
-        self, path: str, generation: str | None, start: int, end: int | None
+        self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
     ) -> tuple[ObjectVersion, Body | None]:
+        attempts = 0
+
+        def attempt() -> tuple[Metered, ObjectVersion | None]:
+            nonlocal attempts
+            attempts += 1
+            return self._first_reply(path, generation, start, end, is_retry=attempts > 1)
+
+        with about(repr(path)):
+            reply, version = self.session.retry.call(path, attempt) if retry else attempt()
+        if version is not None:
+            first, stop, _ = slice(start, end).indices(version.size)
+            body = self.open_range(path, version, first, stop, retry)
+            if first < stop:
+                with contextlib.suppress(Fault, StatusError):
+                    body.attach(reply)
+                    return version, body
+        reply.close()
+        # An empty object, or a reply that does not identify what it holds, as some proxies send.
+        return version or self.stat(path, generation), None
+
+    def _first_reply(
+        self, path: str, generation: str | None, start: int, end: int | None, is_retry: bool
+    ) -> tuple[Metered, ObjectVersion | None]:
         span = str(start) if end is None else f"{start}-{end - 1}"
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "gzip"}
-        with about(path):
-            response = self.session.retry.call(
-                path, lambda: self._get(path, generation, headers, accept=(416,))
+        endpoint = self._endpoint
+        tries_xml = endpoint.has_xml or (endpoint.has_xml is None and not is_retry)
+        if tries_xml and (answer := self._xml_reply(path, generation, headers)):
+            return answer
+        is_unranged = endpoint.is_range_unchecked and endpoint.expects_small and start == 0
+        if is_unranged and not endpoint.has_xml:
+            del headers["Range"]
+        reply, version = self._identified(self.media_url(path, generation), generation, headers)
+        if tries_xml and endpoint.has_xml is None:
+            endpoint.has_xml = False
+        if reply.response.status == 206:
+            endpoint.is_range_unchecked = version is not None and version.crc32c is None
+        if start == 0 and end is not None:
+            endpoint.expects_small = version is not None and version.size <= end
+        return reply, version
+
+    def _xml_reply(
+        self, path: str, generation: str | None, headers: dict[str, str]
+    ) -> tuple[Metered, ObjectVersion | None] | None:
+        """None where the JSON API has to decide."""
+        bucket, name = split_object_path(path)
+        url = self.session.url(f"/{bucket}/{quote(name, safe='')}", generation=generation or None)
+        try:
+            reply, version = self._identified(url, generation, headers, accept=(404,))
+        except Fault as fault:
+            # Only these can mean that the server, a gateway or the bucket has no such route.
+            is_unclear = fault.status in _UNSUPPORTED or (
+                fault.status == 403 and not self._endpoint.has_xml and not fault.is_xml
             )
-        served = response.headers.get("x-goog-generation")
-        if response.status == 416:  # says neither which generation it means, nor if that grows
-            with contextlib.suppress(*NETWORK_ERRORS):
-                response.read_decoded()  # keeps the connection
-        extent = _extent_of(response)
-        stored_encoding = _encoding_of(response, "x-goog-stored-content-encoding")
-        if extent and served and generation in (None, served):
-            is_growing = is_zonal(response.headers.get("x-goog-storage-class"))
-            stored_size = response.headers.get("x-goog-stored-content-length", str(extent.size))
-            if stored_encoding == _encoding_of(response) and stored_size == str(extent.size):
-                version = ObjectVersion(
-                    served,
-                    extent.size,
-                    crc32c=None if is_growing else _crc32c_of(response),
-                    content_encoding=stored_encoding,
-                    is_growing=is_growing,
-                )
-                first, stop, _ = slice(start, end).indices(extent.size)
-                if extent.start <= first < min(stop, extent.end):
-                    body = self.open_range(path, version, first, stop)
-                    try:
-                        body.attach(response)
-                    except (Fault, StatusError):
-                        body.close()
-                    return version, body
-        # The reply does not identify what it holds, as with some emulators and proxies.
-        response.close()
-        return self.stat(path, generation), None
+            if is_unclear:
+                return None
+            raise
+        if reply.response.status == 404:
+            is_missing = _NO_SUCH_KEY in _short_body(reply.response)
+            reply.close()
+            if is_missing:
+                raise Fault(Code.NOT_FOUND, "HTTP 404: No such object", 404)
+            return None
+        if version is not None:
+            self._endpoint.has_xml = True
+        elif reply.response.status != 416 and not self._endpoint.has_xml:
+            reply.close()
+            return None
+        return reply, version
+
+    def _identified(
+        self,
+        url: str,
+        generation: str | None,
+        headers: dict[str, str],
+        accept: tuple[int, ...] = (),
+    ) -> tuple[Metered, ObjectVersion | None]:
+        reply = self._get(url, headers, (416, *accept))
+        try:
+            if reply.response.status == 416:  # says neither its generation, nor if that grows
+                _short_body(reply.response)
+            return reply, _version_of(reply.response, generation)
+        except BaseException:
+            reply.close()
+            raise
 
     def open_inflated(self, path: str, version: ObjectVersion) -> Body:
-        def request(first: int, stop: int) -> Response:
-            return self._get(path, version.generation, {"Accept-Encoding": "identity"})
+        def request(first: int, stop: int) -> Metered:
+            url = self.media_url(path, version.generation)
+            return self._get(url, {"Accept-Encoding": "identity"})
 
-        return _TranscodedDownload(self.session, request, path, version, (0, sys.maxsize), True)
+        return TranscodedDownload(self.session, request, path, version, (0, sys.maxsize), True)
+
+
+def _short_body(response: Response) -> bytes:
+    """Reading it keeps the connection."""
+    try:
+        return response.read_decoded(4096)
+    except NETWORK_ERRORS:
+        return b""
+
+
+def _version_of(response: Response, generation: str | None) -> ObjectVersion | None:
+    """The version that a media reply holds, if it says so beyond doubt."""
+    headers, extent = response.headers, extent_of(response)
+    served = headers.get("x-goog-generation")
+    if not extent or not served or generation not in (None, served):
+        return None
+    encoding = encoding_of(response)
+    if "x-goog-stored-content-encoding" in headers:
+        if encoding != encoding_of(response, "x-goog-stored-content-encoding"):
+            return None
+    elif response.status == 200 and (encoding or response.length is None):
+        return None  # the server or a proxy may have changed the encoding
+    if headers.get("x-goog-stored-content-length", str(extent.size)) != str(extent.size):
+        return None
+    storage_class = headers.get("x-goog-storage-class")
+    modified = parse_http_date(headers.get("last-modified"))
+    return ObjectVersion(
+        served,
+        extent.size,
+        crc32c=None if is_zonal(storage_class) else crc32c_of(response),
+        content_encoding=encoding,
+        is_growing=is_zonal(storage_class),
+        # The header has whole seconds, and an object must never seem older than it is.
+        written_at=None if modified is None else modified + 1,
+        storage_class=storage_class,
+    )

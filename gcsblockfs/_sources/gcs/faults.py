@@ -47,6 +47,8 @@ class Fault(Exception):
         self.status = status  # of the HTTP reply, if there was one
         # Whether an earlier attempt may have taken effect, its reply being lost.
         self.follows_retry = False
+        # Whether the XML API itself answered, and not something in front of it.
+        self.is_xml = False
 
 
 class TransientFault(Fault):

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import base64
-import functools
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -66,14 +64,6 @@ def decode_crc32c(text: str | None) -> int | None:
     except ValueError:
         return None
     return int.from_bytes(raw, "big") if len(raw) == 4 else None
-
-
-@functools.lru_cache(maxsize=64)
-def parse_http_date(text: str | None) -> float | None:
-    try:
-        return parsedate_to_datetime(text).timestamp() if text else None
-    except (ValueError, OverflowError):
-        return None
 
 
 def is_zonal(storage_class: str | None) -> bool:

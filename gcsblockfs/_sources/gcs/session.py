@@ -13,7 +13,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from gcsblockfs._base.settings import MiB, Settings
 from gcsblockfs._base.stats import Counters
@@ -153,6 +153,7 @@ class Session:
             if status < 300 or status in accept:
                 return response
             fault = _fault_of(response)
+            fault.is_xml = "xml" in response.headers.get("content-type", "")
             if status == 401 and token is not None and may_refresh:
                 may_refresh = False
                 try:
@@ -169,7 +170,8 @@ class Session:
                     raise Fault(Code.UNAVAILABLE, f"refused to follow a redirect to {host}", status)
             elif status in (401, 403) and signed and token is None:
                 self.credential.note_refusal()
-                raise Fault(fault.code, f"{fault} ({HOW_TO_LOG_IN})", status)
+                fault.args = (f"{fault} ({HOW_TO_LOG_IN})",)
+                raise fault
             elif status == 400 and not self.requester_pays and _REQUESTER_PAYS.search(str(fault)):
                 hint = "to pay for the request, pass requester_pays=True or the project to bill"
                 raise Fault(fault.code, f"{fault} ({hint})", status)
@@ -198,12 +200,16 @@ class Session:
             self._server_time = parse_http_date(response.headers.get("date")) or self._server_time
             return response
         finally:
-            if logger.isEnabledFor(logging.DEBUG):
+            tracer = self.counters.tracer
+            if tracer is not None or logger.isEnabledFor(logging.DEBUG):
                 # The query of an upload URI is a secret.
                 shown = url if method == "GET" else url.partition("?")[0]
                 span = headers.get("Range") or headers.get("Content-Range") or "-"
                 milliseconds = 1000 * (time.perf_counter() - began)
                 logger.debug("%s %s %s: %s in %.0f ms", method, shown, span, outcome, milliseconds)
+                if tracer is not None:
+                    name = f"{method} {unquote(urlsplit(url).path)}"
+                    tracer.add_request(name, began, {"range": span, "status": outcome})
 
     def _connections_to(self, url: str) -> Connections:
         for known in (self.connections, self._elsewhere):

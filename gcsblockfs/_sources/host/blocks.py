@@ -93,9 +93,6 @@ class Download:
 
 
 def _read_exactly(body: Body, view: memoryview) -> None:
-    if not hasattr(body, "readinto"):
-        view[:] = body.read(len(view))
-        return
     while view:
         count = body.readinto(view)
         assert count, "the body covers whole blocks"

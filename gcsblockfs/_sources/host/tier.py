@@ -32,11 +32,9 @@ _UNRECORDED_TRIES = 16
 
 
 class HostTier(Source):
-    needs_whole_blocks = True
-
     def __init__(self, inner: Source, path: str, settings: Settings, counters: Counters) -> None:
         self.inner = inner
-        self.link = getattr(inner, "link", None)
+        self.link, self.has_checksums = inner.link, inner.has_checksums
         self._counters = counters
         self._clock = settings.clock
         self._block_size = settings.cache_block_size
@@ -173,7 +171,7 @@ class HostTier(Source):
         )
 
         def ask() -> First:
-            return self.inner.open_first(path, generation, *whole, *([] if retry else [retry]))
+            return self.inner.open_first(path, generation, *whole, retry)
 
         version, body = self._recording(path, ask) if generation is None else ask()
         if body is None:

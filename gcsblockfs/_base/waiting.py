@@ -1,0 +1,138 @@
+"""Waiting, written once for threads and event loops.
+
+The read path is made of coroutines that await only a `Latch`. `block_on` runs one on the calling
+thread, `on_loop` runs one under asyncio, and `gather` runs many as one. None takes a thread.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Steps = Coroutine[Any, None, T]
+
+
+class Latch:
+    """A lock that is held until something has happened. One thread at a time may call `open`."""
+
+    __slots__ = ("_lock", "_watchers", "is_open")
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._watchers: list[Callable[[], object]] = []
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self._lock.release()
+            if self._watchers:
+                self._wake()
+
+    def wait(self) -> None:
+        if not self.is_open:
+            with self._lock:
+                pass
+
+    def watch(self, wake: Callable[[], object]) -> None:
+        """Call `wake` once, when the latch is open. It must neither block nor raise."""
+        self._watchers.append(wake)
+        if self.is_open:
+            self._wake()
+
+    def _wake(self) -> None:
+        while self._watchers:
+            try:
+                wake = self._watchers.pop()
+            except IndexError:
+                return
+            wake()
+
+    def __await__(self) -> Generator[Latch, None, None]:
+        if not self.is_open:
+            yield self
+
+
+def block_on(steps: Steps[T]) -> T:
+    try:
+        while True:
+            try:
+                latch = steps.send(None)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            latch.wait()
+    finally:
+        steps.close()  # after an interrupt, this drops what it was waiting for
+
+
+async def on_loop(steps: Steps[T]) -> T:
+    import asyncio  # the bare cache does without
+
+    loop = asyncio.get_running_loop()
+
+    def resume(future: asyncio.Future[None]) -> None:
+        if not future.done():
+            future.set_result(None)
+
+    def wake(future: asyncio.Future[None]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(resume, future)
+
+    try:
+        while True:
+            try:
+                latch = steps.send(None)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            future = loop.create_future()
+            latch.watch(partial(wake, future))
+            await future
+    finally:
+        steps.close()
+
+
+async def gather(tasks: Iterable[Steps[T]], width: int) -> list[T]:
+    """The results in order, `width` under way at a time. The first failure ends the others.
+
+    Pass a generator, so that tasks are made only as they start.
+    """
+    waiting = enumerate(tasks)
+    running: dict[int, Steps[T]] = {}
+    results: dict[int, T] = {}
+    ready: deque[int] = deque()
+    bells: deque[Latch] = deque(maxlen=1)
+
+    def wake(position: int) -> None:
+        ready.append(position)
+        with contextlib.suppress(IndexError):
+            bells.pop().open()
+
+    try:
+        while True:
+            if ready:
+                position = ready.popleft()
+            elif len(running) < width and (task := next(waiting, None)):
+                position = task[0]
+                running[position] = task[1]
+            elif running:
+                bells.append(bell := Latch())
+                if not ready:
+                    await bell
+                continue
+            else:
+                return [results[position] for position in range(len(results))]
+            try:
+                running[position].send(None).watch(partial(wake, position))
+            except StopIteration as end:
+                results[position] = end.value
+                del running[position]
+    finally:
+        for steps in running.values():
+            steps.close()

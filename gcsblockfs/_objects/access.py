@@ -1,0 +1,102 @@
+"""What one filesystem reads through, and how much it may guess."""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import replace
+
+from gcsblockfs._base.ranges import Span
+from gcsblockfs._base.settings import KiB, Settings
+from gcsblockfs._base.stats import Setting, Stats
+from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._objects.shared import SharedCache
+from gcsblockfs._prediction.credit import LARGEST_WINDOW
+from gcsblockfs._prediction.events import Scale
+from gcsblockfs._prediction.sizing import request_cost, unit_for
+from gcsblockfs._scheduler.scheduler import scheduler_of
+from gcsblockfs._sources.fetcher import ObjectVersion, Source
+
+# Reading these is billed by the byte.
+_COLD_CLASSES = frozenset({"NEARLINE", "COLDLINE", "ARCHIVE"})
+# Blocks must be read before the LRU reaches them, and should not displace much.
+_SHARE_OF_BUDGET = 4
+# A thrifty reader rounds its misses as if a round trip were worth no more than this.
+_THRIFTY_TRIP = 512 * KiB
+
+
+def is_cold(version: ObjectVersion) -> bool:
+    return version.storage_class in _COLD_CLASSES
+
+
+class Access:
+    def __init__(
+        self, cache: SharedCache, source: Source, settings: Settings, is_billed: bool
+    ) -> None:
+        self.cache = cache
+        self.store = cache.store
+        self.source = source
+        self.scope = source.scope
+        self.link = source.link
+        self.scheduler = scheduler_of(source.link)
+        self.versions = Versions(cache.metadata, source, settings.metadata_ttl)
+        self._inflate = settings.inflate
+        self.has_cache_dir = settings.cache_dir is not None
+        self.may_guess = bool(settings.read_ahead) and cache.store.is_enabled
+        self.may_guess_objects = self.may_guess and not is_billed
+        self.is_thrifty = settings.read_ahead == "thrifty" or is_billed
+        self.room = min(LARGEST_WINDOW, cache.store.max_bytes // _SHARE_OF_BUDGET)
+
+    def stats(self) -> Stats:
+        link, store = self.link, self.store
+        is_worker = (
+            "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process()
+        )
+        setting = Setting(
+            latency=link.latency if link.has_latency else None,
+            bandwidth=link.bandwidth if link.has_bandwidth else None,
+            max_bytes=store.max_bytes,
+            is_thrifty=self.is_thrifty or not self.may_guess,
+            is_worker_without_cache_dir=bool(is_worker) and not self.has_cache_dir,
+            renewals=store.counters.totals()["renewals"],
+        )
+        return replace(store.stats(), _setting=setting)
+
+    def inflates(self, version: ObjectVersion) -> bool:
+        return version.content_encoding == "gzip" and self._inflate
+
+    def known(self, name: Name) -> ObjectVersion | None:
+        """For guesses: the version if it needs no request, and never an error."""
+        try:
+            return self.versions.known(name)
+        except FileNotFoundError:
+            return None
+
+    def is_being_opened(self, name: Name) -> bool:
+        return (self.scope, name) in self.cache.first_fetches
+
+    def note_wait(self, path: str, began: float, span: Span | None = None) -> None:
+        """A caller has waited since `began`, by `time.perf_counter`, for bytes or the version."""
+        counters = self.store.counters
+        counters.add("seconds_waiting", time.perf_counter() - began)
+        if counters.tracer is not None:
+            details = {"start": span[0], "end": span[1]} if span else {"for": "version"}
+            counters.tracer.add("wait", path, began, details)
+
+    def request_cost(self) -> int:
+        return request_cost(self.rounding_trip(self.is_thrifty))
+
+    def is_thrifty_with(self, version: ObjectVersion) -> bool:
+        return self.is_thrifty or is_cold(version)
+
+    def rounding_trip(self, is_thrifty: bool) -> int:
+        return min(self.link.trip, _THRIFTY_TRIP) if is_thrifty else self.link.trip
+
+    def unit(self, trip: int, misses: int = 1) -> int:
+        block_size = self.store.block_size
+        # The host tier keeps whole blocks, so a part costs as much.
+        return block_size if self.has_cache_dir else unit_for(trip, block_size, misses)
+
+    def scale(self, version: ObjectVersion, readers: int = 1) -> Scale:
+        unit = self.unit(self.rounding_trip(self.is_thrifty_with(version)))
+        return Scale(self.link.trip, unit, max(self.room // readers, min(self.room, unit)))

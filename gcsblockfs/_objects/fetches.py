@@ -1,0 +1,224 @@
+"""The jobs that move an object's bytes: into blocks, into a buffer or into a file."""
+
+from __future__ import annotations
+
+import mmap
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from gcsblockfs._base.ranges import Span
+from gcsblockfs._base.settings import KiB
+from gcsblockfs._base.status import as_status_error
+from gcsblockfs._cache.blocks import Block, Mark
+from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
+from gcsblockfs._prediction.credit import Account
+from gcsblockfs._prediction.sizing import EDGE_BYTES
+from gcsblockfs._scheduler.jobs import Job
+from gcsblockfs._sources.fetcher import Body
+
+if TYPE_CHECKING:
+    from gcsblockfs._objects.stored import Stored
+
+# All that a stream holds in memory at a time, on its way to a place that is not ours.
+_PIECE_BYTES = 256 * KiB
+# Dropping a request costs its connection, so one with less than this share of a trip left goes on.
+_FINISHING_SHARE = 8
+
+
+class Guess(Mark):
+    """The mark on the blocks of one request that no read asked for."""
+
+    __slots__ = ("accounts", "reason", "used")
+
+    def __init__(self, reason: str, accounts: tuple[Account, ...] = ()) -> None:
+        self.reason = reason
+        self.accounts = accounts
+        self.used = 0
+
+    def note_used(self, count: int) -> None:
+        self.used += count
+        for account in self.accounts:
+            account.note_used(count)
+
+    def refund(self, count: int) -> None:
+        for account in self.accounts:
+            account.pay(-count)
+
+
+class _Cancelled(Exception):
+    pass
+
+
+class Fetch(Job):
+    """A span of one version. `failure` is what ended it early, unless that was a cancellation."""
+
+    __slots__ = ("failure", "guess", "span", "stored")
+
+    def __init__(self, stored: Stored, span: Span, guess: Guess | None = None) -> None:
+        super().__init__(span[1] - span[0], is_demand=guess is None)
+        self.stored = stored
+        self.span = span
+        self.guess = guess
+        self.failure: BaseException | None = None
+
+    def run(self) -> None:
+        # A guess is not retried, and its failure is nobody's: a read fetches those bytes again.
+        is_demand, began = self.is_demand, time.perf_counter()
+        reason = "demand" if is_demand or self.guess is None else self.guess.reason
+        if tracer := self._counters().tracer:
+            tracer.give_reason(reason)
+        try:
+            self._transfer(retry=is_demand)
+        except _Cancelled:
+            pass
+        except BaseException as error:
+            self.failure = error if is_demand else None
+        finally:
+            if tracer:
+                tracer.add("fetch", self._path(), began, _details(self.span, reason, self.guess))
+            self.drop()
+
+    def _counters(self) -> Any:
+        return self.stored.store.counters
+
+    def _path(self) -> str:
+        return self.stored.path
+
+    def _transfer(self, retry: bool) -> None:
+        stored = self.stored
+        source = stored.access.source
+        with source.open_range(stored.path, stored.version, *self.span, retry) as body:
+            self._take(body)
+            stored.learn_checksum(body.crc32c)
+
+    def _take(self, body: Body) -> None:
+        raise NotImplementedError
+
+    def _receive(self, body: Body, view: memoryview) -> None:
+        filled = 0
+        while filled < len(view):
+            self._go_on()
+            filled += (count := body.readinto(view[filled:]))
+            self.remaining -= count
+
+    def _go_on(self) -> None:
+        access = self.stored.access
+        if self.is_cancelled and (
+            self.guess is None or self.remaining > access.link.trip // _FINISHING_SHARE
+        ):
+            raise _Cancelled
+        access.scheduler.dispatch()  # what has arrived leaves room on the link
+
+
+def _details(span: Span, reason: str, guess: Guess | None) -> Callable[[], dict[str, Any]]:
+    details = {"start": span[0], "end": span[1], "reason": reason}
+    if guess is None:
+        return lambda: details
+    return lambda: {**details, "used": guess.used > 0, "bytes_used": guess.used}
+
+
+class BlockFetch(Fetch):
+    """Each block is settled as it lands, and let go of, so that eviction can free it."""
+
+    __slots__ = ("_blocks",)
+
+    def __init__(self, stored: Stored, blocks: list[Block], guess: Guess | None = None) -> None:
+        super().__init__(stored, (blocks[0].start, blocks[-1].end), guess)
+        self._own(blocks)
+
+    def _own(self, blocks: Iterable[Block]) -> None:
+        self._blocks = deque(blocks)
+        for block in self._blocks:
+            block.fetch = self
+
+    def _take(self, body: Body) -> None:
+        stored, blocks = self.stored, self._blocks
+        if sum(block.end - block.start for block in blocks) == stored.size <= EDGE_BYTES:
+            # Checked before anyone sees it, in whatever pieces it is then read.
+            received = [self._receive_block(body, block) for block in blocks]
+            pieces = (
+                block.view(0, stored.size) if data is None else data
+                for block, data in zip(blocks, received, strict=True)
+            )
+            stored.learn_checksum(body.crc32c)
+            if (expected := stored.ask_checksum()) is not None:
+                check_crc32c(stored.path, crc32c_of(pieces), expected)
+            for data in received:
+                stored.store.settle(blocks.popleft(), data)
+        while blocks:
+            data = self._receive_block(body, blocks[0])
+            if len(blocks) == 1:
+                stored.learn_checksum(body.crc32c)
+            stored.store.settle(blocks.popleft(), data)
+
+    def _receive_block(self, body: Body, block: Block) -> bytes | None:
+        while body.position < block.start:  # another request brings what lies between
+            self.remaining -= len(body.read(min(block.start - body.position, _PIECE_BYTES)))
+        if isinstance(block.memory, mmap.mmap):
+            self._receive(body, block.view(block.start, block.end))
+            return None
+        self._go_on()
+        data = body.read(block.end - block.start)
+        self.remaining -= len(data)
+        return data
+
+    def drop(self) -> None:
+        blocks, self._blocks = self._blocks, deque()
+        if not blocks:
+            return
+        failure, self.failure = self.failure, None
+        if isinstance(failure, Exception):
+            failure = as_status_error(failure, self.stored.path)
+        if self.guess is not None and self.is_cancelled:
+            self.guess.refund(sum(block.end - block.start for block in blocks))
+        self.stored.store.abandon(blocks, failure)
+
+
+class BufferFetch(Fetch):
+    """Past the cache. Only a buffer of our own is received into directly: a caller's must not
+    change after an interrupt has given it back, and a socket cannot be stopped at once."""
+
+    __slots__ = ("_is_own", "_view")
+
+    def __init__(self, stored: Stored, start: int, view: memoryview, is_own: bool) -> None:
+        super().__init__(stored, (start, start + len(view)))
+        self._view = view
+        self._is_own = is_own
+
+    def _take(self, body: Body) -> None:
+        view = self._view
+        if self._is_own:
+            self._receive(body, view)
+            return
+        scratch = memoryview(bytearray(min(len(view), _PIECE_BYTES)))
+        for offset in range(0, len(view), len(scratch)):
+            self._receive(body, piece := scratch[: len(view) - offset])
+            if self.is_cancelled:
+                return
+            view[offset : offset + len(piece)] = piece
+
+    def drop(self) -> None:
+        self._view = memoryview(b"")
+
+
+class FileFetch(Fetch):
+    """Past the cache, to `write(offset, piece)`. It keeps the checksum of what it wrote."""
+
+    __slots__ = ("_write", "crc32c")
+
+    def __init__(
+        self, stored: Stored, span: Span, write: Callable[[int, memoryview], None]
+    ) -> None:
+        super().__init__(stored, span)
+        self._write = write
+        self.crc32c = 0
+
+    def _take(self, body: Body) -> None:
+        start, end = self.span
+        scratch = memoryview(bytearray(min(end - start, 2 * _PIECE_BYTES)))
+        for offset in range(start, end, len(scratch)):
+            self._receive(body, piece := scratch[: end - offset])
+            self.crc32c = crc32c_of([piece], self.crc32c)
+            self._write(offset, piece)

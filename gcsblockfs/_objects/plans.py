@@ -1,0 +1,229 @@
+"""Objects fetched in a known order, as far ahead of their reader as the budget allows."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base.ranges import Slice, Span, limited, merged, slice_span, total
+from gcsblockfs._base.waiting import Latch
+from gcsblockfs._base.workers import spawn
+from gcsblockfs._catalog.versions import Members, Name
+from gcsblockfs._objects.access import Access, is_cold
+from gcsblockfs._objects.fetches import Guess
+from gcsblockfs._objects.first_fetch import FirstFetch, request_for
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._prediction.sizing import LARGEST_REQUEST
+from gcsblockfs._scheduler.jobs import Call, Job
+from gcsblockfs._sources.fetcher import ObjectVersion
+
+_OBJECTS_AT_ONCE = 96
+# Unread blocks are older than those just read, so with more ahead the LRU would evict them.
+_SHARE_OF_BUDGET = 3
+
+Item = tuple[Name, ObjectVersion | None]
+
+
+class _Step:
+    """One object of a plan, from its first request until the reader has passed it."""
+
+    __slots__ = ("position", "size")
+
+    def __init__(self, position: int, size: int) -> None:
+        self.position = position
+        self.size = size
+
+
+class Plan:
+    def __init__(
+        self,
+        access: Access,
+        count: int,
+        item: Callable[[int], Item | None],
+        slices: Sequence[Slice],
+        most_ahead: int,
+        reason: str,
+    ) -> None:
+        self._access = access
+        self._count = count
+        self._item = item
+        self._slices = slices
+        self._most_ahead = most_ahead
+        self._reason = reason
+        # Opens when nothing is under way, and nothing more may start until the reader moves.
+        self.is_filled = Latch()
+        # The lock guards the rest.
+        self._next = self._passed = self._bytes_ahead = 0
+        self._ahead: deque[_Step] = deque()
+        self._running: set[_Step] = set()
+        self._largest: int | None = None
+        self._is_pumping = False
+        self._positions: dict[str, list[int]] = {}
+
+    def follow(self, paths: Sequence[str]) -> None:
+        """Move on as these are read."""
+        for position in reversed(range(len(paths))):
+            self._positions.setdefault(paths[position], []).append(position)
+        self._access.cache.plans.append(self._note_read)
+
+    @classmethod
+    def of_epoch(cls, access: Access, members: Members) -> Plan:
+        """All of a set that fits the budget. Its reader takes them in no order."""
+
+        def item(position: int) -> Item | None:
+            version = members.version(position)
+            is_cheap = not is_cold(version) and not version.is_growing
+            return (Name(members.path(position)), version) if is_cheap else None
+
+        return cls(access, len(members), item, [(None, None)], sys.maxsize, "epoch")
+
+    def _note_read(self, scope: str, path: str) -> bool:
+        if scope == self._access.scope and (positions := self._positions.get(path)):
+            with books.lock:
+                # A name may come again in the plan, and a file is noted more than once.
+                while positions and positions[-1] < self._passed - 1:
+                    positions.pop()
+                if not positions or positions[-1] < self._passed:
+                    return self._next < self._count
+                self._passed = positions[-1] + 1
+                self._next = max(self._next, self._passed)
+                while self._ahead and self._ahead[0].position < self._passed:
+                    self._bytes_ahead -= self._ahead.popleft().size
+            spawn(self.start)
+        return self._next < self._count
+
+    def start(self) -> None:
+        """Start whatever may start now. It never waits."""
+        with books.lock:
+            if self._is_pumping:
+                return
+            self._is_pumping = True
+        try:
+            while (step := self._take_step()) is not None:
+                self._begin(step)
+        except BaseException:
+            self._is_pumping = False
+            raise
+        finally:
+            self._access.scheduler.dispatch()
+
+    def _take_step(self) -> _Step | None:
+        with books.lock:
+            # Until its size is known, an object counts as the largest so far.
+            size = LARGEST_REQUEST if self._largest is None else self._largest
+            in_flight = size + sum([step.size for step in self._running])
+            has_room = not self._ahead or self._bytes_ahead + size <= self._most_ahead
+            has_turn = not self._running or (
+                len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
+            )
+            if self._next < self._count and has_room and has_turn and self._most_ahead:
+                step = _Step(self._next, size)
+                self._next += 1
+                self._bytes_ahead += size
+                self._ahead.append(step)
+                self._running.add(step)
+                return step
+            self._is_pumping = False
+            if not self._running:
+                self.is_filled.open()
+            return None
+
+    def _begin(self, step: _Step) -> None:
+        access, item = self._access, self._item(step.position)
+        if item is None or item[1] is not None:
+            self._fetch(step, item)
+            return
+        name = item[0]
+        request = request_for(access, self._slices[0]) if self._slices else None
+        job: Job
+        if request is None or access.versions.last_seen(name) is not None:
+            job = Call(partial(access.versions.get, name), is_demand=False)
+        else:
+            job = FirstFetch(access, name, request, Guess(self._reason))
+        access.scheduler.submit(job)
+        job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
+
+    def _fetch(self, step: _Step, item: Item | None) -> None:
+        spans: list[Span] = []
+        jobs: set[Job] = set()
+        if item is not None and (version := item[1]) is not None:
+            stored = Stored(self._access, item[0].path, version)
+            spans = self._spans(stored, self._most_ahead - (self._bytes_ahead - step.size))
+            stored.guess(spans, self._reason, (), total(spans))
+            blocks = (block for span in spans for block in stored.store.find(stored.file, *span)[0])
+            jobs = {job for block in blocks if (job := block.fetch) is not None}
+        with books.lock:
+            if step.position >= self._passed:
+                self._bytes_ahead += total(spans) - step.size
+            step.size = total(spans)
+            self._largest = max(step.size, self._largest or 0)
+        finished = itertools.count()
+
+        def note_finished() -> None:
+            if next(finished) == len(jobs):
+                with books.lock:
+                    self._running.discard(step)
+                self.start()
+
+        for job in jobs:
+            job.watch(note_finished)
+        note_finished()
+        self._access.scheduler.dispatch()
+
+    def _spans(self, stored: Stored, most: int) -> list[Span]:
+        # Offsets into inflated content say nothing of where the stored bytes lie.
+        slices = [(None, None)] if self._access.inflates(stored.version) else self._slices
+        spans = merged(slice_span(*each, stored.size) for each in slices)
+        unit = self._access.unit(self._access.link.trip, max(1, len(spans)))
+        rounded = ((start, min(end, stored.size)) for start, end in stored.rounded(spans, unit))
+        return limited(rounded, min(most, stored.store.max_bytes // 2))
+
+
+def prefetch_many(
+    access: Access, names: Sequence[Name], slices: Sequence[Slice], wait: bool
+) -> None:
+    def item(position: int) -> Item:
+        return names[position], access.known(names[position])
+
+    most = access.store.max_bytes // (2 if len(names) == 1 else _SHARE_OF_BUDGET)
+    plan = Plan(access, len(names), item, slices, most, "prefetch")
+    if len(names) > 1:
+        plan.follow([name.path for name in names])
+    _run(access, plan, wait)
+
+
+def prefetch_one(
+    access: Access,
+    name: Name | None,
+    expand: Callable[[], list[Name]],
+    slices: Sequence[Slice],
+    wait: bool,
+) -> None:
+    """An object if there is one of that name, and otherwise what `expand` finds."""
+
+    def look_up() -> None:
+        try:
+            version = access.versions.get(name) if name else None
+        except FileNotFoundError:
+            version = None
+        if name is None or version is None:
+            prefetch_many(access, expand(), slices, wait)
+            return
+        most = access.store.max_bytes // 2
+        _run(access, Plan(access, 1, lambda _: (name, version), slices, most, "prefetch"), wait)
+
+    if wait or (name is not None and access.known(name)):
+        look_up()
+    elif not access.scheduler.is_alone():
+        spawn(look_up)
+
+
+def _run(access: Access, plan: Plan, wait: bool) -> None:
+    if access.store.is_enabled and not access.scheduler.is_alone():
+        plan.start()
+        if wait:
+            plan.is_filled.wait()

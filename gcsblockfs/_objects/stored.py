@@ -1,0 +1,186 @@
+"""One version's place in the cache: finding its blocks, and asking for those that are missing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gcsblockfs._base.bookkeeping import books, is_alone
+from gcsblockfs._base.ranges import Span, aligned, merged, overlaps, split, total
+from gcsblockfs._cache.blocks import Block, Mark
+from gcsblockfs._objects.access import Access
+from gcsblockfs._objects.fetches import BlockFetch, Guess
+from gcsblockfs._objects.shared import History, file_key
+from gcsblockfs._prediction.credit import Account
+from gcsblockfs._prediction.sizing import EDGE_BYTES, request_size, to_edge, widened
+from gcsblockfs._scheduler.jobs import Job
+from gcsblockfs._sources.fetcher import ObjectVersion
+
+# On the blocks that come with a miss although they hold none of it.
+_ROUNDED = Mark()
+
+
+@dataclass(slots=True)
+class Claim:
+    # Ready or pending. The claim pins them.
+    blocks: list[Block] = field(default_factory=list)
+    jobs: set[Job] = field(default_factory=set)
+    # What was neither cached nor on its way.
+    missing: list[Span] = field(default_factory=list)
+    # The extents of the blocks that no read had used before.
+    first_uses: list[Span] = field(default_factory=list)
+
+
+class Stored:
+    __slots__ = ("access", "file", "path", "size", "store", "version")
+
+    def __init__(self, access: Access, path: str, version: ObjectVersion) -> None:
+        self.access = access
+        self.store = access.store
+        self.path = path
+        self.version = version
+        self.size = version.size
+        self.file = file_key(access.scope, path, version)
+
+    def claim(self, spans: Sequence[Span], fetch_missing: bool = True) -> Claim:
+        """Use the blocks of disjoint, ordered spans, and queue requests for what is missing."""
+        store, scheduler, claim = self.store, self.access.scheduler, Claim()
+        promoted: set[Job] = set()
+        with books.lock, store:
+            for span in spans:
+                found, gaps = store.find(self.file, *span)
+                claim.missing += gaps
+                for block in found:
+                    if claim.blocks and claim.blocks[-1] is block:
+                        continue
+                    claim.blocks.append(block)
+                    if (job := block.fetch) is not None:
+                        claim.jobs.add(job)
+                        if scheduler.promote_locked(job):
+                            promoted.add(job)
+                    if (mark := store.use_locked(block, job in promoted)) is not None:
+                        claim.first_uses.append((block.start, block.end))
+                        if isinstance(mark, Guess):
+                            mark.note_used(block.end - block.start)
+            if claim.missing and fetch_missing:
+                self._fetch_missing_locked(claim, is_single=len(spans) == 1)
+        return claim
+
+    def _fetch_missing_locked(self, claim: Claim, is_single: bool) -> None:
+        store, missing = self.store, claim.missing
+        wide = self._widened(missing, is_single) if store.is_enabled else missing
+        gaps = [gap for span in wide for gap in store.find(self.file, *span)[1]]
+        gaps = [gap for gap in gaps if overlaps(missing, *gap)]
+        size = request_size(total(gaps), max(1, store.block_size))
+        if total(gaps) <= store.room():
+            runs = (store.reserve_locked(self.file, gap, _ROUNDED, missing) for gap in gaps)
+        else:  # the read is served all the same, and nothing is kept
+            runs = ([Block(self.file, *part) for part in split(*gap, size)] for gap in missing)
+            store.counters.add("misses", len(missing))
+        for blocks in (each for run in runs for each in _requests(run, size)):
+            self.access.scheduler.add_locked(job := BlockFetch(self, blocks))
+            claim.jobs.add(job)
+            claim.first_uses.append(job.span)
+            claim.blocks += [b for b in blocks if b.mark is None]
+
+    def _widened(self, missing: list[Span], is_single: bool) -> list[Span]:
+        access = self.access
+        is_thrifty = access.is_thrifty_with(self.version)
+        trip = access.rounding_trip(is_thrifty)
+        unit = access.unit(trip, 1 if is_single else len(missing))
+        if not is_single:
+            return widened(missing, self.size, trip, unit)
+        if unit < self.store.block_size and self.size >= EDGE_BYTES and access.link.wants_sample():
+            unit, trip = self.store.block_size, max(trip, 4 * EDGE_BYTES)
+        if access.may_guess and not is_thrifty:
+            missing = [to_edge(*span, self.size, trip) for span in missing]
+        return widened(missing, self.size, trip, unit)
+
+    def guess(
+        self, spans: Iterable[Span], reason: str, accounts: tuple[Account, ...], most: int
+    ) -> list[BlockFetch]:
+        """Queue requests for up to `most` bytes that are missing. `dispatch` must follow."""
+        store, access, jobs = self.store, self.access, []
+        inside = [(max(0, start), min(self.size, end)) for start, end in spans]
+        size = request_size(total(inside), store.block_size, access.link.trip)
+        with books.lock, store:
+            most = min(most, store.room(for_guess=True))
+            for start, end in (gap for span in inside for gap in store.find(self.file, *span)[1]):
+                if end - start > most:  # a part of a block would leave a hole to fill later
+                    end = (start + most) - (start + most) % access.unit(access.link.trip)
+                if start >= end:
+                    break
+                most -= end - start
+                while start < end:
+                    stop = min(end, start - start % store.block_size + size)
+                    mark = Guess(reason, accounts)
+                    mark.refund(start - stop)
+                    blocks = store.reserve_locked(self.file, (start, stop), mark)
+                    jobs.append(BlockFetch(self, blocks, mark))
+                    access.scheduler.add_locked(jobs[-1])
+                    start = stop
+        return jobs
+
+    def rounded(self, spans: Iterable[Span], unit: int) -> list[Span]:
+        """Guessed spans as whole units, joined with their neighbours but in their own order."""
+        found: list[Span] = []
+        for span in spans:
+            start, end = aligned(*span, unit)
+            if found and found[-1][0] <= start <= found[-1][1]:
+                found[-1:] = merged([found[-1], (start, end)])
+            elif span[0] < span[1]:
+                found.append((start, end))
+        return found
+
+    def history(self) -> History:
+        lessons = self.access.cache.lessons
+        with books.lock, lessons:
+            if (history := lessons.histories.get(self.file)) is None:
+                history = lessons.histories[self.file] = History()
+        return history
+
+    @property
+    def may_have_checksum(self) -> bool:
+        version = self.version
+        return version.crc32c is not None or (
+            self.access.source.has_checksums and not version.is_growing
+        )
+
+    def known_checksum(self) -> tuple[int | None] | None:
+        """None if it would take a request to tell."""
+        if self.version.crc32c is not None or not self.may_have_checksum:
+            return (self.version.crc32c,)
+        if is_alone():
+            return None
+        lessons = self.access.cache.lessons
+        with books.lock, lessons:
+            return (lessons.checksums[self.file],) if self.file in lessons.checksums else None
+
+    def ask_checksum(self) -> int | None:
+        if (known := self.known_checksum()) is not None:
+            return known[0]
+        self._keep_checksum(crc32c := self.access.source.checksum(self.path, self.version))
+        return crc32c
+
+    def learn_checksum(self, crc32c: int | None) -> None:
+        if crc32c is not None and self.version.crc32c is None:
+            self._keep_checksum(crc32c)
+
+    def _keep_checksum(self, crc32c: int | None) -> None:
+        if not is_alone():
+            with books.lock, (lessons := self.access.cache.lessons):
+                lessons.checksums[self.file] = crc32c
+
+    def discard(self) -> None:
+        """Drop whatever is kept of bytes that turned out to be wrong."""
+        self.store.drop(self.file)
+        self.access.source.forget(self.path, self.version)
+
+
+def _requests(blocks: list[Block], size: int) -> Iterator[list[Block]]:
+    first = 0
+    for position, block in enumerate(blocks):
+        if block.end - blocks[first].start > size and position > first:
+            yield blocks[first:position]
+            first = position
+    yield blocks[first:]

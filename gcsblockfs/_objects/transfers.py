@@ -1,0 +1,82 @@
+"""Spans fetched over parallel streams straight into their destination, past the cache."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
+
+from gcsblockfs._base.ranges import Span, clamp, round_up, split, total
+from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.waiting import gather
+from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
+from gcsblockfs._objects.integrity import check_crc32c, joined_crc32c
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._prediction.sizing import STREAMS
+
+F = TypeVar("F", bound=Fetch)
+
+_SMALLEST_PART = 2 * MiB
+_LARGEST_PART = 32 * MiB
+
+
+async def _run(stored: Stored, spans: list[Span], job_for: Callable[[int, int], F]) -> list[F]:
+    async def finish(job: F) -> F:
+        await stored.access.scheduler.finish(job)
+        if (failure := job.failure) is not None:
+            job.failure = None
+            try:
+                raise failure
+            finally:
+                del failure  # or the traceback and this frame keep the destination alive
+        return job
+
+    if not spans:
+        return []
+    size = clamp(round_up(total(spans) // STREAMS, MiB), _SMALLEST_PART, _LARGEST_PART)
+    parts = (part for span in spans for part in split(*span, size))
+    began = time.perf_counter()
+    try:
+        return await gather((finish(job_for(*part)) for part in parts), STREAMS)
+    finally:
+        stored.store.counters.add("misses")
+        stored.access.note_wait(stored.path, began, (spans[0][0], spans[-1][1]))
+
+
+async def to_buffer(
+    stored: Stored, spans: list[Span], offset: int, view: memoryview, is_own: bool
+) -> None:
+    """`view` begins at the object's `offset`."""
+
+    def job_for(start: int, end: int) -> BufferFetch:
+        return BufferFetch(stored, start, view[start - offset : end - offset], is_own)
+
+    await _run(stored, spans, job_for)
+
+
+async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
+    """Write the whole object to a seekable file, and check it."""
+    lock, written, is_over = threading.RLock(), 0, False
+
+    def write(offset: int, piece: memoryview) -> None:
+        nonlocal written
+        with lock:
+            if not is_over:
+                file.seek(offset)
+                file.write(piece)
+                written += len(piece)
+                on_progress(written)
+
+    try:
+        spans = [(0, stored.size)] if stored.size else []
+        jobs = await _run(stored, spans, lambda *span: FileFetch(stored, span, write))
+    finally:
+        with lock:
+            is_over = True  # after a failure, the file is the caller's again
+    actual = jobs[0].crc32c if jobs else 0
+    for job in jobs[1:]:
+        actual = joined_crc32c(actual, job.crc32c, job.span[1] - job.span[0])
+    known = stored.known_checksum() or (await stored.access.scheduler.call(stored.ask_checksum),)
+    check_crc32c(stored.path, actual, known[0])
+    stored.store.counters.add("bytes_served", stored.size)

@@ -1,0 +1,49 @@
+"""What predictors are told, and what they answer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple, Protocol
+
+from gcsblockfs._base.ranges import Span
+
+
+class Read(NamedTuple):
+    """A read that was the first to use some block. A run of small reads looks like one a block."""
+
+    start: int
+    end: int
+    # Where the last block that it touched ends. Reads up to there go unseen.
+    reach: int
+
+
+class Scale(NamedTuple):
+    """The sizes that the link and the budget call for, in bytes."""
+
+    # What one round trip is worth.
+    trip: int
+    # What a miss is rounded to.
+    unit: int
+    # The most that one reader may have ahead of it.
+    room: int
+
+    @property
+    def window(self) -> int:
+        """Enough to keep the link full, and to find out whether it carries more."""
+        return min(self.room, 4 * self.trip)
+
+
+class Prediction(NamedTuple):
+    # The most urgent first. Parts may be cached already, or lie outside the object.
+    ahead: list[Span]
+    # The course that the reader is on. Its guesses are dropped when the reader leaves it.
+    trail: Hashable | None = None
+    # What a scan has just left behind; None if this is no scan.
+    behind: Span | None = None
+
+
+class Predictor(Protocol):
+    name: str
+
+    def observe(self, read: Read, scale: Scale) -> Prediction | None:
+        """Learn from a read, and name what comes next. None if it fits no known pattern."""

@@ -1,0 +1,115 @@
+"""Which object comes next, from the places of those that were read.
+
+A place is a tuple of numbers: an index in a listing, or the counters in a name.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator
+
+Place = tuple[int, ...]
+
+_NUMBER = re.compile(r"([0-9]{1,18})")
+_MOST_NUMBERS = 8
+_RUNS = 16
+_LONGEST_JUMP = 32
+
+
+class Template:
+    """A name with its numbers taken out: `train-00017.tar`, `c/3/9`."""
+
+    def __init__(self, texts: tuple[str, ...], numbers: list[str]) -> None:
+        self._texts = texts
+        self._widths = [0] * len(numbers)
+        self.note(numbers)
+
+    @staticmethod
+    def split(path: str) -> tuple[tuple[str, ...], list[str]] | None:
+        bucket, _, name = path.partition("/")
+        pieces = _NUMBER.split(name)
+        if not 1 < len(pieces) <= 2 * _MOST_NUMBERS + 1:
+            return None
+        return (f"{bucket}/{pieces[0]}", *pieces[2::2]), pieces[1::2]
+
+    def note(self, numbers: list[str]) -> Place:
+        for position, number in enumerate(numbers):
+            if number[0] == "0":
+                self._widths[position] = len(number)
+        return tuple(map(int, numbers))
+
+    def name(self, place: Place) -> str:
+        rest = zip(place, self._widths, self._texts[1:], strict=True)
+        return self._texts[0] + "".join([f"{n:0{width}}{text}" for n, width, text in rest])
+
+
+class Run:
+    """Places that follow one another, like the readings of an odometer.
+
+    The range of each wheel is what has been seen of it, and only the highest that has turned may
+    go beyond that. So a row's length is learned when the reader first moves to the next row.
+    """
+
+    def __init__(self, place: Place, stride: int = 1, length: int = 1) -> None:
+        self.front = self._lowest = self._highest = place
+        self.length = length
+        self._stride = self._last_step = stride
+
+    def take(self, place: Place) -> bool:
+        """Extend the run if `place` is near its front. Threads arrive a little out of order."""
+        lowest = tuple(map(min, self._lowest, place))
+        highest = tuple(map(max, self._highest, place))
+        step = 0
+        for new, old, low, high in zip(place, self.front, lowest, highest, strict=True):
+            step = step * (high - low + 1) + new - old
+        slack = self._stride * min(2 + self.length, _LONGEST_JUMP)
+        if abs(step) > slack or (step <= 0 and self.length == 1):
+            return False
+        self._lowest, self._highest = lowest, highest
+        self._stride = step if step == self._last_step > 0 else 1
+        self._last_step = step
+        self.length += 1
+        if step > 0:
+            self.front = place
+        return True
+
+    def ahead(self, count: int) -> Iterator[Place]:
+        lowest, highest, place = self._lowest, self._highest, list(self.front)
+        wheels = [at for at in range(len(place)) if lowest[at] != highest[at]][::-1]
+        for _ in range(count if wheels else 0):
+            carry = self._stride
+            for at in wheels[:-1]:
+                carry, turn = divmod(place[at] - lowest[at] + carry, highest[at] - lowest[at] + 1)
+                place[at] = lowest[at] + turn
+            place[wheels[-1]] += carry
+            yield tuple(place)
+
+
+class Order:
+    """The runs of the readers of one set of objects."""
+
+    def __init__(self) -> None:
+        self._runs: deque[Run] = deque(maxlen=_RUNS)
+
+    def run_of(self, place: Place) -> Run:
+        for run in self._runs:
+            if run.take(place):
+                self._runs.remove(run)
+                break
+        else:
+            run = self._strided_run(place) or Run(place)
+        self._runs.appendleft(run)
+        return run
+
+    def _strided_run(self, place: Place) -> Run | None:
+        """The last three were evenly spaced, as when each of many ranks takes every nth shard."""
+        if len(self._runs) < 2:
+            return None
+        middle, first = self._runs[0].front, self._runs[1].front
+        steps = [new - old for new, old in zip(place, middle, strict=True)]
+        is_even = steps == [new - old for new, old in zip(middle, first, strict=True)]
+        if not is_even or sum(map(bool, steps)) != 1 or sum(steps) < 0:
+            return None
+        run = Run(middle, stride=sum(steps), length=2)
+        return run if run.take(place) else None

@@ -1,0 +1,67 @@
+"""What the scheduler runs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from gcsblockfs._base.waiting import Latch
+
+T = TypeVar("T")
+
+
+class State(enum.Enum):
+    QUEUED = enum.auto()
+    ADMITTED = enum.auto()
+    STARTED = enum.auto()
+
+
+class Job(Latch):
+    """One request and its retries. The latch opens once it has run or been dropped."""
+
+    __slots__ = ("is_cancelled", "is_demand", "remaining", "state", "waiters")
+
+    def __init__(self, size: int, is_demand: bool) -> None:
+        super().__init__()
+        # The bytes that are still to come, as far as they are known.
+        self.remaining = size
+        self.is_demand = is_demand
+        # Set from any thread. A running job looks at it between pieces.
+        self.is_cancelled = False
+        self.state = State.QUEUED
+        self.waiters: set[object] = set()
+
+    def run(self) -> None:
+        """Must not raise."""
+        raise NotImplementedError
+
+    def drop(self) -> None:
+        """Called instead of `run` for a job that was cancelled before it began."""
+
+
+class Call(Job, Generic[T]):
+    """A function that blocks, such as a request for metadata."""
+
+    __slots__ = ("_function", "_outcome")
+
+    def __init__(self, function: Callable[[], T], is_demand: bool = True) -> None:
+        super().__init__(0, is_demand)
+        self._function = function
+        self._outcome: tuple[T] | BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._outcome = (self._function(),)
+        except BaseException as error:
+            self._outcome = error
+
+    def result(self) -> T:
+        outcome, self._outcome = self._outcome, None
+        assert outcome is not None
+        if isinstance(outcome, BaseException):
+            try:
+                raise outcome
+            finally:
+                del outcome  # or the traceback and this frame keep each other alive
+        return outcome[0]

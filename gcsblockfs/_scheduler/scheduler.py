@@ -1,0 +1,175 @@
+"""Runs the jobs of one link on background threads, as its policy admits them.
+
+Callers only wait, so an exception from a signal handler finds them in no request. A job never
+waits for another job.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import TypeVar
+
+from gcsblockfs._base.bookkeeping import books, is_alone
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.link import Link
+from gcsblockfs._base.registry import Registry
+from gcsblockfs._base.waiting import Latch
+from gcsblockfs._base.workers import spawn
+from gcsblockfs._scheduler.jobs import Call, Job, State
+from gcsblockfs._scheduler.policy import Policy
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.after_fork()
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._policy = Policy()
+        self._threads: set[int] = set()
+        self._cancelled: list[Job] = []
+
+    def is_alone(self) -> bool:
+        """Whether this call must run its jobs itself, and leave the cache as it is."""
+        return is_alone() or threading.get_ident() in self._threads
+
+    def demands_running(self) -> int:
+        return sum([job.is_demand for job in self._policy.running.copy()])
+
+    def add_locked(self, job: Job) -> None:
+        """Queue a job. `dispatch` must follow, once the lock is released."""
+        self._policy.add(job)
+
+    def submit(self, job: Job) -> None:
+        if self.is_alone() and job.is_demand:
+            job.state = State.STARTED
+            _run(job)
+            return
+        with books.lock:
+            self._policy.add(job)
+        self.dispatch()
+
+    def promote_locked(self, job: Job) -> bool:
+        """Make a guess that is still queued a demand, and say whether it was."""
+        if job.is_demand or job.state is not State.QUEUED:
+            return False
+        job.is_demand = True
+        self._policy.add(job)
+        return True
+
+    def dispatch(self) -> None:
+        """Start what may start. Jobs call it as their bytes arrive."""
+        if self._policy.has_queue:
+            with books.lock:
+                count = self._policy.admit(self.link.trip)
+            for _ in range(count):
+                spawn(self._work)
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        """Drop those that nobody waits for. Safe in a finaliser."""
+        for job in jobs:
+            if not job.waiters and not job.is_open:
+                job.is_cancelled = True
+                if job.state is not State.STARTED:
+                    self._cancelled.append(job)
+        if self._cancelled and not is_alone():
+            spawn(self._work)
+
+    async def wait(self, jobs: Collection[Job], latches: Sequence[Latch]) -> None:
+        """Wait for latches that the jobs open. Leaving early cancels what nobody else wants."""
+        waiter = object()
+        try:
+            for job in jobs:
+                job.waiters.add(waiter)
+                job.is_cancelled = False
+            if self._policy.admitted:  # the call that was to start them may have been interrupted
+                self._start_stranded(jobs)
+            self.dispatch()
+            for latch in reversed(latches):  # the last is usually the latest: one wake-up
+                await latch
+        except BaseException:
+            for job in jobs:
+                job.waiters.discard(waiter)
+            self.cancel(jobs)
+            raise
+        for job in jobs:
+            job.waiters.discard(waiter)
+
+    def _start_stranded(self, jobs: Collection[Job]) -> None:
+        if not self._threads and any(job.state is State.ADMITTED for job in jobs):
+            spawn(self._work)
+
+    async def finish(self, job: Job) -> None:
+        """Run a new demand to its end."""
+        if self.is_alone():
+            self.submit(job)
+            return
+        with books.lock:
+            self._policy.add(job)
+        await self.wait((job,), (job,))
+
+    async def call(self, function: Callable[[], T]) -> T:
+        await self.finish(job := Call(function))
+        return job.result()
+
+    def _work(self) -> None:
+        thread, job = threading.get_ident(), None
+        is_nested = thread in self._threads  # `spawn` found no thread to start
+        self._threads.add(thread)
+        try:
+            while True:
+                with books.lock:
+                    policy = self._policy
+                    if job is not None:
+                        policy.running.discard(job)
+                    dropped = self._take_cancelled_locked() if self._cancelled else ()
+                    others = policy.admit(self.link.trip) - 1
+                    job = policy.take()
+                for each in dropped:
+                    _drop(each)
+                for _ in range(others):
+                    spawn(self._work)
+                if job is None:
+                    return
+                _drop(job) if job.is_cancelled and not job.waiters else _run(job)
+        finally:
+            if not is_nested:
+                self._threads.discard(thread)
+
+    def _take_cancelled_locked(self) -> list[Job]:
+        taken = []
+        while self._cancelled:
+            job = self._cancelled.pop()
+            if job.is_cancelled and job.state is not State.STARTED:
+                job.state = State.STARTED
+                self._policy.running.discard(job)
+                taken.append(job)
+        return taken
+
+
+def _run(job: Job) -> None:
+    try:
+        job.run()
+    finally:
+        job.remaining = 0
+        job.open()
+
+
+def _drop(job: Job) -> None:
+    job.drop()
+    job.open()
+
+
+_schedulers: Registry[Scheduler] = Registry()
+
+
+def scheduler_of(link: Link) -> Scheduler:
+    return _schedulers.get(id(link), lambda: Scheduler(link))
+
+
+# For blocking calls that make requests of their own, which may wait for a link's scheduler.
+background = Scheduler(Link())
