@@ -84,6 +84,41 @@ def test_a_forked_child_leaves_its_parents_writers_alone(server):
     assert list(found.values()) == [b"1" * (KiB * KiB + 2)] * 4
 
 
+AT_EXIT = """
+if sys.argv[2] == "no threads":
+    threading.stack_size(1 << 60)
+
+def save(name, fs=fs):
+    with fs.open(f"bucket/{name}", "wb", block_size=1 << 18) as file:
+        for _ in range(4):
+            file.write(b"x" * (1 << 18))
+    with fs.open(f"bucket/{name}", "ab") as file:
+        file.write(b"!")
+
+class Job:
+    def __init__(self):
+        self.save, self.log = save, fs.open("bucket/log", "w")
+        self.log.write("running,")
+    def __del__(self):
+        self.save("finalizer")
+        self.log.write("finalizer")
+        self.log.close()
+
+job = Job()
+save("main")
+late += [lambda: save("handler"), lambda: job.log.write("handler,"), late.clear]
+"""
+
+
+@pytest.mark.parametrize("threads", ["threads", "no threads"])
+def test_exit_handlers_and_finalizers_can_write(server, threads):
+    run(server, AT_EXIT, threads)
+    saved = b"x" * (KiB * KiB) + b"!"
+    expected = dict.fromkeys(["main", "handler", "finalizer"], saved)
+    expected["log"] = b"running,handler,finalizer"
+    assert stored(server) == expected
+
+
 HALF_DONE = """
 written = threading.Event()
 def save():
