@@ -1,6 +1,7 @@
 """Libraries for arrays and rasters that are handed the filesystem, or that make one themselves."""
 
 import fsspec
+import h5py
 import numpy as np
 import pytest
 import rasterio
@@ -36,6 +37,17 @@ def test_open_mfdataset(server, fs, options, weather):
     urls = [f"gcsblock://bucket/days/{day}.nc" for day in range(3)]
     with xr.open_mfdataset(urls, engine="h5netcdf", storage_options=options) as found:
         assert found.load().equals(weather)
+
+
+def test_hdf5_and_netcdf_write_straight_to_a_bucket(fs, weather):
+    with fs.open("bucket/t.h5", "w+b") as raw, h5py.File(raw, "w") as file:
+        file.create_dataset("t", data=weather["t"].values, chunks=(1, 20, 50))
+    with fs.open("bucket/t.h5") as raw, h5py.File(raw) as file:
+        assert np.array_equal(file["t"][:], weather["t"])
+    with fs.open("bucket/t.nc", "w+b") as raw:
+        weather.to_netcdf(raw, engine="h5netcdf")
+    with fs.open("bucket/t.nc") as raw, xr.open_dataset(raw, engine="h5netcdf") as found:
+        assert found.equals(weather)
 
 
 def test_rasterio_reads_a_window_without_the_rest(server, make_fs):
@@ -74,3 +86,14 @@ def test_zarr_over_a_reference_filesystem(references, make_fs, weather):
     virtual = ReferenceFileSystem(references, fs=make_fs(asynchronous=True), asynchronous=True)
     store = zarr.storage.FsspecStore(virtual, read_only=True, path="")
     assert np.array_equal(zarr.open_group(store, mode="r", zarr_format=2)["t"][:], weather["t"])
+
+
+def test_zarr_takes_the_filesystem_as_a_store(server, make_fs, weather):
+    store = zarr.storage.FsspecStore(make_fs(asynchronous=True), path="bucket/t.zarr")
+    values = weather["t"].values
+    zarr.create_array(store, name="old", data=values, chunks=(2, 20, 50))
+    group = zarr.open_group(store, mode="w")
+    group.create_array("t", data=values, chunks=(1, 20, 25), shards=(3, 40, 50))
+    assert list(group) == ["t"]
+    assert np.array_equal(zarr.open_group(store, mode="r")["t"][1:5, 7], values[1:5, 7])
+    assert not [name for name in server.names("bucket") if "old" in name]
