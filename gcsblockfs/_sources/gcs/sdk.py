@@ -79,11 +79,8 @@ def signed_url(
 ) -> str:
     found = options.setdefault("credentials", session.credential.resolve())
     if not isinstance(found, google.auth.credentials.Signing) and "access_token" not in options:
-        if not hasattr(found, "service_account_email"):
-            raise Fault(Code.FAILED_PRECONDITION, "signing needs a service account")
         # An account without a key, as on Compute Engine, signs through the IAM API.
-        session.credential.authorize({}, None)
-        options.update(service_account_email=found.service_account_email, access_token=found.token)
+        options.update(session.credential.iam_signer(60))
     options.setdefault("api_access_endpoint", session.endpoint)
     bucket, name = split_object_path(path)
     blob = _client(session).bucket(bucket, session.user_project).blob(name)
