@@ -9,6 +9,7 @@ from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 
 from gcsblockfs._faces.gcs_writing import GCSWriting
 from gcsblockfs._faces.options import refuse_unknown
+from gcsblockfs._faces.scheme_tables import enter_scheme_tables
 from gcsblockfs._namespace import copying, making, removing
 from gcsblockfs._namespace.paths import Path, Paths, as_given, is_bucket, prefix_of
 from gcsblockfs._namespace.transfers import as_text
@@ -141,6 +142,10 @@ class GSFileSystem(GCSBlockFileSystem):
 
 
 def register() -> None:
-    """Make fsspec open `gs://` and `gcs://` URLs with gcsblockfs, in this process."""
+    """Make fsspec, webdataset and PyIceberg open `gs://` and `gcs://` URLs with gcsblockfs.
+
+    It affects this process only.
+    """
     for protocol in ("gs", "gcs"):
         fsspec.register_implementation(protocol, GSFileSystem, clobber=True)
+    enter_scheme_tables()

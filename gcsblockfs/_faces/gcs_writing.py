@@ -51,6 +51,9 @@ class GCSWriting(GCSPatterns):
         `with fs.open(...)` leaves the old object as it was.
         """
         binary_mode = _binary_mode(path, mode)
+        if mode == "rb" and compression is None:  # fsspec's `open` imports, which fails at exit
+            kwargs.pop("autocommit", None)
+            return self._open(path, mode, block_size=block_size, **kwargs)
         if binary_mode == "rb":
             return super().open(path, mode, block_size, cache_options, compression, **kwargs)
         path = self._strip_protocol(path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, total
@@ -99,7 +99,14 @@ class FirstFetch(BlockFetch):
         self.error: BaseException | None = None
         self.failure = None
         self.held: list[Block] = []
-        access.cache.first_fetches[access.scope, name] = self
+
+    def queue(self) -> Self:
+        """`dispatch` must follow. Others can join it only once it is sure to run."""
+        access = self._access
+        with books.lock:
+            access.scheduler.add_locked(self)
+            access.cache.first_fetches[access.scope, self._name] = self
+        return self
 
     def _counters(self) -> Any:
         return self._access.store.counters

@@ -141,10 +141,9 @@ class Plan:
         request = request_for(access, self._slices[0]) if self._slices else None
         job: Job
         if request is None or access.versions.last_seen(name) is not None:
-            job = Call(partial(access.versions.get, name), is_demand=False)
+            access.scheduler.submit(job := Call(partial(access.versions.get, name), False))
         else:
-            job = FirstFetch(access, name, request, Guess(self._reason))
-        access.scheduler.submit(job)
+            job = FirstFetch(access, name, request, Guess(self._reason)).queue()
         job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
 
     def _fetch(self, step: _Step, item: Item | None) -> None:

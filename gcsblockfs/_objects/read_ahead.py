@@ -53,8 +53,8 @@ class ReadAhead:
         if stored.access.may_guess and is_partial and claim.first_uses:
             history = self._history = self._history or stored.history()
             layout = layout_of(stored, history, end)
-            read = Read(start, end, max(end, claim.blocks[-1].end))
-            self._predict(history, read, total(claim.missing), layout)
+            read = Read(start, end, max(end, claim.blocks[-1].end), total(claim.missing))
+            self._predict(history, read, layout)
         used = claim.first_uses or [(start, end)]
         if layout is not None and end <= layout.footer_start:
             datasets.note(stored, [], layout.columns_of(start, end)[1], self._is_in_bulk)
@@ -64,14 +64,14 @@ class ReadAhead:
     def note_direct(self, start: int, end: int) -> None:
         datasets.note(self._stored, [(start, end)], (), self._is_in_bulk)
 
-    def _predict(self, history: History, read: Read, missed: int, layout: Layout | None) -> None:
+    def _predict(self, history: History, read: Read, layout: Layout | None) -> None:
         stored = self._stored
         access, lessons = stored.access, stored.access.cache.lessons
         with books.lock, lessons:
             advisor = history.advisor = history.advisor or Advisor()
             scale = access.scale(stored.version, max(1, len(lessons.scans)))
-            advice = advisor.advise(read, missed, scale, layout)
-            left = self._move(advice[1].trail if advice else None, missed)
+            advice = advisor.advise(read, scale, layout)
+            left = self._move(advice[1].trail if advice else None, read.missed)
             if advice is not None and advice[1].behind is not None:
                 self._note_scan(lessons, advice[1], is_finished=read.reach >= stored.size)
         if left:

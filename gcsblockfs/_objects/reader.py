@@ -175,10 +175,7 @@ class Reader:
 
     async def _first_fetch(self, name: Name, request: Request, is_kept: bool) -> Resolved:
         while True:
-            with books.lock:
-                self._scheduler.add_locked(
-                    job := FirstFetch(self.access, name, request, None, is_kept)
-                )
+            job = FirstFetch(self.access, name, request, None, is_kept).queue()
             await self._scheduler.wait((job,), (job.answered,))
             if job.version is not None:
                 held, job.held = job.held, []

@@ -12,8 +12,8 @@ LARGEST_WINDOW = 128 * MiB
 _LARGEST_LOAN = 32 * MiB
 # A guess that is used pays for this many more, so a predictor lasts while enough of them are.
 _EARNED_PER_BYTE_USED = 4
-# A little for each miss, so that it can try again when the pattern changes.
-_EARNED_PER_BYTE_MISSED = 1 / 8
+# A little for each byte missed, so that it can try again when the pattern changes.
+_EARNED_PER_MISS = 1 / 8
 _THRIFTY_LOAN = 8 * MiB
 
 
@@ -62,13 +62,14 @@ class Advisor:
         self._accounts = [(predictor, Account(predictor.name)) for predictor in predictors]
 
     def advise(
-        self, read: Read, missed: int, scale: Scale, layout: Layout | None = None
+        self, read: Read, scale: Scale, layout: Layout | None = None
     ) -> tuple[Account, Prediction] | None:
         self._parquet.layout = layout
         try:
             for predictor, account in self._accounts:
                 if (prediction := predictor.observe(read, scale)) is not None:
-                    account.pay(-_EARNED_PER_BYTE_MISSED * missed)
+                    rate = _EARNED_PER_BYTE_USED if prediction.was_foreseen else _EARNED_PER_MISS
+                    account.pay(-rate * read.missed)
                     return account, prediction
             return None
         finally:

@@ -15,6 +15,8 @@ class Read(NamedTuple):
     end: int
     # Where the last block that it touched ends. Reads up to there go unseen.
     reach: int
+    # How much of it had to be fetched.
+    missed: int = 0
 
 
 class Scale(NamedTuple):
@@ -40,6 +42,8 @@ class Prediction(NamedTuple):
     trail: Hashable | None = None
     # What a scan has just left behind; None if this is no scan.
     behind: Span | None = None
+    # Whether this read had been predicted, whether or not there was credit to fetch it.
+    was_foreseen: bool = False
 
 
 class Predictor(Protocol):

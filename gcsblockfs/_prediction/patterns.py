@@ -35,7 +35,7 @@ class Sequential:
         self._scans: deque[_Scan] = deque(maxlen=512)
 
     def observe(self, read: Read, scale: Scale) -> Prediction | None:
-        start, end, _ = read
+        start, end = read.start, read.end
         scan = self._scan_of(read, scale.unit)
         behind = (scan.latest.start, start)
         scan.latest, scan.reads = read, scan.reads + 1
@@ -52,13 +52,15 @@ class Sequential:
         window = min(scale.room, growth * covered, useful)
         # Topping up in steps keeps requests large.
         step = max(window // STREAMS, min(MiB, window // 4))
-        if end + window - scan.predicted_to < step and read.reach < scan.predicted_to:
-            return Prediction([], scan, behind)
+        was_foreseen = start < scan.predicted_to
+        is_ahead = read.reach < scan.predicted_to and not read.missed
+        if is_ahead and end + window - scan.predicted_to < step:
+            return Prediction([], scan, behind, was_foreseen)
         scan.predicted_to = end + window
-        return Prediction([(end, scan.predicted_to)], scan, behind)
+        return Prediction([(end, scan.predicted_to)], scan, behind, was_foreseen)
 
     def _scan_of(self, read: Read, unit: int) -> _Scan:
-        start, end, _ = read
+        start, end = read.start, read.end
         for scan in self._scans:
             last = scan.latest
             if last.start <= start < last.reach + unit and end > last.end:
@@ -89,7 +91,7 @@ class Strided:
         self._recent: deque[_Step] = deque(maxlen=12)
 
     def observe(self, read: Read, scale: Scale) -> Prediction | None:
-        start, end, _ = read
+        start, end = read.start, read.end
         step = self._continue_run(start, scale.unit) or self._begin_run(start, scale.unit)
         self._recent.appendleft(step or _Step(start))
         if step is None:

@@ -31,6 +31,7 @@ class Scheduler:
     def after_fork(self) -> None:
         self._policy = Policy()
         self._threads: set[int] = set()
+        self._dispatching: set[int] = set()
         self._cancelled: list[Job] = []
 
     def is_alone(self) -> bool:
@@ -45,10 +46,7 @@ class Scheduler:
         self._policy.add(job)
 
     def submit(self, job: Job) -> None:
-        if self.is_alone() and job.is_demand:
-            job.state = State.STARTED
-            _run(job)
-            return
+        """Queue a guess, and start it if it may start."""
         with books.lock:
             self._policy.add(job)
         self.dispatch()
@@ -63,11 +61,20 @@ class Scheduler:
 
     def dispatch(self) -> None:
         """Start what may start. Jobs call it as their bytes arrive."""
-        if self._policy.has_queue:
+        if not self._policy.has_queue or is_alone():
+            return
+        thread = threading.get_ident()
+        try:
+            self._dispatching.add(thread)
             with books.lock:
                 count = self._policy.admit(self.link.trip)
             for _ in range(count):
                 spawn(self._work)
+        except BaseException:  # Ctrl-C may have left admitted jobs without a thread
+            spawn(self._work)
+            raise
+        finally:
+            self._dispatching.discard(thread)
 
     def cancel(self, jobs: Iterable[Job]) -> None:
         """Drop those that nobody waits for. Safe in a finaliser."""
@@ -86,8 +93,8 @@ class Scheduler:
             for job in jobs:
                 job.waiters.add(waiter)
                 job.is_cancelled = False
-            if self._policy.admitted:  # the call that was to start them may have been interrupted
-                self._start_stranded(jobs)
+            if self._dispatching and threading.get_ident() in self._dispatching:
+                spawn(self._work)  # this is a signal handler, and the jobs may have no thread yet
             self.dispatch()
             for latch in reversed(latches):  # the last is usually the latest: one wake-up
                 await latch
@@ -99,14 +106,10 @@ class Scheduler:
         for job in jobs:
             job.waiters.discard(waiter)
 
-    def _start_stranded(self, jobs: Collection[Job]) -> None:
-        if not self._threads and any(job.state is State.ADMITTED for job in jobs):
-            spawn(self._work)
-
     async def finish(self, job: Job) -> None:
         """Run a new demand to its end."""
         if self.is_alone():
-            self.submit(job)
+            _run(job)
             return
         with books.lock:
             self._policy.add(job)

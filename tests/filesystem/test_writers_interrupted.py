@@ -199,3 +199,23 @@ def test_a_signal_handler_saves_and_closes_while_a_write_waits(server):
     found = stored(server)
     assert found["checkpoint"] == b"c" * KiB * KiB
     assert found["log"].lstrip(b"x") == b"end"
+
+
+FIRST_USE_AT_EXIT = """
+class Job:
+    def __del__(self, fs=fs, local=sys.argv[2]):
+        fs.pipe({"bucket/piped": b"data", "bucket/piped too": b"data"})
+        fs.put_file(local, "bucket/put")
+        fs.open("bucket/dropped.gz", "w", compression="gzip").write("data")
+        with fs.open("bucket/seekable", "w+b") as file:
+            file.write(b"data")
+
+job = Job()
+"""
+
+
+def test_a_finalizer_at_exit_may_be_the_first_to_write(server, tmp_path):
+    (tmp_path / "x.txt").write_bytes(b"data")
+    run(server, FIRST_USE_AT_EXIT, str(tmp_path / "x.txt"))
+    names = ["piped", "piped too", "put", "dropped.gz", "seekable"]
+    assert stored(server) == dict.fromkeys(names, b"data")

@@ -32,7 +32,9 @@ SCANS = {
     "read": lambda fs: in_pieces(lambda file=fs.open(PATH): file.read(10_000)),
     "lines": lambda fs: b"".join(fs.open(PATH)),
     "readinto": scan_readinto,
-    "cat_file": lambda fs: b"".join(fs.cat_file(PATH, at, at + MiB) for at in range(0, 4 * MiB, MiB)),
+    "cat_file": lambda fs: b"".join(
+        fs.cat_file(PATH, at, at + MiB) for at in range(0, 4 * MiB, MiB)
+    ),
     "status": scan_random_access,
 }
 
@@ -65,7 +67,9 @@ def test_a_file_that_failed_its_check_keeps_failing_until_it_starts_again(server
 
 
 @pytest.mark.parametrize("without", [[], ["xml"]], ids=["xml", "json"])
-@pytest.mark.parametrize("read", [lambda fs, p: fs.cat_file(p), lambda fs, p: fs.open(p).read(9999)])
+@pytest.mark.parametrize(
+    "read", [lambda fs, p: fs.cat_file(p), lambda fs, p: fs.open(p).read(9999)]
+)
 def test_a_small_object_is_checked_in_one_request(server, fs, without, read):
     server.without = without
     for name in "abc":
@@ -81,7 +85,9 @@ def test_a_small_object_is_checked_in_one_request(server, fs, without, read):
 @pytest.mark.parametrize("size", [10 * KiB, len(DATA)])
 @pytest.mark.parametrize("how", ["get", "cat"])
 def test_objects_that_a_listing_gives_no_checksum_for_are_checked(server, fs, tmp_path, size, how):
-    server.put("bucket/d/a", DATA[:size], kmsKeyName="projects/p/locations/l/keyRings/r/cryptoKeys/k")
+    server.put(
+        "bucket/d/a", DATA[:size], kmsKeyName="projects/p/locations/l/keyRings/r/cryptoKeys/k"
+    )
     assert "crc32c" not in fs.ls("bucket/d", detail=True)[0]
     server.inject("corrupt", operation="read", times=None)
     with raises_code(Code.DATA_LOSS):

@@ -88,9 +88,11 @@ def test_cancelling_drops_the_request_unless_another_task_waits(server, make_fs,
 
 @pytest.mark.parametrize("is_encoded", [False, True])
 def test_open_async_reads(server, fs, is_encoded):
-    server.put(PATH, *([gzip.compress(DATA, 1)] if is_encoded else [DATA]), **(
-        {"contentEncoding": "gzip"} if is_encoded else {}
-    ))
+    server.put(
+        PATH,
+        *([gzip.compress(DATA, 1)] if is_encoded else [DATA]),
+        **({"contentEncoding": "gzip"} if is_encoded else {}),
+    )
 
     async def work():
         async with await fs.open_async(PATH) as file:

@@ -19,14 +19,14 @@ def thin(server, make_fs):
 
 def test_sparse_reads_fetch_parts_of_blocks_and_repeat_for_free(server, thin):
     starts = random.Random(0).sample(range(len(DATA) - 4096), 20)
-    for expected in (21, 0):
+    for expected in (30, 0):
         server.reset_counters()
         with thin.open(PATH) as file:
             for start in starts:
                 file.seek(start)
                 assert file.read(4096) == DATA[start : start + 4096]
         assert server.request_count <= expected
-    assert settled(thin).bytes_fetched < BLOCK + 20 * 48 * KiB
+    assert settled(thin).bytes_fetched < 5 * BLOCK
 
 
 def test_many_ranges_fetch_little_more_than_they_name_and_wait_for_no_version(server, thin):

@@ -22,8 +22,8 @@ def test_trace_tells_why_each_request_was_made_and_whether_it_paid(server, fs, t
     server.put(PATH, DATA)
     server.inject("status", operation="read")
     with fs.trace(trace := tmp_path / "trace.json"), fs.open(PATH) as file:
-        for _ in range(4):
-            file.read(256 * KiB)
+        for _ in range(6):
+            file.read(256 * KiB), settled(fs)
         settled(fs)
         eventually(lambda: not fs._reader.access.scheduler._policy.running)
     requests, fetches = events(trace, "request"), events(trace, "fetch")

@@ -95,7 +95,9 @@ def test_queueing_behind_our_own_requests_is_not_taken_for_latency():
     assert network.link.latency < 0.07
 
 
-@pytest.mark.parametrize(("network", "size", "count"), [(LAPTOP, 256 * KiB, 80), (VM, 2 * MiB, 200)])
+@pytest.mark.parametrize(
+    ("network", "size", "count"), [(LAPTOP, 256 * KiB, 80), (VM, 2 * MiB, 200)]
+)
 def test_guesses_fill_the_link_with_little_more_than_two_trips_on_the_way(network, size, count):
     network = Network(**network)
     seconds = network.run(network.add(count, size, False))

@@ -1,0 +1,203 @@
+"""A signal handler or a finaliser may run between any two lines of a read."""
+
+import linecache
+import random
+import sys
+import threading
+
+import pytest
+from helpers import KiB, MiB, in_threads, random_bytes
+from reading_tools import MemoryFetcher, eventually, memory_fs
+from scripts import run_script
+
+from gcsblockfs import RamFileBlockCache
+from gcsblockfs._base.bookkeeping import books
+
+DATA = random_bytes(MiB)
+BLOCK = 64 * KiB
+OURS = ("_cache", "_scheduler", "_objects", "_prediction", "waiting.py", "cachetools")
+
+
+def at_each_line(work, handler):
+    """Run `work` again and again, each time with `handler` called at another of its lines."""
+    done, is_armed = set(), False
+
+    def trace(frame, event, _):
+        nonlocal is_armed
+        if not is_armed or not any(part in frame.f_code.co_filename for part in OURS):
+            return None
+        if event == "line" and (line := (frame.f_code, frame.f_lineno)) not in done:
+            done.add(line)
+            is_armed = False
+            handler(frame)
+        return trace
+
+    while not is_armed:
+        is_armed = True
+        sys.settrace(trace)
+        try:
+            outcome = work()
+        finally:
+            sys.settrace(None)
+        yield outcome
+
+
+def reads(fs):
+    fs.flush_caches()
+    with fs.open("bucket/1") as file:
+        found = [file.read(BLOCK) for _ in range(2)]
+    return b"".join(found) == DATA[: 2 * BLOCK]
+
+
+def small_fs():
+    return memory_fs(MemoryFetcher(DATA), max_bytes=8 * BLOCK + 1, cache_block_size=BLOCK)
+
+
+def test_a_handler_can_read_whatever_the_interrupted_read_was_doing():
+    fs, found = small_fs(), []
+
+    def handler(frame):
+        found.append(fs.cat_file("bucket/1", 9, BLOCK + 9) == DATA[9 : BLOCK + 9])
+        fs.stats()
+
+    assert all(at_each_line(lambda: reads(fs), handler))
+    assert len(found) > 500
+    assert all(found)
+
+
+def test_a_handler_can_use_the_bare_cache_while_it_fetches():
+    cache, found = RamFileBlockCache(16, 64, 0, lambda _, at, n: DATA[at : at + n]), []
+
+    def work():
+        cache.flush()
+        return cache.read("a", 3, 10) == DATA[3:13]
+
+    assert all(at_each_line(work, lambda _: found.append(cache.read("a", 5, 20))))
+    assert set(found) == {DATA[5:25]}
+
+
+def is_with_statement(frame):
+    """The interpreter takes no signal between the end of a `with` block and its exit."""
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+
+
+def test_an_exception_at_any_line_arrives_as_itself_and_leaves_the_cache_sound():
+    fs, raised = small_fs(), []
+
+    def handler(frame):
+        if not is_with_statement(frame) and frame.f_code.co_name != "__exit__":
+            raised.append(TimeoutError())
+            raise raised[-1]
+
+    def work():
+        try:
+            return reads(fs)
+        except TimeoutError as error:
+            return error is raised[-1]
+
+    for is_right in at_each_line(work, handler):
+        assert is_right
+        assert fs.cat_file("bucket/1", 0, 4 * BLOCK) == DATA[: 4 * BLOCK]
+        eventually(lambda: fs.stats().bytes_in_flight == 0)
+        assert fs.stats().bytes_cached <= 8 * BLOCK
+    assert len(raised) > 500
+
+
+def test_a_handlers_write_is_seen_after_it_interrupted_the_cache(server, fs):
+    server.put("bucket/a", b"old")
+    fs.cat_file("bucket/a")
+    with books.lock:  # as if the signal had come in the middle of bookkeeping
+        fs.pipe_file("bucket/a", b"new")
+        assert fs.cat_file("bucket/a") == fs.open("bucket/a").read() == b"new"
+    assert fs.cat_file("bucket/a") == b"new"
+    assert fs.stats().bytes_cached == 3
+
+
+def test_a_finaliser_at_exit_can_read(server):
+    server.put("bucket/key", DATA)
+    code = """
+        class Job:
+            def __del__(self, fs=make_fs(), write=os.write):
+                with fs.open("bucket/key") as file:
+                    write(1, file.read(4) + fs.cat_file("bucket/key")[-4:])
+
+        job = Job()
+    """
+    assert run_script(server, code) == DATA[:4] + DATA[-4:]
+
+
+def test_a_fetcher_can_read_through_the_filesystem_that_it_serves():
+    fetcher = MemoryFetcher(DATA)
+    fs, inside = memory_fs(fetcher), threading.local()
+
+    def read_the_same_bytes(start, end):
+        if not vars(inside).setdefault("is_inside", False):
+            inside.is_inside = True
+            assert fs.cat_file("bucket/a", start, end) == DATA[start:end]
+
+    fetcher.hook = read_the_same_bytes
+    assert fs.cat_file("bucket/a") == DATA
+
+
+@pytest.mark.parametrize("is_forked", [False, True])
+def test_bytes_that_were_handed_out_never_change_while_eviction_reuses_memory(server, is_forked):
+    server.put("bucket/key", random_bytes(4 * MiB))
+    code = f"""
+        data, fs = random_bytes(4 << 20), make_fs(max_bytes=1 << 19, cache_block_size=1 << 16)
+        sys.setswitchinterval(1e-5)
+
+        def race(seed):
+            rng, file, kept = random.Random(seed), fs.open("bucket/key"), []
+            for _ in range(60):
+                file.seek(at := rng.randrange(len(data)))
+                if rng.random() < 0.5:
+                    kept.append((at, file.read(rng.randrange(200_000))))
+                else:
+                    buffer = bytearray(rng.randrange(200_000))
+                    kept.append((at, memoryview(buffer)[: file.readinto(buffer)]))
+            sound.append(all(piece == data[at : at + len(piece)] for at, piece in kept))
+
+        def in_threads(first):
+            threads = [threading.Thread(target=race, args=(first + n,)) for n in range(4)]
+            [each.start() for each in threads], [each.join() for each in threads]
+            assert sound == [True] * 4 and fs.stats().evictions > 100
+
+        sound = []
+        fs.cat_file("bucket/key", 1 << 20, (1 << 20) + 200_000)
+        if {is_forked}:
+            in_child(lambda: in_threads(10))
+        assert fs.cat_file("bucket/key", 1 << 20, (1 << 20) + 200_000) == data[1 << 20 :][:200_000]
+        in_threads(0)
+    """
+    run_script(server, code)
+
+
+def test_a_cancelled_read_leaves_the_callers_buffer_alone():
+    fetcher, release, buffer = MemoryFetcher(DATA), threading.Event(), bytearray(MiB)
+    fs = memory_fs(fetcher, max_bytes=BLOCK, cache_block_size=BLOCK)
+    fetcher.hook = lambda *_: release.wait()
+    steps = fs._reader.describe(fs._name("bucket/a")).reading_into(0, memoryview(buffer))
+    steps.send(None)
+    eventually(lambda: fetcher.fetches)
+    steps.close()
+    release.set()
+    eventually(lambda: not fs._reader.access.scheduler._policy.running)
+    assert buffer == bytes(MiB)
+
+
+def test_random_reads_of_every_kind_match_the_bytes_on_any_link_and_budget():
+    def work(seed):
+        rng = random.Random(seed)
+        sizes = {"max_bytes": rng.choice([0, 70_000, 300_000, 4 * MiB]) + seed}
+        fs = memory_fs(MemoryFetcher(DATA), cache_block_size=rng.choice([5000, BLOCK]), **sizes)
+        file = fs.open("bucket/a")
+        for _ in range(100):
+            fs._reader.access.link.assume(0.04, rng.choice([1e6, 12e6, 1e9]))
+            starts = [rng.randrange(MiB) for _ in range(rng.choice([1, 1, 9]))]
+            ends = [start + rng.choice([1, 900, 70_000, 400_000]) for start in starts]
+            expected = [DATA[start:end] for start, end in zip(starts, ends, strict=True)]
+            assert fs.cat_ranges(["bucket/a"] * len(starts), starts, ends) == expected
+            file.seek(at := rng.choice([starts[0], file.tell()]))
+            assert file.read(count := ends[0] - starts[0]) == DATA[at : at + count]
+
+    in_threads(work, range(12))
