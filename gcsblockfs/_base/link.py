@@ -43,7 +43,7 @@ class Link:
         self._rates: deque[float] = deque(maxlen=_SAMPLES)
         self._floors: deque[float] = deque(maxlen=_SAMPLES)
         self._rate = _FIRST_BANDWIDTH
-        self._misses_since_sample = 0
+        self._misses_since_sample = self._samples_asked = 0
         self.after_fork()
         repair_after_fork(self)
 
@@ -64,10 +64,12 @@ class Link:
     def wants_sample(self) -> bool:
         """Whether this miss should be large enough to time. Small ones would never show a rate."""
         self._misses_since_sample += 1
-        interval = min(4 ** len(self._rates), _MOST_MISSES_BETWEEN_SAMPLES)
+        interval = min(
+            4 ** max(len(self._rates), self._samples_asked), _MOST_MISSES_BETWEEN_SAMPLES
+        )
         if self._is_fixed or self._misses_since_sample < interval:
             return False
-        self._misses_since_sample = 0
+        self._misses_since_sample, self._samples_asked = 0, min(3, self._samples_asked + 1)
         return True
 
     def _end_sample(self, now: float) -> None:

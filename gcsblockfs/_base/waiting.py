@@ -7,11 +7,16 @@ thread, `on_loop` runs one under asyncio, and `gather` runs many as one. None ta
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
 
@@ -72,27 +77,43 @@ def block_on(steps: Steps[T]) -> T:
         steps.close()  # after an interrupt, this drops what it was waiting for
 
 
+class _Mailbox:
+    """Resumes one loop's coroutines. Those that are ready together cost one wake-up of the loop."""
+
+    def __init__(self) -> None:
+        self._ready: deque[asyncio.Future[None]] = deque()
+        self._is_rung = False
+
+    def post(self, future: asyncio.Future[None]) -> None:
+        self._ready.append(future)
+        if not self._is_rung:
+            self._is_rung = True
+            try:
+                future.get_loop().call_soon_threadsafe(self._deliver)
+            except RuntimeError:  # the loop has closed, and its futures must not keep it alive
+                self._ready.clear()
+                self._is_rung = False
+
+    def _deliver(self) -> None:
+        self._is_rung = False
+        while self._ready:
+            if not (future := self._ready.popleft()).done():
+                future.set_result(None)
+
+
+_mailboxes: weakref.WeakKeyDictionary[object, _Mailbox] = weakref.WeakKeyDictionary()
+
+
 async def on_loop(steps: Steps[T]) -> T:
-    import asyncio  # the bare cache does without
-
-    loop = asyncio.get_running_loop()
-
-    def resume(future: asyncio.Future[None]) -> None:
-        if not future.done():
-            future.set_result(None)
-
-    def wake(future: asyncio.Future[None]) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(resume, future)
-
+    loop = sys.modules["asyncio"].get_running_loop()  # the bare cache does not import it
     try:
         while True:
             try:
                 latch = steps.send(None)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            future = loop.create_future()
-            latch.watch(partial(wake, future))
+            mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
+            latch.watch(partial(mailbox.post, future := loop.create_future()))
             await future
     finally:
         steps.close()

@@ -33,7 +33,7 @@ class Window(NamedTuple):
 
 
 class Renewal:
-    """Only what this scope has listed is listed again, so no further right is needed."""
+    """A scope that turns out to lack the right to list has its names asked for one by one."""
 
     def __init__(self, metadata: MetadataCache, source: Source, freshness: Freshness) -> None:
         self._metadata = metadata

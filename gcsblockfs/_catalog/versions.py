@@ -11,9 +11,10 @@ from gcsblockfs._base.status import NotFoundError, StatusError, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.facts import Fact, Name
 from gcsblockfs._catalog.freshness import Freshness, Ticket, is_settled
+from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.metadata import MetadataCache
-from gcsblockfs._catalog.renewal import Renewal
+from gcsblockfs._catalog.renewal import Renewal, Window
 from gcsblockfs._catalog.stored import Stored
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 from gcsblockfs._sources.host.records import Records
@@ -184,6 +185,24 @@ class Versions:
             run_all(renew_one, [*filter(self._needs_renewal, expired)], _RENEWALS_AT_ONCE)
         except Exception:
             logger.debug("renewing names failed", exc_info=True)
+
+    def survey(self, prefix: str, paths: list[str]) -> list[str]:
+        """Learn of names under `prefix` by a listing. Returns those that it left in doubt.
+
+        It never raises, and a caller who may not list gets them all back.
+        """
+        for from_the_first in (False, True):
+            paths = [*filter(self._needs_renewal, paths)]
+            if not paths or not self.ttl:
+                break
+            if from_the_first or not self._is_known_to_be_long(prefix):
+                start = min(paths) if from_the_first else None
+                self.renewal.fetch(Window(Query(prefix, flat=True, start=start), len(paths)))
+        return [*filter(self._needs_renewal, paths)]
+
+    def _is_known_to_be_long(self, prefix: str) -> bool:
+        listings = self.metadata.listings_above(self.scope, prefix)
+        return any(each.query.prefix == prefix and not each.is_whole for each in listings)
 
     def _needs_renewal(self, path: str) -> bool:
         fact = self.metadata.latest(self.scope, name := Name(path))

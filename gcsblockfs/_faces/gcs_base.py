@@ -170,7 +170,7 @@ class GCSBase(Coroutines):
         """Without a trailing slash, which `as_given` restores."""
         if isinstance(path, list):
             return [cls._strip_protocol(each) for each in path]
-        path = stringify_path(path)
+        path = path if type(path) is str else stringify_path(path)
         if not isinstance(path, str):
             raise invalid(f"{path!r}: expected a path such as 'gcsblock://bucket/name'")
         path = as_given(path)

@@ -97,6 +97,13 @@ class Access:
         # The host tier keeps whole blocks, so a part costs as much.
         return block_size if self.has_cache_dir else unit_for(trip, block_size, misses)
 
+    def unit_for_miss(self, trip: int, misses: int = 1) -> int:
+        """On a thin link, what the other reads under way leave for rounding."""
+        unit, waiting = self.unit(trip, misses), self.scheduler.waiting
+        return (
+            self.unit(trip, misses + waiting) if waiting and unit < self.store.block_size else unit
+        )
+
     def scale(self, version: ObjectVersion, readers: int = 1) -> Scale:
         unit = self.unit(self.rounding_trip(self.is_thrifty_with(version)))
         return Scale(self.link.trip, unit, max(self.room // readers, min(self.room, unit)))

@@ -10,6 +10,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Span, limited
@@ -26,30 +27,50 @@ from gcsblockfs._prediction.sizing import EDGE_BYTES
 from gcsblockfs._scheduler.jobs import Call
 from gcsblockfs._sources.fetcher import ObjectVersion
 
-# A reader with this many requests of its own under way is limited by something other than latency.
+# With this many calls waiting at once, a reader is limited by something other than latency.
 _WIDE_READER = 48
+_MEMORY_IN_READS = 300
 # The share of the budget that a shuffled set may take. The rest absorbs what else is read.
 _SHUFFLED_SHARE = 0.9
 # Columns take two requests in a row. Below this share of a trip, the whole file is quicker.
 _WHOLE_SHARE = 8
+# A listing has the price of this many lookups. It replaces them once a run is this long.
+_NAMES_WORTH_A_LISTING = 12
 
 
-def note(stored: Stored, spans: list[Span], columns: Iterable[int], is_in_bulk: bool) -> None:
+class Seen(NamedTuple):
+    series: Series
+    visit: Visit
+
+
+def note(
+    stored: Stored, spans: list[Span], columns: Iterable[int], is_in_bulk: bool
+) -> Seen | None:
     """An object was opened, or these parts or Parquet columns of it were needed."""
-    access = stored.access
-    for plan in access.cache.plans.copy() if access.cache.plans else ():
+    access, cache = stored.access, stored.access.cache
+    for plan in cache.plans.copy() if cache.plans else ():
         if not plan(access.scope, stored.path):
             with contextlib.suppress(ValueError):
-                access.cache.plans.remove(plan)
+                cache.plans.remove(plan)
     if is_in_bulk or not access.may_guess_objects or is_cold(stored.version):
-        return
+        return None
+    # Guessing costs the reader CPU time, and gains nothing if all is cached or it never waits.
+    cache.reads_since_request += 1
+    cache.reads_since_wide = (
+        0 if access.scheduler.waiting >= _WIDE_READER else cache.reads_since_wide + 1
+    )
+    if cache.reads_since_request > _MEMORY_IN_READS or cache.reads_since_wide < _MEMORY_IN_READS:
+        return None
     # With no metadata trusted, a small object costs its round trip whatever was guessed.
     if not access.versions.ttl and stored.size <= EDGE_BYTES:
-        return
+        return None
     sighting = _Sighting(stored, spans, frozenset(columns))
-    listed = access.versions.siblings(stored.path)
-    if not (listed and sighting.follow_listing(*listed)):
-        sighting.follow_counter(least_run=3 if listed else 2)
+    if (listed := access.versions.siblings(stored.path)) is None:
+        return sighting.follow_counter(is_listed=False)
+    seen = sighting.follow_listing(*listed)
+    if seen.visit.run.length <= 2:  # numbers without leading zeros are listed out of their order
+        sighting.follow_counter(is_listed=True)
+    return seen
 
 
 class _Sighting:
@@ -65,17 +86,16 @@ class _Sighting:
         visit = series.visit(place)
         for span in self._spans:
             visit.add(*span, self._stored.size, self._scale.unit)
-        visit.columns |= self._columns
+        if self._columns:
+            visit.columns |= self._columns
+            visit.cost = max(visit.cost, LEAST_COST)
         return visit
 
     def _next_locked(self, series: Series, visit: Visit) -> tuple[list[Place], _Guesser]:
         places, shape, most = series.next_places(visit, self._scale)
-        if places and self._access.scheduler.demands_running() >= _WIDE_READER:
-            places = []
         return places, _Guesser(self._access, series, shape, most, self._scale)
 
-    def follow_listing(self, members: Members, index: int) -> bool:
-        """Whether the listing explains the reader's order."""
+    def follow_listing(self, members: Members, index: int) -> Seen:
         access, lessons = self._access, self._lessons
         with books.lock, lessons:
             if (series := lessons.listed.get(members)) is None:
@@ -87,7 +107,7 @@ class _Sighting:
         if is_shuffled:
             self._fetch_epoch(members)
         if visit.run.length == 1:
-            return False
+            return Seen(series, visit)
         expired = []
         for place in places:
             if place[0] >= len(members) or not guesser.take(place):
@@ -99,7 +119,7 @@ class _Sighting:
         if expired:
             access.scheduler.submit(Call(partial(access.versions.renew, expired), is_demand=False))
         access.scheduler.dispatch()
-        return visit.run.length > 2
+        return Seen(series, visit)
 
     def _fetch_epoch(self, members: Members) -> None:
         access = self._access
@@ -109,30 +129,35 @@ class _Sighting:
         if is_ours and fits and not access.is_thrifty:
             Plan.of_epoch(access, members).start()
 
-    def follow_counter(self, least_run: int) -> None:
+    def follow_counter(self, is_listed: bool) -> Seen | None:
         access, lessons = self._access, self._lessons
         if (parts := Template.split(self._stored.path)) is None:
-            return
+            return None
         key = access.scope, parts[0]
         with books.lock, lessons:
             if (known := lessons.counted.get(key)) is None:
                 known = lessons.counted[key] = Template(*parts), Series()
             template, series = known
             visit = self._visit_locked(series, template.note(parts[1]))
-            if visit.run.length < least_run:
-                return
+            if visit.run.length < 2 + is_listed:
+                return Seen(series, visit)
             places, guesser = self._next_locked(series, visit)
+            is_long = places and visit.run.length >= _NAMES_WORTH_A_LISTING
+            shared = visit.run.shared_numbers(_NAMES_WORTH_A_LISTING) if is_long else None
+        unknown: dict[str | None, list[str]] = {}
         for place in places:
             if not guesser.take(place):
                 break
             name = Name(template.name(place))
             if (version := access.known(name)) is not None:
                 guesser.guess(name.path, version)
-            else:
-                series.account.pay(LEAST_COST)
-                with books.lock:
-                    access.scheduler.add_locked(Call(partial(guesser.look_up, name), False))
+            elif not is_listed or access.versions.last_seen(name):
+                prefix = None if shared is None else template.name(place[:shared])
+                unknown.setdefault(prefix, []).append(name.path)
+        for prefix, paths in unknown.items():
+            guesser.look_up(prefix, paths)
         access.scheduler.dispatch()
+        return Seen(series, visit)
 
 
 class _Guesser:
@@ -154,18 +179,40 @@ class _Guesser:
             self._series.note_guessed(place, self._shape)
             return True
 
-    def look_up(self, name: Name) -> None:
-        """Metadata comes first, since only it shows whether the object is cheap to read."""
+    def look_up(self, prefix: str | None, paths: list[str]) -> None:
+        """Metadata comes first, since only it shows whether an object is cheap to read.
+
+        Names that turn out not to exist keep what they cost.
+        """
+        self._series.account.pay(LEAST_COST * len(paths))
+        if prefix is None:
+            for path in paths:
+                self._access.scheduler.submit(Call(partial(self._stat, path), is_demand=False))
+        else:
+            self._access.scheduler.submit(Call(partial(self._list, prefix, paths), is_demand=False))
+
+    def _list(self, prefix: str, paths: list[str]) -> None:
         access = self._access
+        doubtful = set(access.versions.survey(prefix, paths))
+        for path in paths:
+            if path in doubtful:
+                access.scheduler.submit(Call(partial(self._stat, path), is_demand=False))
+            elif (version := access.versions.last_seen(Name(path))) is not None:
+                self._found(path, version)
+
+    def _stat(self, path: str) -> None:
         with contextlib.suppress(StatusError):
-            if not access.is_being_opened(name):
-                version = access.versions.get(name)
-                if not access.is_being_opened(name):
-                    self.guess(name.path, version)
-            self._series.account.pay(-LEAST_COST)
+            if self._access.is_being_opened(Name(path)):
+                self._series.account.pay(-LEAST_COST)
+            else:
+                self._found(path, self._access.versions.get(Name(path)))
+
+    def _found(self, path: str, version: ObjectVersion) -> None:
+        self._series.account.pay(-LEAST_COST)
+        self.guess(path, version)
 
     def guess(self, path: str, version: ObjectVersion) -> None:
-        if is_cold(version) or version.is_growing:
+        if is_cold(version) or version.is_growing or self._access.is_being_opened(Name(path)):
             return
         stored, shape = Stored(self._access, path, version), self._shape
         spans = shape.within(stored.size, self._most)

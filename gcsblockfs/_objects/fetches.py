@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from gcsblockfs._base.link import UNTIMED_BYTES
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import as_status_error
@@ -159,7 +160,8 @@ class BlockFetch(Fetch):
         if isinstance(block.memory, mmap.mmap):
             self._receive(body, block.view(block.start, block.end))
             return None
-        self._go_on()
+        if block.end - block.start > UNTIMED_BYTES or self.is_cancelled:
+            self._go_on()
         data = body.read(block.end - block.start)
         self.remaining -= len(data)
         return data

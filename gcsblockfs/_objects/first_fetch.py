@@ -38,9 +38,8 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
         unit, edge, most = 1, 0, LARGEST_REQUEST
     else:
         trip = access.rounding_trip(access.is_thrifty)
-        if misses == 1 and not link.has_bandwidth:
-            trip = 16 * EDGE_BYTES  # enough to time the link by
-        unit, edge = access.unit(trip, misses), clamp(trip // 2, _LEAST_OPENING, EDGE_BYTES)
+        unit = access.unit_for_miss(trip, misses)
+        edge = clamp(trip // 2, _LEAST_OPENING, EDGE_BYTES) if link.has_bandwidth else EDGE_BYTES
         most = max(store.block_size, min(LARGEST_REQUEST, store.max_bytes // 4))
     if wanted is None:
         return 0, round_up(min(edge, most), unit)
@@ -53,7 +52,11 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
     if end is not None and 0 <= end <= start:
         return None
     stop = start - start % unit + most
-    return aligned(start, stop if end is None or end < 0 else min(end, stop), unit)
+    first, stop = aligned(start, stop if end is None or end < 0 else min(end, stop), unit)
+    if misses == 1 and edge and stop - first < EDGE_BYTES and unit < store.block_size:
+        is_sample = not link.has_bandwidth and link.wants_sample()
+        return first, first + min(most, EDGE_BYTES) if is_sample else stop
+    return first, stop
 
 
 def covers(request: Request, other: Request) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from gcsblockfs._base.bookkeeping import books
-from gcsblockfs._base.ranges import Span, total
+from gcsblockfs._base.ranges import total
 from gcsblockfs._objects import datasets
 from gcsblockfs._objects.guessing import layout_of, place_guesses
 from gcsblockfs._objects.shared import History, Lessons
@@ -49,22 +49,28 @@ class ReadAhead:
         if self._has_read and not claim.first_uses:
             return
         self._has_read = True
+        if claim.first_uses:
+            stored.access.cache.reads_since_request = 0
         is_partial = end - start < stored.size and stored.size > EDGE_BYTES
+        history = None
         if stored.access.may_guess and is_partial and claim.first_uses:
             history = self._history = self._history or stored.history()
             layout = layout_of(stored, history, end)
-            read = Read(start, end, max(end, claim.blocks[-1].end), total(claim.missing))
-            self._predict(history, read, layout)
-        used = claim.first_uses or [(start, end)]
+        used, columns = claim.first_uses or [(start, end)], range(0)
         if layout is not None and end <= layout.footer_start:
-            datasets.note(stored, [], layout.columns_of(start, end)[1], self._is_in_bulk)
-        else:
-            datasets.note(stored, used, (), self._is_in_bulk)
+            used, columns = [], layout.columns_of(start, end)[1]
+        seen = datasets.note(stored, used, columns, self._is_in_bulk)
+        if history is not None:
+            read = Read(start, end, max(end, claim.blocks[-1].end), total(claim.missing))
+            self._predict(history, read, layout, seen)
 
     def note_direct(self, start: int, end: int) -> None:
+        self._stored.access.cache.reads_since_request = 0
         datasets.note(self._stored, [(start, end)], (), self._is_in_bulk)
 
-    def _predict(self, history: History, read: Read, layout: Layout | None) -> None:
+    def _predict(
+        self, history: History, read: Read, layout: Layout | None, seen: datasets.Seen | None
+    ) -> None:
         stored = self._stored
         access, lessons = stored.access, stored.access.cache.lessons
         with books.lock, lessons:
@@ -78,7 +84,12 @@ class ReadAhead:
             access.scheduler.cancel(left)
         if advice is not None and advice[1].ahead:
             account, prediction = advice
-            ahead: list[Span] = stored.rounded(prediction.ahead, scale.unit)
+            ahead = prediction.ahead
+            if seen is not None and prediction.behind is not None:
+                with books.lock, lessons:
+                    stop = seen.series.stop_of(seen.visit, read.end, scale)
+                ahead = [(first, min(last, stop or last)) for first, last in ahead]
+            ahead = stored.rounded(ahead, scale.unit)
             jobs = place_guesses(stored, ahead, account, scale)
             if (trail := self._trails.get(prediction.trail)) is not None:
                 trail.jobs = [job for job in (*trail.jobs, *jobs) if not job.is_open]

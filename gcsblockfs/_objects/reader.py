@@ -113,13 +113,15 @@ class Reader:
         """Learn the version, with the bytes of the slices if they are not here. None is an open."""
         if self._scheduler.is_alone():
             return self.source.stat(*name), []
-        began = time.perf_counter()
+        began, self.cache.reads_since_request = time.perf_counter(), 0
         try:
-            if await self._has_joined(name, slices) and (known := self.versions.known(name)):
+            requests = self._requests(slices)
+            is_joined = len(requests) == 1 and await self._has_joined(name, requests[0])
+            if is_joined and (known := self.versions.known(name)):
                 return known, []
             if self._has_cached_bytes(name, slices):
                 self.access.store.counters.add("renewals")
-            elif requests := self._requests(slices):
+            elif requests:
                 is_kept = not slices or not self._is_large(slices[0])
                 fetches = (self._first_fetch(name, each, is_kept) for each in requests)
                 # Each is of whichever version was live. Bytes of another are simply not used.
@@ -160,13 +162,12 @@ class Reader:
         start, end = slice_span(*slices[0], last.size)
         return start == end or not store.find(file, start, start + 1)[1]
 
-    async def _has_joined(self, name: Name, slices: Sequence[Slice] | None) -> bool:
+    async def _has_joined(self, name: Name, request: Request) -> bool:
         """Wait for a first fetch under way that brings the same bytes, if there is one."""
         other = self.cache.first_fetches.get((self.access.scope, name))
-        if other is None or not self.versions.is_current(other.ticket, name.path):
+        if other is None or not covers(other.request, request):
             return False
-        mine = request_for(self.access, slices[0] if slices else None)
-        if mine is None or not covers(other.request, mine):
+        if not self.versions.is_current(other.ticket, name.path):
             return False
         with books.lock:
             self._scheduler.promote_locked(other)

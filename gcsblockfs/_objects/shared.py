@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
@@ -84,6 +85,8 @@ class SharedCache:
         self.store = BlockStore(block_size, max_bytes)
         self.metadata = MetadataCache(clock)
         self.lessons = Lessons()
+        # In reads of objects: how long ago one needed the source, and many waited at once.
+        self.reads_since_request, self.reads_since_wide = 0, sys.maxsize
         self._forget_work()
         repair_after_fork(self)
 

@@ -87,7 +87,7 @@ class Stored:
         access = self.access
         is_thrifty = access.is_thrifty_with(self.version)
         trip = access.rounding_trip(is_thrifty)
-        unit = access.unit(trip, 1 if is_single else len(missing))
+        unit = access.unit_for_miss(trip, 1 if is_single else len(missing))
         if not is_single:
             return widened(missing, self.size, trip, unit)
         if unit < self.store.block_size and self.size >= EDGE_BYTES and access.link.wants_sample():

@@ -12,8 +12,9 @@ LARGEST_WINDOW = 128 * MiB
 _LARGEST_LOAN = 32 * MiB
 # A guess that is used pays for this many more, so a predictor lasts while enough of them are.
 _EARNED_PER_BYTE_USED = 4
-# A little for each byte missed, so that it can try again when the pattern changes.
-_EARNED_PER_MISS = 1 / 8
+# A miss costs a whole trip. It earns a little of that, to try again when the pattern changes.
+_MISS_SHARE = 24
+_MOST_FOR_A_MISS = 2 * MiB
 _THRIFTY_LOAN = 8 * MiB
 
 
@@ -68,8 +69,10 @@ class Advisor:
         try:
             for predictor, account in self._accounts:
                 if (prediction := predictor.observe(read, scale)) is not None:
-                    rate = _EARNED_PER_BYTE_USED if prediction.was_foreseen else _EARNED_PER_MISS
-                    account.pay(-rate * read.missed)
+                    if read.missed:
+                        account.pay(-min(scale.trip // _MISS_SHARE, _MOST_FOR_A_MISS))
+                    if prediction.was_foreseen:
+                        account.note_used(read.missed)
                     return account, prediction
             return None
         finally:

@@ -40,7 +40,8 @@ class Template:
         return tuple(map(int, numbers))
 
     def name(self, place: Place) -> str:
-        rest = zip(place, self._widths, self._texts[1:], strict=True)
+        """With fewer numbers, what all the names that begin with them have in common."""
+        rest = zip(place, self._widths, self._texts[1:], strict=False)
         return self._texts[0] + "".join([f"{n:0{width}}{text}" for n, width, text in rest])
 
 
@@ -74,9 +75,12 @@ class Run:
             self.front = place
         return True
 
-    def ahead(self, count: int) -> Iterator[Place]:
-        lowest, highest, place = self._lowest, self._highest, list(self.front)
-        wheels = [at for at in range(len(place)) if lowest[at] != highest[at]][::-1]
+    def _wheels(self) -> list[int]:
+        """The positions that have turned, the fastest first."""
+        return [at for at, low in enumerate(self._lowest) if low != self._highest[at]][::-1]
+
+    def ahead(self, start: Place, count: int) -> Iterator[Place]:
+        lowest, highest, place, wheels = self._lowest, self._highest, list(start), self._wheels()
         for _ in range(count if wheels else 0):
             carry = self._stride
             for at in wheels[:-1]:
@@ -84,6 +88,17 @@ class Run:
                 place[at] = lowest[at] + turn
             place[wheels[-1]] += carry
             yield tuple(place)
+
+    def shared_numbers(self, least: int) -> int | None:
+        """How many leading numbers stay the same for at least `least` places on end.
+
+        None if the run skips places, so that most of their neighbours are not wanted.
+        """
+        places, wheels = 1, self._wheels()
+        for at in wheels[:-1]:
+            if (places := places * (self._highest[at] - self._lowest[at] + 1)) >= least:
+                return at if self._stride == 1 else None
+        return wheels[-1] if wheels and self._stride == 1 else None
 
 
 class Order:

@@ -12,6 +12,8 @@ from gcsblockfs._prediction.events import Prediction, Read, Scale
 from gcsblockfs._prediction.sizing import EDGE_BYTES, STREAMS
 
 _LARGE_READ = 4 * MiB
+# A guess below this share of a trip pays even if it is seldom right.
+_CHEAP_SHARE = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -22,14 +24,23 @@ class _Scan:
     predicted_to: int = 0
 
 
+class _Growth(NamedTuple):
+    reads: int
+    # Multiples of the distance covered: `fast` up to a share of a trip, and `slow` beyond it,
+    # where a wrong guess holds the link for longer than a right one saves.
+    fast: int
+    trip_share: int
+    slow: int
+
+
 class Sequential:
     """Reads that follow one another. The window is a multiple of the distance covered."""
 
     name = "sequential"
     # A run from the very start is nearly always a scan. One in the middle is often a single
     # member or chunk, so it has to last longer and grows more slowly.
-    _READS_AND_GROWTH_FROM_START = (2, 16)
-    _READS_AND_GROWTH_ELSEWHERE = (3, 4)
+    _FROM_START = _Growth(reads=2, fast=16, trip_share=1, slow=2)
+    _ELSEWHERE = _Growth(reads=3, fast=4, trip_share=4, slow=1)
 
     def __init__(self) -> None:
         self._scans: deque[_Scan] = deque(maxlen=512)
@@ -39,17 +50,15 @@ class Sequential:
         scan = self._scan_of(read, scale.unit)
         behind = (scan.latest.start, start)
         scan.latest, scan.reads = read, scan.reads + 1
-        reads, growth = (
-            self._READS_AND_GROWTH_FROM_START
-            if scan.first < EDGE_BYTES
-            else self._READS_AND_GROWTH_ELSEWHERE
-        )
-        if scan.reads < reads:
-            return None
+        growth = self._FROM_START if scan.first < EDGE_BYTES else self._ELSEWHERE
         covered = read.reach - scan.first
+        is_cheap = scan.reads > 1 and growth.fast * covered <= scale.trip // _CHEAP_SHARE
+        if scan.reads < growth.reads and not is_cheap:
+            return None
+        earned = min(growth.fast * covered, scale.trip // growth.trip_share)
         # Beyond what fills the link, a window only serves a reader that pauses between reads.
         useful = max(scale.window, covered // 4, 2 * (end - start))
-        window = min(scale.room, growth * covered, useful)
+        window = min(scale.room, useful, max(earned, growth.slow * covered))
         # Topping up in steps keeps requests large.
         step = max(window // STREAMS, min(MiB, window // 4))
         was_foreseen = start < scan.predicted_to

@@ -37,11 +37,16 @@ class Shape(NamedTuple):
     columns: frozenset[int]
 
     def within(self, size: int, most: int) -> list[Span]:
+        if self is _WHOLE:
+            return [(0, min(size, most))]
         placed = (
             (start if start < _END // 2 else max(0, size + start - _END), _placed_end(end, size))
             for start, end in self.spans
         )
         return limited(merged(placed), most)
+
+
+_WHOLE = Shape((_ALL,), frozenset())
 
 
 def _placed_end(end: int, size: int) -> int:
@@ -51,9 +56,10 @@ def _placed_end(end: int, size: int) -> int:
 class Visit:
     """What was read of one object in one go."""
 
-    __slots__ = ("columns", "cost", "run", "spans")
+    __slots__ = ("columns", "cost", "place", "run", "spans")
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, place: Place, run: Run) -> None:
+        self.place = place
         self.run = run
         self.spans: list[Span] = []
         self.columns: frozenset[int] = frozenset()
@@ -67,6 +73,9 @@ class Visit:
         if self.is_whole or start >= end:
             return
         self.cost += end - start
+        if end - start >= _NEARLY_ALL * size:
+            self.spans = [_ALL]
+            return
         follows_head = any(first <= start <= last + unit for first, last in self.spans)
         if start >= max(size // 2, size - _TAIL_BYTES) and not follows_head:
             start, end = _END + start - size, _END + end - size
@@ -89,33 +98,49 @@ class Series:
         self._visits: OrderedDict[Place, Visit] = OrderedDict()
         self._guessed: OrderedDict[Place, Shape] = OrderedDict()
         self._topped_up: tuple[Run, int, Shape] | None = None
+        self._calls = 0
         self._shuffled: set[Place] | None = set()
 
     def visit(self, place: Place) -> Visit:
         if (visit := self._visits.get(place)) is None:
-            visit = self._visits[place] = Visit(self._order.run_of(place))
+            visit = self._visits[place] = Visit(place, self._order.run_of(place))
             self._guessed.pop(place, None)
             if len(self._visits) > _OPEN_VISITS:
                 self._visits.popitem(last=False)
+        self._visits.move_to_end(place)
         return visit
 
     def next_places(self, visit: Visit, scale: Scale) -> tuple[list[Place], Shape, int]:
         """The places to guess now, what of each, and at most how many bytes."""
-        run = visit.run
-        recent = [each for each in self._visits.values() if each.run is run or run.length <= 3]
-        recent = recent[-_VISITS_COMPARED:]
+        run, recent = visit.run, [visit]
+        for other in reversed(self._visits.values()):
+            if other is not visit and other.cost and (other.run is run or run.length <= 3):
+                recent.insert(0, other)
+                if len(recent) == _VISITS_COMPARED:
+                    break
         shape = _shape_of(recent, scale.unit)
-        cost = max(LEAST_COST, *(each.cost for each in recent[-3:] or [visit]))
+        cost = max(LEAST_COST, *(each.cost for each in recent))
         most = max(scale.window // 4, LEAST_COST)
         depth = max(min(4 * (run.length - 1), 48), run.length // 3)
         depth = min(depth, _DEEPEST, max(1, scale.window // min(cost, most)))
-        last = self._topped_up
         # Topping up in steps spares the reader's time.
-        if last and last[0] is run and last[2] == shape and run.length - last[1] <= depth // 8:
+        last, self._calls = self._topped_up, self._calls + 1
+        if last and last[0] is run and last[2] == shape and self._calls - last[1] <= depth // 6:
             return [], shape, most
-        self._topped_up = run, run.length, shape
-        places = [place for place in run.ahead(depth) if self._guessed.get(place) != shape]
-        return [place for place in places if place not in self._visits], shape, most
+        self._topped_up = run, self._calls, shape
+        ahead = run.ahead(visit.place, depth)
+        return [place for place in ahead if self._guessed.get(place) != shape], shape, most
+
+    def stop_of(self, visit: Visit, offset: int, scale: Scale) -> int | None:
+        """Where the siblings' readers stopped, if they too read up to `offset` but not all."""
+        others = (each for each in reversed(self._visits.values()) if each is not visit)
+        stops = []
+        for other in itertools.islice((each for each in others if each.cost), 2):
+            stop = next((end for start, end in other.spans if start < offset <= end), _END)
+            if stop > _END // 2 or other.cost > scale.window:
+                return None
+            stops.append(stop)
+        return max(stops, default=None)
 
     def note_guessed(self, place: Place, shape: Shape) -> None:
         self._guessed[place] = shape
@@ -135,6 +160,8 @@ class Series:
 
 def _shape_of(visits: list[Visit], slack: int) -> Shape:
     """What two visits in a row both needed. While there is only one to go by, all of that."""
+    if all(visit.is_whole for visit in visits):
+        return _WHOLE
     spans: list[Span] = list(visits[0].spans) if len(visits) == 2 else []
     for older, newer in itertools.pairwise(visits):
         spans += _shared(newer.spans, older.spans, slack)

@@ -46,6 +46,8 @@ class Policy:
 
     def admit(self, trip: int) -> int:
         """Move the jobs that may start now to `admitted`, and count them."""
+        if len(self.running) >= WIDTH or not self.has_queue:
+            return 0
         count = self._admit_from(self._small, WIDTH, None, 0)
         most = max(_LEAST_DEMAND_BYTES, _DEMAND_TRIPS * trip)
         count += self._admit_from(self._large, WIDTH, most, _LEAST_STREAMS)

@@ -31,6 +31,7 @@ class Scheduler:
     def after_fork(self) -> None:
         self._policy = Policy()
         self._threads: set[int] = set()
+        self._waiters: set[object] = set()
         self._dispatching: set[int] = set()
         self._cancelled: list[Job] = []
 
@@ -38,8 +39,10 @@ class Scheduler:
         """Whether this call must run its jobs itself, and leave the cache as it is."""
         return is_alone() or threading.get_ident() in self._threads
 
-    def demands_running(self) -> int:
-        return sum([job.is_demand for job in self._policy.running.copy()])
+    @property
+    def waiting(self) -> int:
+        """How many calls are waiting for jobs."""
+        return len(self._waiters)
 
     def add_locked(self, job: Job) -> None:
         """Queue a job. `dispatch` must follow, once the lock is released."""
@@ -90,6 +93,7 @@ class Scheduler:
         """Wait for latches that the jobs open. Leaving early cancels what nobody else wants."""
         waiter = object()
         try:
+            self._waiters.add(waiter)
             for job in jobs:
                 job.waiters.add(waiter)
                 job.is_cancelled = False
@@ -103,6 +107,8 @@ class Scheduler:
                 job.waiters.discard(waiter)
             self.cancel(jobs)
             raise
+        finally:
+            self._waiters.discard(waiter)
         for job in jobs:
             job.waiters.discard(waiter)
 

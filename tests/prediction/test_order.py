@@ -17,7 +17,7 @@ def next_names(names, count=2):
     template, order = Template(*Template.split(names[0])), Order()
     for name in names:
         run = order.run_of(template.note(Template.split(name)[1]))
-    return [template.name(place) for place in run.ahead(count)]
+    return [template.name(place) for place in run.ahead(run.front, count)]
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ class Download(Body):
         retry: bool,
     ) -> None:
         self.position, self.end = span
+        self.crc32c = version.crc32c
         self._request = request
         self._path = path
         self._version = version
@@ -103,6 +104,13 @@ class Download(Body):
         if reply.response.headers.get("x-goog-generation", generation) != generation:
             raise version_gone(self._path, generation)
         self._reply_position, self._reply_end = self._locate(reply.response)
+
+    def adopt(self, reply: Metered, extent: Extent) -> None:
+        """`attach`, for the very reply that the version was learned from."""
+        if extent.start <= self.position < extent.end:
+            self._reply, self._reply_position, self._reply_end = reply, extent.start, extent.end
+        else:
+            reply.close()
 
     def _locate(self, response: Response) -> tuple[int, int]:
         version, encoding = self._version, encoding_of(response)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from dataclasses import replace
-from urllib.parse import quote
 
 from gcsblockfs._base.link import Link, Meter
 from gcsblockfs._base.registry import Registry
-from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.status import Code
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source, version_gone
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.body import (
     Download,
+    Extent,
     Metered,
     TranscodedDownload,
     crc32c_of,
@@ -25,13 +25,16 @@ from gcsblockfs._sources.gcs.faults import Fault, about
 from gcsblockfs._sources.gcs.resources import (
     is_zonal,
     object_route,
-    split_object_path,
+    quoted_parts,
 )
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.wire import Response, parse_http_date
 
 _NO_SUCH_KEY = b"<Code>NoSuchKey</Code>"
 _UNSUPPORTED = (301, 302, 307, 308, 400, 405, 406, 410, 501)
+
+# A reply, and what it holds if it says.
+_FirstReply = tuple[Metered, ObjectVersion | None, Extent | None]
 
 
 class _Endpoint:
@@ -132,27 +135,26 @@ class GCSSource(Source):
     ) -> tuple[ObjectVersion, Body | None]:
         attempts = 0
 
-        def attempt() -> tuple[Metered, ObjectVersion | None]:
+        def attempt() -> _FirstReply:
             nonlocal attempts
             attempts += 1
             return self._first_reply(path, generation, start, end, is_retry=attempts > 1)
 
         with about(repr(path)):
-            reply, version = self.session.retry.call(path, attempt) if retry else attempt()
-        if version is not None:
+            reply, version, extent = self.session.retry.call(path, attempt) if retry else attempt()
+        if version is not None and extent is not None:
             first, stop, _ = slice(start, end).indices(version.size)
-            body = self.open_range(path, version, first, stop, retry)
             if first < stop:
-                with contextlib.suppress(Fault, StatusError):
-                    body.attach(reply)
-                    return version, body
+                body = self.open_range(path, version, first, stop, retry)
+                body.adopt(reply, extent)
+                return version, body
         reply.close()
         # An empty object, or a reply that does not identify what it holds, as some proxies send.
         return version or self.stat(path, generation), None
 
     def _first_reply(
         self, path: str, generation: str | None, start: int, end: int | None, is_retry: bool
-    ) -> tuple[Metered, ObjectVersion | None]:
+    ) -> _FirstReply:
         span = str(start) if end is None else f"{start}-{end - 1}"
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "gzip"}
         endpoint = self._endpoint
@@ -162,23 +164,23 @@ class GCSSource(Source):
         is_unranged = endpoint.is_range_unchecked and endpoint.expects_small and start == 0
         if is_unranged and not endpoint.has_xml:
             del headers["Range"]
-        reply, version = self._identified(self.media_url(path, generation), generation, headers)
+        answer = self._identified(self.media_url(path, generation), generation, headers)
+        reply, version, _ = answer
         if tries_xml and endpoint.has_xml is None:
             endpoint.has_xml = False
         if reply.response.status == 206:
             endpoint.is_range_unchecked = version is not None and version.crc32c is None
         if start == 0 and end is not None:
             endpoint.expects_small = version is not None and version.size <= end
-        return reply, version
+        return answer
 
     def _xml_reply(
         self, path: str, generation: str | None, headers: dict[str, str]
-    ) -> tuple[Metered, ObjectVersion | None] | None:
+    ) -> _FirstReply | None:
         """None where the JSON API has to decide."""
-        bucket, name = split_object_path(path)
-        url = self.session.url(f"/{bucket}/{quote(name, safe='')}", generation=generation or None)
+        url = self.session.url("/{}/{}".format(*quoted_parts(path)), generation=generation or None)
         try:
-            reply, version = self._identified(url, generation, headers, accept=(404,))
+            reply, version, _ = answer = self._identified(url, generation, headers, (404,))
         except Fault as fault:
             # Only these can mean that the server, a gateway or the bucket has no such route.
             is_unclear = fault.status in _UNSUPPORTED or (
@@ -198,7 +200,7 @@ class GCSSource(Source):
         elif reply.response.status != 416 and not self._endpoint.has_xml:
             reply.close()
             return None
-        return reply, version
+        return answer
 
     def _identified(
         self,
@@ -206,12 +208,13 @@ class GCSSource(Source):
         generation: str | None,
         headers: dict[str, str],
         accept: tuple[int, ...] = (),
-    ) -> tuple[Metered, ObjectVersion | None]:
+    ) -> _FirstReply:
         reply = self._get(url, headers, (416, *accept))
         try:
             if reply.response.status == 416:  # says neither its generation, nor if that grows
                 _short_body(reply.response)
-            return reply, _version_of(reply.response, generation)
+            extent = extent_of(reply.response)
+            return reply, extent and _version_of(reply.response, extent, generation), extent
         except BaseException:
             reply.close()
             raise
@@ -232,11 +235,11 @@ def _short_body(response: Response) -> bytes:
         return b""
 
 
-def _version_of(response: Response, generation: str | None) -> ObjectVersion | None:
+def _version_of(response: Response, extent: Extent, generation: str | None) -> ObjectVersion | None:
     """The version that a media reply holds, if it says so beyond doubt."""
-    headers, extent = response.headers, extent_of(response)
+    headers = response.headers
     served = headers.get("x-goog-generation")
-    if not extent or not served or generation not in (None, served):
+    if not served or generation not in (None, served):
         return None
     encoding = encoding_of(response)
     if "x-goog-stored-content-encoding" in headers:

@@ -18,6 +18,8 @@ Resource = dict[str, Any]
 # Looser than GCS's own rule, since emulators allow short and upper-case names.
 _BUCKET = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 _LONGEST_NAME_BYTES = 1024
+# Most paths: certainly valid, and with nothing but slashes to escape.
+_PLAIN_PATH = re.compile(r"([a-z0-9](?:[a-z0-9._-]*[a-z0-9])?)/(\w[\w./~-]{0,1023})", re.ASCII)
 # GCS's own limit is 5 TiB.
 LARGEST_OBJECT_BYTES = 1 << 46
 
@@ -35,6 +37,8 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 def split_object_path(path: str) -> tuple[str, str]:
+    if plain := _PLAIN_PATH.fullmatch(path):
+        return plain[1], plain[2]
     bucket, name = split_path(path)
     if not name:
         raise invalid(f"{path!r}: names a bucket, not an object; expected gcsblock://bucket/name")
@@ -50,8 +54,15 @@ def bucket_route(path: str) -> str:
 
 
 def object_route(path: str) -> str:
+    return "/storage/v1/b/{}/o/{}".format(*quoted_parts(path))
+
+
+def quoted_parts(path: str) -> tuple[str, str]:
+    """The bucket, and the name as one segment of a URL."""
+    if plain := _PLAIN_PATH.fullmatch(path):
+        return plain[1], plain[2].replace("/", "%2F")
     bucket, name = split_object_path(path)
-    return f"/storage/v1/b/{bucket}/o/{quote(name, safe='')}"
+    return bucket, quote(name, safe="")
 
 
 def encode_crc32c(value: int) -> str:
