@@ -16,7 +16,7 @@ from gcsblockfs._base.settings import KiB, MiB
 _FIRST_LATENCY = 0.05
 _FIRST_BANDWIDTH = 10e6
 # A request costs CPU time too, however near the server is.
-_LEAST_LATENCY = 0.005
+_LEAST_LATENCY = 0.02
 _LEAST_TRIP = 64 * KiB
 # The start of a body often arrives with its headers, and so says nothing about the rate.
 UNTIMED_BYTES = 64 * KiB

@@ -6,6 +6,7 @@ starts no thread, waits for nothing and calls nobody back.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 
 from gcsblockfs._base.bookkeeping import books, is_alone
@@ -30,7 +31,9 @@ class BlockStore:
         self._table = BlockTable(block_size, max_bytes)
         self._files = self._table.files
         self._pool = Pool(block_size, max_bytes)
-        # A hit takes no lock. It is noted here, and reaches the LRU before the next eviction.
+        # Hits and arrivals take no lock, for which threads would queue while they wait for the GIL.
+        # They are noted here, and reach the table before anything is evicted or counted.
+        self._settled: deque[Block] = deque()
         self._hit_blocks: list[Block] = []
         self._hit_sizes: list[int] = []
         self._hits = self._misses = self._avoidable = self._bytes_hit = 0
@@ -44,9 +47,15 @@ class BlockStore:
             self._table.rebuild()
         for block in list(self._table.pending):
             self._end_locked(block)
+            block.open()
 
     def __enter__(self) -> None:
-        pass
+        try:
+            while self._settled:
+                self._end_locked(self._settled.popleft())
+        except BaseException:
+            self._table.rebuild()
+            raise
 
     def __exit__(self, kind: type | None, error: object, trace: object) -> None:
         if kind is not None:  # Ctrl-C may have landed in the middle of a change
@@ -56,26 +65,26 @@ class BlockStore:
         self._pool.trim()
 
     def hit(self, file: str, start: int, end: int) -> bytes | None:
-        """Bytes `start:end`, if at most two ready blocks hold them and neither has a mark."""
+        """Bytes `start:end`, if one ready block, or two in a row, hold them and have no mark."""
         try:
             parts = self._files[file][start // self.block_size]
         except KeyError:
             return None
         for block in parts:
-            if block.start <= start < block.ready_to and block.mark is None:
+            if end <= block.ready_to and block.start <= start and block.mark is None:
+                shift = block.shift
+                data = block.memory[start + shift : end + shift]
+                self._hit_blocks.append(block)
                 break
         else:
-            return None
-        if end <= block.ready_to:
-            data = block.memory[start + block.shift : end + block.shift]
-            self._hit_blocks.append(block)
-        elif (rest := self._continuation(block, end)) is not None:
-            data = join([block, rest], start, end)
-            self._hit_blocks += block, rest
-        else:
-            return None
-        self._hit_sizes.append(end - start)
-        if len(self._hit_sizes) > _HITS_PER_TALLY and not is_alone():
+            first, rest = parts[-1], self._continuation(parts[-1], end)
+            if rest is None or not first.start <= start < first.end or first.mark is not None:
+                return None
+            data = join([first, rest], start, end)
+            self._hit_blocks += first, rest
+        sizes = self._hit_sizes
+        sizes.append(end - start)
+        if len(sizes) > _HITS_PER_TALLY and not is_alone():
             with books.lock, self:
                 self._tally_locked()
         return data
@@ -181,12 +190,13 @@ class BlockStore:
 
     def settle(self, block: Block, data: bytes | None = None) -> None:
         """Make a block ready: with `data`, or else with what was put into its own memory."""
-        with books.lock, self:
-            if not block.is_open:
-                if data is not None:
-                    block.memory, block.shift = data, -block.start
-                block.ready_to = block.end if data is None else block.start + len(data)
-                self._end_locked(block)
+        if not block.is_open:
+            if data is not None:
+                block.memory, block.shift = data, -block.start
+            block.ready_to = block.end if data is None else block.start + len(data)
+            self._settled.append(block)
+            block.open()
+            block.fetch = None
 
     def abandon(self, blocks: Iterable[Block], error: BaseException | None = None) -> None:
         """Give up on those that are pending. Their waiters get `error`, or else try again."""
@@ -202,11 +212,12 @@ class BlockStore:
                 self._guessed -= block.end - block.start
                 self._unused -= block.end - block.start
             self._table.settle(block)
-        block.fetch = None
-        block.open()
+        if not block.is_ready:
+            block.fetch = None
+            block.open()
 
     def any_pending(self) -> Block | None:
-        with books.lock:
+        with books.lock, self:
             return next(iter(self._table.pending), None)
 
     def blocks_of(self, file: str) -> list[Block]:

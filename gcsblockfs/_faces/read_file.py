@@ -47,6 +47,9 @@ class ReadFile(io.BufferedIOBase):
         "_block_size",
         "_buffer",
         "_buffer_start",
+        "_early_frame",
+        "_early_seek",
+        "_early_step",
         "_hit",
         "_key",
         "_native_moves",
@@ -80,6 +83,8 @@ class ReadFile(io.BufferedIOBase):
         self._buffer, self._buffer_start = b"", 0
         self._token = object()
         self._native_moves = 0
+        # The last seek before a native thread came, and the call that it was made in.
+        self._early_seek = self._early_frame = self._early_step = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         """Move the position. It makes no request unless it counts back from the end."""
@@ -91,7 +96,14 @@ class ReadFile(io.BufferedIOBase):
             _this_thread.seek = self._token, offset, None, 0
             self._native_moves += 1
         else:
-            _this_thread.seek = self._token, offset, id(caller) + caller.f_lasti, self._native_moves
+            if self._native_moves:
+                self._early_frame = 0 if self._early_frame == id(caller) else self._early_frame
+                call = id(caller), caller.f_lasti
+                _this_thread.seek = self._token, offset, call, self._native_moves
+            else:  # most files never meet a native thread, and this is quicker
+                self._early_frame = id(caller)
+                self._early_step = caller.f_lasti
+                self._early_seek = offset
         self._position = offset
         return offset
 
@@ -117,10 +129,13 @@ class ReadFile(io.BufferedIOBase):
     def _raced(self, read: Callable[[int], T], length: Callable[[T], int]) -> T:
         """Call `read` at the position that this thread means. For `read` and `readinto` alone."""
         caller, position = _getframe(1).f_back, self._position
-        token, sought, call, moves = vars(_this_thread).pop("seek", (None, 0, None, 0))
-        is_same_call = call == (caller and id(caller) + caller.f_lasti)
-        if token is self._token and is_same_call and (not caller or moves != self._native_moves):
-            position = sought
+        call = caller and (id(caller), caller.f_lasti)
+        token, sought, seek_call, moves = vars(_this_thread).pop("seek", (None, 0, None, 0))
+        if token is self._token:
+            if seek_call == call and (call is None or moves != self._native_moves):
+                position = sought
+        elif call == (self._early_frame, self._early_step):
+            position, self._early_frame = self._early_seek, 0
         position += length(found := read(position))
         self._native_moves += caller is None
         self._position = position
@@ -131,10 +146,12 @@ class ReadFile(io.BufferedIOBase):
         if self._native_moves:
             return self._raced(partial(self._read_at, size=size), len)
         position = self._position
-        if type(size) is int and size > 0 and not position <= self._unchecked < position + size:
-            data = self._hit(self._key, position, position + size)
-            if data is not None:
-                self._position = position + size
+        if type(size) is int and size > 0:
+            end = position + size
+            if (self._unchecked < position or self._unchecked >= end) and (
+                data := self._hit(self._key, position, end)
+            ):
+                self._position = end
                 return data
         data = self._read_at(position, size)
         self._position = position + len(data)

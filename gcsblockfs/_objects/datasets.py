@@ -64,8 +64,9 @@ def note(
     # With no metadata trusted, a small object costs its round trip whatever was guessed.
     if not access.versions.ttl and stored.size <= EDGE_BYTES:
         return None
+    listed = access.versions.siblings(stored.path)
     sighting = _Sighting(stored, spans, frozenset(columns))
-    if (listed := access.versions.siblings(stored.path)) is None:
+    if listed is None:
         return sighting.follow_counter(is_listed=False)
     seen = sighting.follow_listing(*listed)
     if seen.visit.run.length <= 2:  # numbers without leading zeros are listed out of their order
@@ -102,11 +103,11 @@ class _Sighting:
                 series = lessons.listed[members] = Series()
             visit = self._visit_locked(series, (index,))
             is_shuffled = series.is_shuffled((index,), visit, len(members))
-            if visit.run.length > 1:
+            if is_in_order := visit.run.length > 1:
                 places, guesser = self._next_locked(series, visit)
         if is_shuffled:
             self._fetch_epoch(members)
-        if visit.run.length == 1:
+        if not is_in_order:
             return Seen(series, visit)
         expired = []
         for place in places:

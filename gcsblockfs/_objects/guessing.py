@@ -31,13 +31,14 @@ def layout_of(stored: Stored, history: History, at: int) -> Layout | None:
     if not history.may_be_parquet:
         return None
     lessons = stored.access.cache.lessons
-    with books.lock, lessons:
-        if (known := lessons.layouts.get(stored.file)) is not None:
-            return known
+    if history.has_had_layout:
+        with books.lock, lessons:
+            if (known := lessons.layouts.get(stored.file)) is not None:
+                return known
     layout = Layout.read(stored.size, partial(stored.store.peek, stored.file), at)
     if isinstance(layout, bool):
         history.may_be_parquet = layout
         return None
     with books.lock, lessons:
-        lessons.layouts[stored.file] = layout
+        lessons.layouts[stored.file], history.has_had_layout = layout, True
     return layout

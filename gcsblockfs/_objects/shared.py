@@ -45,11 +45,11 @@ def file_key(scope: str, path: str, version: ObjectVersion) -> str:
 class History:
     """What the reads of one version have shown, whichever file or call made them."""
 
-    __slots__ = ("advisor", "may_be_parquet", "scan")
+    __slots__ = ("advisor", "has_had_layout", "may_be_parquet", "scan")
 
     def __init__(self) -> None:
         self.advisor: Advisor | None = None
-        self.may_be_parquet = True
+        self.may_be_parquet, self.has_had_layout = True, False
         # For calls that have no file of their own to keep one in.
         self.scan = ScanCheck(is_shared=True)
 

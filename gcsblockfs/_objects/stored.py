@@ -54,7 +54,7 @@ class Stored:
                     if claim.blocks and claim.blocks[-1] is block:
                         continue
                     claim.blocks.append(block)
-                    if (job := block.fetch) is not None:
+                    if (job := block.fetch) is not None and not block.is_open:
                         claim.jobs.add(job)
                         if scheduler.promote_locked(job):
                             promoted.add(job)
@@ -112,7 +112,8 @@ class Stored:
                     break
                 most -= end - start
                 while start < end:
-                    stop = min(end, start - start % store.block_size + size)
+                    stop = start - start % store.block_size + size
+                    stop = end if end - stop < size // 2 else stop  # no request for a sliver
                     mark = Guess(reason, accounts)
                     mark.refund(start - stop)
                     blocks = store.reserve_locked(self.file, (start, stop), mark)

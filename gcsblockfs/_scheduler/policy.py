@@ -37,6 +37,14 @@ class Policy:
     def has_queue(self) -> bool:
         return bool(self._small or self._large or self._guesses)
 
+    def may_admit(self, trip: int) -> bool:
+        """False if `admit` would find nothing to do. It needs no lock."""
+        if self._small or self._large:
+            return len(self.running) < WIDTH
+        if not self._guesses or len(self.running) >= _GUESS_WIDTH:
+            return False
+        return sum([job.remaining for job in list(self.running)]) < _GUESS_TRIPS * trip
+
     def add(self, job: Job) -> None:
         """Queue a job, or queue again a guess that has become a demand."""
         if not job.is_demand:
@@ -46,7 +54,7 @@ class Policy:
 
     def admit(self, trip: int) -> int:
         """Move the jobs that may start now to `admitted`, and count them."""
-        if len(self.running) >= WIDTH or not self.has_queue:
+        if not self.may_admit(trip):
             return 0
         count = self._admit_from(self._small, WIDTH, None, 0)
         most = max(_LEAST_DEMAND_BYTES, _DEMAND_TRIPS * trip)

@@ -64,7 +64,7 @@ class Scheduler:
 
     def dispatch(self) -> None:
         """Start what may start. Jobs call it as their bytes arrive."""
-        if not self._policy.has_queue or is_alone():
+        if not self._policy.may_admit(self.link.trip) or is_alone():
             return
         thread = threading.get_ident()
         try:
