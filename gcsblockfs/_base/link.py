@@ -26,6 +26,10 @@ _SAMPLE_SECONDS = 0.025
 _SAMPLE_BYTES = 4 * MiB
 _CLOCK_ERROR_SECONDS = 0.0002
 _SAMPLES = 32
+# Reads that find this much waiting show how late this process is, not how fast the link is.
+_BACKLOG_BYTES = 88 * KiB
+_BACKLOG_GAIN = 8
+_MOST_BY_BACKLOG = 400e6
 _MOST_MISSES_BETWEEN_SAMPLES = 32
 
 
@@ -50,7 +54,7 @@ class Link:
     def after_fork(self) -> None:
         self._requests: set[Meter] = set()
         self._arriving: set[Meter] = set()
-        self._sample_began, self._sample_delivered = 0.0, 0
+        self._begin_sample(0.0)
 
     def assume(self, latency: float, bandwidth: float) -> None:
         """Fix the estimate, for a source that cannot be measured."""
@@ -76,14 +80,20 @@ class Link:
         count = self._delivered - self._sample_delivered
         seconds = now - self._sample_began
         if count >= _LEAST_SAMPLE_BYTES or (count and seconds >= _SAMPLE_SECONDS):
-            self._rates.append(count / (seconds + _CLOCK_ERROR_SECONDS))
+            rate = count / (seconds + _CLOCK_ERROR_SECONDS)
+            if count >= _BACKLOG_BYTES * self._sample_reads:
+                rate = max(rate, min(_BACKLOG_GAIN * rate, _MOST_BY_BACKLOG))
+            self._rates.append(rate)
             self._misses_since_sample = 0
             # A busy process reads late, which makes most errors too low.
             rates = sorted(self._rates.copy())
             self._rate = rates[len(rates) * 3 // 4]
             self._floors.append(0.0)  # so that old floors give way
             self._update()
-        self._sample_began, self._sample_delivered = now, self._delivered
+        self._begin_sample(now)
+
+    def _begin_sample(self, now: float) -> None:
+        self._sample_began, self._sample_delivered, self._sample_reads = now, self._delivered, 0
 
     def _update(self) -> None:
         if not self._is_fixed:
@@ -121,7 +131,7 @@ class Meter:
         link = self._link
         link._delivered += count
         if link._arriving:
-            now = link.clock()
+            now, link._sample_reads = link.clock(), link._sample_reads + 1
             is_large = link._delivered - link._sample_delivered >= _SAMPLE_BYTES
             if is_large or now - link._sample_began >= _SAMPLE_SECONDS:
                 link._end_sample(now)
@@ -129,7 +139,7 @@ class Meter:
             self.untimed = max(0, self.untimed - count)
             if not self.untimed:
                 if not link._arriving:
-                    link._sample_began, link._sample_delivered = link.clock(), link._delivered
+                    link._begin_sample(link.clock())
                 link._arriving.add(self)
 
     def close(self) -> None:
