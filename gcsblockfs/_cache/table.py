@@ -63,7 +63,9 @@ class BlockTable:
         """Reserve a pending block's length, which must fit beside the other reservations."""
         length = block.end - block.start
         room = self.max_bytes - self.reserved - length
-        while self.lru.currsize > room or len(self.lru) >= self._max_blocks:
+        while self.lru.currsize > room or (
+            self.lru and len(self.lru) + len(self.pending) >= self._max_blocks
+        ):
             self._evict()
         self.pending.add(block)
         self.reserved += length

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gcsblockfs._base.bookkeeping import books
-from gcsblockfs._base.ranges import Span, limited
+from gcsblockfs._base.ranges import Span, limited, merged
 from gcsblockfs._base.status import StatusError
 from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import Access, is_cold
@@ -147,10 +147,12 @@ class _Sighting:
             shared = visit.run.shared_numbers(_NAMES_WORTH_A_LISTING) if is_long else None
         unknown: dict[str | None, list[str]] = {}
         for place in places:
+            name = Name(template.name(place))
+            if (version := access.known(name)) is None and series.was_guessed(place):
+                continue  # it is being looked up, or does not exist
             if not guesser.take(place):
                 break
-            name = Name(template.name(place))
-            if (version := access.known(name)) is not None:
+            if version is not None:
                 guesser.guess(name.path, version)
             elif not is_listed or access.versions.last_seen(name):
                 prefix = None if shared is None else template.name(place[:shared])
@@ -220,8 +222,10 @@ class _Guesser:
         is_small = stored.size <= self._scale.trip // _WHOLE_SHARE
         if shape.columns and is_small and not self._access.is_thrifty:
             spans = [(0, stored.size)]
-        if self._access.has_cache_dir:
-            spans = stored.rounded(spans, self._scale.unit)
+        # A rounded tail would grow with each sibling, since each has its blocks elsewhere.
+        is_tail = bool(spans) and spans[-1][1] == stored.size and not self._access.has_cache_dir
+        rounded = stored.rounded(spans[:-1] if is_tail else spans, self._scale.unit)
+        spans = merged([*rounded, spans[-1]] if is_tail else rounded)
         jobs = place_guesses(stored, spans, self._series.account, self._scale)
         if shape.columns and spans != [(0, stored.size)]:
             columns = Call(partial(self._guess_columns, stored), is_demand=False)

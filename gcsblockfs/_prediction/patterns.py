@@ -40,7 +40,7 @@ class Sequential:
     # A run from the very start is nearly always a scan. One in the middle is often a single
     # member or chunk, so it has to last longer and grows more slowly.
     _FROM_START = _Growth(reads=2, fast=16, trip_share=1, slow=2)
-    _ELSEWHERE = _Growth(reads=3, fast=4, trip_share=4, slow=1)
+    _ELSEWHERE = _Growth(reads=3, fast=4, trip_share=2, slow=1)
 
     def __init__(self) -> None:
         self._scans: deque[_Scan] = deque(maxlen=512)

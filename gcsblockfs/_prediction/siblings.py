@@ -142,6 +142,9 @@ class Series:
             stops.append(stop)
         return max(stops, default=None)
 
+    def was_guessed(self, place: Place) -> bool:
+        return place in self._guessed
+
     def note_guessed(self, place: Place, shape: Shape) -> None:
         self._guessed[place] = shape
         if len(self._guessed) > 4 * _DEEPEST:

@@ -70,14 +70,15 @@ def test_scan_window_on_a_thin_link_is_a_few_trips():
     assert 2 * MiB + THIN.trip < reach(found) <= 2 * MiB + 4 * THIN.trip
 
 
-def test_scan_in_the_middle_needs_more_evidence():
-    found = observe(Sequential(), range(40 * BLOCK, 43 * BLOCK, BLOCK))
-    assert [each is not None for each in found] == [False, False, True]
+@pytest.mark.parametrize(("scale", "reads"), [(FAT, 2), (THIN, 3)])
+def test_scan_in_the_middle_needs_more_evidence_where_a_guess_is_costly(scale, reads):
+    found = observe(Sequential(), range(40 * BLOCK, 43 * BLOCK, BLOCK), scale=scale)
+    assert found.count(None) == reads - 1
 
 
 def test_seek_is_no_scan_but_interleaved_scans_are():
     found = observe(Sequential(), [BLOCK * i for i in (0, 1, 900, 2, 901, 3, 902, 500)])
-    assert [each is not None for each in found] == [0, 1, 0, 1, 0, 1, 1, 0]
+    assert [each is not None for each in found] == [0, 1, 0, 1, 1, 1, 1, 0]
 
 
 @pytest.mark.parametrize("stride", [3 * MiB + 17, -3 * MiB])

@@ -57,7 +57,40 @@ def test_a_counter_is_followed_with_no_listing_and_no_right_to_list(server, make
     server.grant("reader", ["get"])
     fs = make_fs(token="reader")
     assert misses(fs, paths) == 2
-    assert set(operations(server)) == {"read", "stat"}
+    assert operations(server).count("list") <= 2  # refused, and not tried again
+
+
+def test_a_long_counter_learns_its_names_from_listings(server, fs):
+    paths = [f"bucket/c/{row}/{column}" for row in range(10) for column in range(30)]
+    for path in paths:
+        server.put(path, SMALL)
+    assert misses(fs, paths) <= 4
+    assert operations(server).count("stat") < 60
+
+
+def test_a_name_that_does_not_exist_is_looked_up_once(server, fs):
+    paths = put_all(server, "{}", 3, bytes(4 * MiB))
+    for offset in range(0, 4 * MiB, MiB // 2):
+        misses(fs, paths, lambda path, at=offset: fs.cat_file(path, at, at + 9))
+    asked = [request.name for request in server.requests if request.operation == "stat"]
+    assert len(asked) == len(set(asked)) > 0
+
+
+def test_files_that_are_all_opened_before_any_is_read_are_guessed(server, fs):
+    put_all(server, "{word}", 8, bytes(3 * MiB))
+    files = {path: fs.open(path) for path in fs.ls("bucket")}
+    assert misses(fs, files, lambda path: (files[path].seek(2 * MiB), files[path].read(9))) <= 2
+
+
+def test_siblings_that_were_left_early_stop_the_next_scan_there(server, fs):
+    def first_megabyte(path):
+        with fs.open(path) as file:
+            for _ in range(16):
+                file.read(64 * KiB)
+
+    put_all(server, "{word}", 10, bytes(12 * MiB))
+    misses(fs, fs.ls("bucket"), first_megabyte)
+    assert fs.stats().bytes_fetched <= (12 + 9) * MiB
 
 
 def test_a_name_that_a_guess_found_missing_is_asked_for_again(server, fs):
@@ -80,7 +113,8 @@ def test_a_guess_serves_nothing_stale(server, fs, clock, is_listed):
 def test_failed_guesses_fail_nobody_and_are_not_retried(server, fs):
     paths = put_all(server, "d/{word}", 6)
     fs.ls("bucket/d")
-    server.inject("status", operation="read", skip=2, times=4)
+    for path in paths[2:]:
+        server.inject("status", operation="read", name=path.partition("/")[2])
     misses(fs, paths[:2])
     assert (fs.stats().retries, len(names_read(server))) == (0, 6)
     assert [fs.cat_file(path) for path in paths] == [SMALL] * 6

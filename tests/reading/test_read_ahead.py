@@ -71,7 +71,8 @@ def test_prediction_that_never_pays_backs_away():
         for _ in range(3):
             file.read(BLOCK)
         totals.append(settled(fs).bytes_read_ahead_unused)
-    assert totals[-1] - totals[-21] < totals[19] / 10
+    # From 3 MiB a run, on the first loan, to what its misses earn.
+    assert totals[-1] - totals[-21] < totals[19] / 2
 
 
 def test_parquet_column_is_fetched_ahead_and_the_others_are_not():

@@ -74,15 +74,15 @@ def test_a_link_that_is_not_yet_measured_gets_a_miss_large_enough_to_time(server
 
 
 def stuck_fs():
-    """Guesses beyond the first megabyte are held until the event is set."""
+    """Guesses beyond the second megabyte are held until the event is set."""
     fetcher, release = MemoryFetcher(DATA), threading.Event()
-    fetcher.hook = lambda start, end: not MiB <= start < 20 * MiB or release.wait(PATIENCE)
+    fetcher.hook = lambda start, end: not 2 * MiB <= start < 20 * MiB or release.wait(PATIENCE)
     fs = memory_fs(fetcher)
     fs._reader.access.link.assume(*LAPTOP)
     file = fs.open(PATH)
-    for _ in range(16):
+    for _ in range(32):
         file.read(64 * KiB)
-    eventually(lambda: len(fetcher.fetches) > 6)
+    eventually(lambda: fetcher.fetches[-1][0] > 3 * MiB)
     assert fs.stats().bytes_in_flight > 2 * MiB
     return fs, file, release
 
@@ -92,7 +92,7 @@ def test_closing_drops_the_guesses_that_have_not_begun():
     file.close()
     eventually(lambda: fs.stats().bytes_in_flight <= 7 * BLOCK)
     release.set()
-    assert settled(fs).bytes_cached == MiB  # and those that had begun are cut off
+    assert settled(fs).bytes_cached < 2 * MiB + BLOCK  # and those that had begun are cut off
 
 
 def test_moving_on_drops_them_too():

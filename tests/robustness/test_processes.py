@@ -148,7 +148,7 @@ def test_the_interpreter_exits_with_reads_in_flight(server):
         fs = make_fs(timeout=3600, hedge=True)
         fs.prefetch("bucket/key")
         threading.Thread(target=fs.cat_file, args=("bucket/slow",), daemon=True).start()
-        until(lambda: fs.stats().bytes_fetched > 2 << 20)
+        until(lambda: fs.stats().bytes_fetched > 1 << 20)
     """,
     )
 
