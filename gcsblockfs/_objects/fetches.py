@@ -13,6 +13,7 @@ from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import as_status_error
 from gcsblockfs._cache.blocks import Block, Mark
+from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
 from gcsblockfs._prediction.credit import Account
 from gcsblockfs._prediction.sizing import EDGE_BYTES
@@ -55,11 +56,15 @@ class _Cancelled(Exception):
 class Fetch(Job):
     """A span of one version. `failure` is what ended it early, unless that was a cancellation."""
 
-    __slots__ = ("failure", "guess", "span", "stored")
+    __slots__ = ("access", "failure", "guess", "path", "span", "stored")
 
-    def __init__(self, stored: Stored, span: Span, guess: Guess | None = None) -> None:
+    # A first fetch learns it from the reply. Every other is given it.
+    stored: Stored
+
+    def __init__(self, access: Access, path: str, span: Span, guess: Guess | None = None) -> None:
         super().__init__(span[1] - span[0], is_demand=guess is None)
-        self.stored = stored
+        self.access = access
+        self.path = path
         self.span = span
         self.guess = guess
         self.failure: BaseException | None = None
@@ -68,7 +73,7 @@ class Fetch(Job):
         # A guess is not retried, and its failure is nobody's: a read fetches those bytes again.
         is_demand, began = self.is_demand, time.perf_counter()
         reason = "demand" if is_demand or self.guess is None else self.guess.reason
-        if tracer := self._counters().tracer:
+        if tracer := self.access.store.counters.tracer:
             tracer.give_reason(reason)
         try:
             self._transfer(retry=is_demand)
@@ -78,19 +83,12 @@ class Fetch(Job):
             self.failure = error if is_demand else None
         finally:
             if tracer:
-                tracer.add("fetch", self._path(), began, _details(self.span, reason, self.guess))
+                tracer.add("fetch", self.path, began, _details(self.span, reason, self.guess))
             self.drop()
-
-    def _counters(self) -> Any:
-        return self.stored.store.counters
-
-    def _path(self) -> str:
-        return self.stored.path
 
     def _transfer(self, retry: bool) -> None:
         stored = self.stored
-        source = stored.access.source
-        with source.open_range(stored.path, stored.version, *self.span, retry) as body:
+        with self.access.source.open_range(self.path, stored.version, *self.span, retry) as body:
             self._take(body)
             stored.learn_checksum(body.crc32c)
 
@@ -105,7 +103,7 @@ class Fetch(Job):
             self.remaining -= count
 
     def _go_on(self) -> None:
-        access = self.stored.access
+        access = self.access
         if self.is_cancelled and (
             self.guess is None or self.remaining > access.link.trip // _FINISHING_SHARE
         ):
@@ -125,9 +123,12 @@ class BlockFetch(Fetch):
 
     __slots__ = ("_blocks",)
 
-    def __init__(self, stored: Stored, blocks: list[Block], guess: Guess | None = None) -> None:
-        super().__init__(stored, (blocks[0].start, blocks[-1].end), guess)
-        self._own(blocks)
+    @classmethod
+    def of(cls, stored: Stored, blocks: list[Block], guess: Guess | None = None) -> BlockFetch:
+        job = cls(stored.access, stored.path, (blocks[0].start, blocks[-1].end), guess)
+        job.stored = stored
+        job._own(blocks)
+        return job
 
     def _own(self, blocks: Iterable[Block]) -> None:
         self._blocks = deque(blocks)
@@ -172,10 +173,10 @@ class BlockFetch(Fetch):
             return
         failure, self.failure = self.failure, None
         if isinstance(failure, Exception):
-            failure = as_status_error(failure, self.stored.path)
+            failure = as_status_error(failure, self.path)
         if self.guess is not None and self.is_cancelled:
             self.guess.refund(sum(block.end - block.start for block in blocks))
-        self.stored.store.abandon(blocks, failure)
+        self.access.store.abandon(blocks, failure)
 
 
 class BufferFetch(Fetch):
@@ -185,7 +186,8 @@ class BufferFetch(Fetch):
     __slots__ = ("_is_own", "_view")
 
     def __init__(self, stored: Stored, start: int, view: memoryview, is_own: bool) -> None:
-        super().__init__(stored, (start, start + len(view)))
+        super().__init__(stored.access, stored.path, (start, start + len(view)))
+        self.stored = stored
         self._view = view
         self._is_own = is_own
 
@@ -213,7 +215,8 @@ class FileFetch(Fetch):
     def __init__(
         self, stored: Stored, span: Span, write: Callable[[int, memoryview], None]
     ) -> None:
-        super().__init__(stored, span)
+        super().__init__(stored.access, stored.path, span)
+        self.stored = stored
         self._write = write
         self.crc32c = 0
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, total
@@ -15,7 +15,6 @@ from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import BlockFetch, Guess
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prediction.sizing import EDGE_BYTES, LARGEST_REQUEST
-from gcsblockfs._scheduler.jobs import Job
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # A range that may pass the object's end, or a suffix: a negative start and no end.
@@ -71,17 +70,7 @@ class FirstFetch(BlockFetch):
     Unless `is_kept`, the bytes go to `held` and not into the cache.
     """
 
-    __slots__ = (
-        "_access",
-        "_is_kept",
-        "_name",
-        "answered",
-        "error",
-        "held",
-        "request",
-        "ticket",
-        "version",
-    )
+    __slots__ = ("_is_kept", "_name", "answered", "error", "held", "request", "ticket", "version")
 
     def __init__(
         self,
@@ -92,33 +81,26 @@ class FirstFetch(BlockFetch):
         is_kept: bool = True,
     ) -> None:
         start, end = request
-        Job.__init__(self, min(_LIKELY_BYTES, (end or 0) - start), is_demand=guess is None)
+        super().__init__(access, name.path, (start, end or 0), guess)
+        self.remaining = min(_LIKELY_BYTES, self.remaining)
         self._own([])
-        self._access, self._name, self._is_kept = access, name, is_kept
-        self.request, self.span, self.guess = request, (start, end or 0), guess
+        self._name, self._is_kept, self.request = name, is_kept, request
         self.ticket = access.versions.ticket()
         self.answered = Latch()
         self.version: ObjectVersion | None = None
         self.error: BaseException | None = None
-        self.failure = None
         self.held: list[Block] = []
 
     def queue(self) -> Self:
         """`dispatch` must follow. Others can join it only once it is sure to run."""
-        access = self._access
+        access = self.access
         with books.lock:
             access.scheduler.add_locked(self)
             access.cache.first_fetches[access.scope, self._name] = self
         return self
 
-    def _counters(self) -> Any:
-        return self._access.store.counters
-
-    def _path(self) -> str:
-        return self._name.path
-
     def _transfer(self, retry: bool) -> None:
-        access, name = self._access, self._name
+        access, name = self.access, self._name
         try:
             version, body = access.source.open_first(*name, *self.request, retry)
         except NotFoundError:
@@ -151,11 +133,11 @@ class FirstFetch(BlockFetch):
                 store.counters.add("misses")
 
     def _publish(self, version: ObjectVersion) -> None:
-        self._access.versions.record(self.ticket, self._name, version)
+        self.access.versions.record(self.ticket, self._name, version)
         self.version = version
 
     def _answer(self) -> None:
-        first_fetches, key = self._access.cache.first_fetches, (self._access.scope, self._name)
+        first_fetches, key = self.access.cache.first_fetches, (self.access.scope, self._name)
         if first_fetches.get(key) is self:
             first_fetches.pop(key, None)
         self.answered.open()

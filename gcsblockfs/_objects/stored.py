@@ -78,7 +78,7 @@ class Stored:
             runs = ([Block(self.file, *part) for part in split(*gap, size)] for gap in missing)
             store.counters.add("misses", len(missing))
         for blocks in (each for run in runs for each in _requests(run, size)):
-            self.access.scheduler.add_locked(job := BlockFetch(self, blocks))
+            self.access.scheduler.add_locked(job := BlockFetch.of(self, blocks))
             claim.jobs.add(job)
             claim.first_uses.append(job.span)
             claim.blocks += [b for b in blocks if b.mark is None]
@@ -117,7 +117,7 @@ class Stored:
                     mark = Guess(reason, accounts)
                     mark.refund(start - stop)
                     blocks = store.reserve_locked(self.file, (start, stop), mark)
-                    jobs.append(BlockFetch(self, blocks, mark))
+                    jobs.append(BlockFetch.of(self, blocks, mark))
                     access.scheduler.add_locked(jobs[-1])
                     start = stop
         return jobs
