@@ -1,4 +1,4 @@
-"""`register()` and the order of imports. The real libraries are in heavy/test_recipes.py."""
+"""`register()` and the order of imports. The real libraries are in ecosystem/heavy."""
 
 import os
 import subprocess
