@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from google.auth.credentials import Credentials
+
 from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.session import Session
 
@@ -18,10 +20,11 @@ class Account:
         self.access = access
 
     @property
-    def credentials(self) -> Any:
+    def credentials(self) -> Credentials | None:
         """google-auth's `Credentials`, fit for another Google client; None if anonymous."""
         with about("credentials"):
-            return self._session.credential.resolve()
+            found: Credentials | None = self._session.credential.resolve()
+        return found
 
     @property
     def project(self) -> str | None:

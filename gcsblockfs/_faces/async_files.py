@@ -31,6 +31,8 @@ class _AsyncFile:
 
 
 class AsyncReadFile(_AsyncFile):
+    """One version of an object, read on the caller's event loop."""
+
     _file: ReadFile
 
     async def read(self, length: int | None = -1) -> bytes:
@@ -52,6 +54,7 @@ class AsyncReadFile(_AsyncFile):
         return self._file.seek(offset, whence)
 
     async def close(self) -> None:
+        """Drop what was being fetched ahead for this file. Cached blocks stay."""
         self._file.close()
 
     async def __aexit__(self, *exception: object) -> None:
@@ -62,6 +65,7 @@ class AsyncWriteFile(_AsyncFile):
     """As with `open`, an exception or a cancellation inside `async with` leaves the old object."""
 
     async def write(self, data: bytes | bytearray | memoryview) -> int:
+        """Take all of `data`, and return its length in bytes."""
         count: int = await self._in_background(partial(self._file.write, data))
         return count
 
@@ -69,6 +73,7 @@ class AsyncWriteFile(_AsyncFile):
         """Stores nothing: the object appears at `close`."""
 
     async def close(self) -> None:
+        """Store the object. Raises if that fails."""
         await self._in_background(self._file.close)
 
     async def __aexit__(self, *exception: object) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO, Any, Literal, cast
 
@@ -27,7 +27,7 @@ from gcsblockfs._faces.local_files import staged
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._faces.read_file import ReadFile
 from gcsblockfs._namespace.entries import Info, file_info
-from gcsblockfs._namespace.paths import Path, as_given
+from gcsblockfs._namespace.paths import Path, Paths, as_given
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, Expansion, as_text, get_all
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.plans import prefetch_many, prefetch_one
@@ -41,6 +41,8 @@ Bounds = int | Iterable[int | None] | None
 
 
 class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type: ignore[misc]
+    """What `GCSBlockFileSystem` and `RamCacheFileSystem` share: every way of reading."""
+
     def __init__(
         self,
         settings: Settings,
@@ -60,6 +62,10 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     def _expand(self, path: Any, recursive: bool, maxdepth: int | None) -> Expansion:
         raise NotImplementedError
+
+    def _lands_inside(self, path: str) -> bool:
+        """Whether every process takes `path` for a directory to put things in."""
+        return bool(self.isdir(path))
 
     def _create_directory(self, path: str) -> None:
         """Make a directory that exists although it is empty."""
@@ -173,7 +179,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     def cat_ranges(
         self,
-        paths: list[Path],
+        paths: list[Path] | list[str],
         starts: Bounds,
         ends: Bounds,
         max_gap: int | None = None,
@@ -185,7 +191,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     def cat(
         self,
-        path: Path | list[Path],
+        path: Path | list[Path] | list[str],
         recursive: bool = False,
         on_error: Literal["raise", "omit", "return"] = "raise",
         callback: Callback | None = None,
@@ -226,7 +232,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         return background.call(partial(self.cat_file, path, **kwargs))
 
     async def _reading_ranges(
-        self, paths: list[Path], starts: Bounds, ends: Bounds, on_error: str, **kwargs: Any
+        self, paths: Sequence[Path], starts: Bounds, ends: Bounds, on_error: str, **kwargs: Any
     ) -> list[bytes | Exception]:
         refuse_unknown("cat_ranges", kwargs)
         if not isinstance(paths, list):
@@ -257,7 +263,9 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         await gather(map(fetch, positions), FILES_AT_ONCE)
         return [found[position] for position in range(len(paths))]
 
-    def _paths_to_cat(self, path: Path | list[Path], recursive: bool, maxdepth: Any) -> list[str]:
+    def _paths_to_cat(
+        self, path: Path | list[Path] | list[str], recursive: bool, maxdepth: Any
+    ) -> list[str]:
         if isinstance(path, list) and not path:
             return []
         expansion = self._expand(path, recursive, maxdepth)
@@ -265,7 +273,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     async def _reading_files(
         self,
-        given: Path | list[Path],
+        given: Path | list[Path] | list[str],
         paths: list[str],
         on_error: str,
         callback: Callback | None,
@@ -328,8 +336,8 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     def get(
         self,
-        rpath: Path | list[Path],
-        lpath: Path | IO[bytes] | list[Path],
+        rpath: Paths,
+        lpath: Paths | IO[bytes],
         recursive: bool = False,
         callback: Callback = DEFAULT_CALLBACK,
         maxdepth: int | None = None,

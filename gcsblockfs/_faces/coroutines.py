@@ -67,6 +67,8 @@ def _twin(method: str) -> Callable[..., Coroutine[Any, Any, Any]]:
 
 
 class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
+    """A coroutine `_name` for each blocking method `name`."""
+
     # The blocking methods are the originals, so they work inside a running loop and after `fork`.
     mirror_sync_methods = False
     batch_size = None

@@ -61,6 +61,8 @@ _OURS = (
     *("acl", "content_type", "fixed_key_metadata", "if_generation_match", "kms_key_name"),
     *("end", "generation", "maxdepth", "metadata", "on_error", "recursive", "start"),
 )
+# Where one of these cannot work, ignoring it would change the answer to a question.
+_NARROWING = ("delimiter", "max_results", "prefix", "refresh", "versions")
 # From `tokn` and `endpoint` up, but not `region` for `generation`.
 _NEAR_MISS = 0.75
 
@@ -103,6 +105,12 @@ def refuse_unknown(subject: str, options: Mapping[str, Any], known: Iterable[str
     if ignored:
         # Always from this line and without the subject, so that Python shows it once.
         warnings.warn(f"gcsblockfs ignores unknown options: {', '.join(ignored)}", stacklevel=1)
+
+
+def refuse_unknown_in_question(path: str, options: Mapping[str, Any]) -> None:
+    """For `info`, `ls` and their kin, to all of which fsspec's wrappers hand the same options."""
+    given = {k: v for k, v in options.items() if v and k not in ("detail", "on_error")}
+    refuse_unknown(repr(path), given, _NARROWING)
 
 
 def _near_miss(name: str, names: list[str]) -> str | None:

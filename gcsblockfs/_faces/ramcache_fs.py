@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import io
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import fsspec
 from fsspec import AbstractFileSystem
@@ -19,35 +20,19 @@ from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
-from gcsblockfs._namespace.paths import as_given, literal_start
+from gcsblockfs._namespace.paths import Path, Paths, as_given, literal_start
 from gcsblockfs._namespace.transfers import Expansion
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fsspec_fetcher import FsspecFetcher, UncacheableError
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
 # These are the target's business.
 _NOT_OURS = ("hedge", "inflate", "parallel_upload", "retry_deadline")
 _OPTIONS = [name for name in Settings.names() if name not in _NOT_OURS]
-
-
-def _passed_on(method: str) -> Callable[..., Any]:
-    def call(self: RamCacheFileSystem, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.fs, method)(*args, **kwargs)
-
-    return call
-
-
-def _passed_on_as_write(method: str, *changed: tuple[int, str]) -> Callable[..., Any]:
-    """`changed` gives the position and the keyword of each argument that names what changes."""
-
-    def call(self: RamCacheFileSystem, *args: Any, **kwargs: Any) -> Any:
-        given = [args[at] if at < len(args) else kwargs.get(key, "") for at, key in changed]
-        paths = [p for each in given for p in (each if isinstance(each, list) else [each])]
-        with self._changing(*paths, below=True):
-            return getattr(self.fs, method)(*args, **kwargs)
-
-    return call
 
 
 class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[misc]
@@ -66,6 +51,16 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         fo: str | None = None,
         **kwargs: Any,
     ) -> None:
+        """Give either `target_protocol` or `fs`.
+
+        Args:
+            target_protocol: The protocol of the filesystem to cache, such as "s3".
+            target_options: The options that it is made with.
+            fs: A filesystem to cache.
+            fo: The path that fsspec passes along a chained URL. It has no effect.
+            **kwargs: The cache's options, such as `max_bytes`, `metadata_ttl` and `cache_dir`, as
+                for `GCSBlockFileSystem`.
+        """
         if (fs is None) == (target_protocol is None):
             raise invalid("ramcache needs one target: ramcache::URL, target_protocol= or fs=")
         settings = Settings.parse(**{name: kwargs.pop(name, None) for name in _OPTIONS})
@@ -80,9 +75,11 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     @property
     def fs(self) -> AbstractFileSystem:
+        """The target: the filesystem that is cached."""
         return self._fetcher.target
 
     def unstrip_protocol(self, name: str) -> str:
+        """`name` as a chained URL."""
         return f"ramcache::{self.fs.unstrip_protocol(self._strip_protocol(name))}"
 
     def _name(self, path: Any, generation: Any = None) -> Name:
@@ -93,7 +90,8 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         names = self.fs.expand_path(self._strip_protocol(path), recursive, maxdepth)
         return {n: "directory" if recursive and self.isdir(n) else None for n in names}
 
-    def invalidate_cache(self, path: Any = None) -> None:
+    def invalidate_cache(self, path: Path | None = None) -> None:
+        """Ask again for the metadata of `path` and all under it, here and in the target."""
         super().invalidate_cache(path)
         self.fs.invalidate_cache(path)
 
@@ -110,6 +108,10 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
             for path, version in replaced:
                 if version is not None:
                     self._reader.source.forget(path, version)
+
+    def _changing_trees(self, *given: Paths) -> contextlib.AbstractContextManager[None]:
+        paths = [path for each in given for path in (each if isinstance(each, list) else [each])]
+        return self._changing(*paths, below=True)
 
     def _open(self, path: str, mode: str = "rb", **kwargs: Any) -> Any:
         if mode != "rb":
@@ -131,13 +133,17 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
             data: bytes = await background.call(partial(self.fs.cat_file, name.path))
             return [data[start:end] for start, end in slices]
 
-    def get_file(self, rpath: Any, lpath: Any = None, *args: Any, **kwargs: Any) -> None:
+    def get_file(
+        self, rpath: Path, lpath: Path | IO[bytes] | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        """Download a file, through the cache if its version can be told."""
         try:
             super().get_file(rpath, lpath, *args, **kwargs)
         except UncacheableError:
             self.fs.get_file(rpath, lpath, *args, **kwargs)
 
-    def info(self, path: Any, **kwargs: Any) -> Info:
+    def info(self, path: Path, **kwargs: Any) -> Info:
+        """A file's metadata, trusted for `metadata_ttl`, or the target's for a directory."""
         name = self._name(path)
         try:
             version = self._reader.versions.get(name, with_details=True)
@@ -153,41 +159,114 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         except FileNotFoundError:
             return None
 
-    def exists(self, path: Any, **kwargs: Any) -> bool:
+    def exists(self, path: Path, **kwargs: Any) -> bool:
+        """Whether it is a file or a directory. Raises on a refusal or an outage."""
         return self._type_of(path) is not None
 
-    def isfile(self, path: Any) -> bool:
+    def isfile(self, path: Path) -> bool:
+        """Whether it is there, and no directory. Raises on a refusal or an outage."""
         return self._type_of(path) not in (None, "directory")
 
-    def isdir(self, path: Any) -> bool:
+    def isdir(self, path: Path) -> bool:
+        """Whether it is a directory. Raises on a refusal or an outage."""
         return self._type_of(path) == "directory"
 
-    def pipe_file(self, path: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+    def pipe_file(self, path: Path, value: ReadableBuffer, *args: Any, **kwargs: Any) -> None:
+        """Store `value` as a file of the target."""
         if self._intrans:
             super().pipe_file(path, value, *args, **kwargs)
             return
         with self._changing(path):
             self.fs.pipe_file(self._strip_protocol(path), value, *args, **kwargs)
 
-    ls = _passed_on("ls")
-    find = _passed_on("find")
-    glob = _passed_on("glob")
-    du = _passed_on("du")
-    modified = _passed_on("modified")
-    created = _passed_on("created")
-    sign = _passed_on("sign")
+    # The target answers these, with its own options and defaults.
 
-    mkdir = _passed_on_as_write("mkdir", (0, "path"))
-    makedirs = _passed_on_as_write("makedirs", (0, "path"))
-    rmdir = _passed_on_as_write("rmdir", (0, "path"))
-    touch = _passed_on_as_write("touch", (0, "path"))
-    rm = _passed_on_as_write("rm", (0, "path"))
-    rm_file = _passed_on_as_write("rm_file", (0, "path"))
-    put = _passed_on_as_write("put", (1, "rpath"))
-    put_file = _passed_on_as_write("put_file", (1, "rpath"))
-    copy = _passed_on_as_write("copy", (1, "path2"))
-    cp_file = _passed_on_as_write("cp_file", (1, "path2"))
-    mv = mv_file = _passed_on_as_write("mv", (0, "path1"), (1, "path2"))
+    def ls(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | list[Info]:
+        """The names in a directory, or their `info` with `detail`."""
+        return cast("list[str] | list[Info]", self.fs.ls(path, *args, **kwargs))
+
+    def find(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
+        """The names under `path`; with `detail`, a dict of their `info`."""
+        return cast("list[str] | dict[str, Info]", self.fs.find(path, *args, **kwargs))
+
+    def glob(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
+        """The matches of a pattern; with `detail`, a dict of their `info`."""
+        return cast("list[str] | dict[str, Info]", self.fs.glob(path, *args, **kwargs))
+
+    def du(self, path: Path, *args: Any, **kwargs: Any) -> int | dict[str, int]:
+        """The bytes under `path`: their `total`, or those of each name."""
+        return cast("int | dict[str, int]", self.fs.du(path, *args, **kwargs))
+
+    def modified(self, path: Path, *args: Any, **kwargs: Any) -> datetime:
+        """When the file last changed."""
+        return cast("datetime", self.fs.modified(path, *args, **kwargs))
+
+    def created(self, path: Path, *args: Any, **kwargs: Any) -> datetime:
+        """When the file was created."""
+        return cast("datetime", self.fs.created(path, *args, **kwargs))
+
+    def sign(self, path: Path, *args: Any, **kwargs: Any) -> str:
+        """A URL that works without credentials, if the target can make one."""
+        return cast("str", self.fs.sign(path, *args, **kwargs))
+
+    # The target does these, and what is cached of the paths that they change is dropped.
+
+    def mkdir(self, path: Path, *args: Any, **kwargs: Any) -> None:
+        """Create a directory."""
+        with self._changing_trees(path):
+            self.fs.mkdir(path, *args, **kwargs)
+
+    def makedirs(self, path: Path, *args: Any, **kwargs: Any) -> None:
+        """Create a directory and its missing parents."""
+        with self._changing_trees(path):
+            self.fs.makedirs(path, *args, **kwargs)
+
+    def rmdir(self, path: Path, *args: Any, **kwargs: Any) -> None:
+        """Delete an empty directory."""
+        with self._changing_trees(path):
+            self.fs.rmdir(path, *args, **kwargs)
+
+    def touch(self, path: Path, *args: Any, **kwargs: Any) -> None:
+        """Create an empty file, or update a file's time."""
+        with self._changing_trees(path):
+            self.fs.touch(path, *args, **kwargs)
+
+    def rm(self, path: Paths, *args: Any, **kwargs: Any) -> None:
+        """Delete files, trees or the matches of a pattern."""
+        with self._changing_trees(path):
+            self.fs.rm(path, *args, **kwargs)
+
+    def rm_file(self, path: Path, *args: Any, **kwargs: Any) -> None:
+        """Delete one file."""
+        with self._changing_trees(path):
+            self.fs.rm_file(path, *args, **kwargs)
+
+    def put(self, lpath: Paths, rpath: Paths, *args: Any, **kwargs: Any) -> None:
+        """Upload local files, folders or patterns."""
+        with self._changing_trees(rpath):
+            self.fs.put(lpath, rpath, *args, **kwargs)
+
+    def put_file(self, lpath: Path, rpath: Path, *args: Any, **kwargs: Any) -> None:
+        """Upload one local file."""
+        with self._changing_trees(rpath):
+            self.fs.put_file(lpath, rpath, *args, **kwargs)
+
+    def copy(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> None:
+        """Copy files, trees or the matches of a pattern."""
+        with self._changing_trees(path2):
+            self.fs.copy(path1, path2, *args, **kwargs)
+
+    def cp_file(self, path1: Path, path2: Path, *args: Any, **kwargs: Any) -> None:
+        """Copy one file."""
+        with self._changing_trees(path2):
+            self.fs.cp_file(path1, path2, *args, **kwargs)
+
+    def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> None:
+        """Move files, trees or the matches of a pattern."""
+        with self._changing_trees(path1, path2):
+            self.fs.mv(path1, path2, *args, **kwargs)
+
+    mv_file = mv
 
 
 def _strip_both(strip_target: Callable[[Any], str], path: Any) -> Any:

@@ -15,12 +15,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gcsblockfs._base.status import closed_file, invalid
 from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.versions import Name
+from gcsblockfs._faces.binary_file import BinaryFile
 from gcsblockfs._objects.binding import Binding
 from gcsblockfs._objects.cached_object import CachedObject
 from gcsblockfs._objects.reader import Content
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
     from gcsblockfs._faces.caching_fs import CachingFileSystem
 
 T = TypeVar("T")
@@ -35,7 +38,7 @@ _COPIED_TWICE_BYTES = 128 * 1024
 _this_thread = threading.local()
 
 
-class ReadFile(io.BufferedIOBase):
+class ReadFile(BinaryFile):
     """Like any file, it has one position, so threads that share it must take turns.
 
     DuckDB's threads do not: each calls `seek` and then `read`, trusting the GIL to keep the pair
@@ -123,6 +126,7 @@ class ReadFile(io.BufferedIOBase):
         return position
 
     def tell(self) -> int:
+        """The position."""
         self._check_open()
         return self._position
 
@@ -187,7 +191,7 @@ class ReadFile(io.BufferedIOBase):
             self._key, self._unchecked = content.stored.file, content.unchecked_from
         return found
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: WriteableBuffer) -> int:
         """Fill a writable buffer, and return the count. It is short only at the end."""
         view = memoryview(buffer).cast("B")
         if view.readonly:
@@ -278,6 +282,7 @@ class ReadFile(io.BufferedIOBase):
 
     @property
     def bucket(self) -> str:
+        """The name of the object's bucket."""
         return self.path.partition("/")[0]
 
     @property
@@ -292,6 +297,7 @@ class ReadFile(io.BufferedIOBase):
 
     @property
     def content_type(self) -> str | None:
+        """The object's `Content-Type`, if it has one."""
         return self.details.get("contentType")
 
     def url(self) -> str:
@@ -300,6 +306,7 @@ class ReadFile(io.BufferedIOBase):
 
     @property
     def size(self) -> int:
+        """How many bytes a read of the whole file gives."""
         self._binding.is_size_known = True
         return self._binding.content.size
 
@@ -310,20 +317,25 @@ class ReadFile(io.BufferedIOBase):
 
     @property
     def full_name(self) -> str:
+        """The path with its protocol."""
         return str(self.fs.unstrip_protocol(self.path))
 
     @property
     def details(self) -> dict[str, Any]:
+        """The `info` of the version that this file reads."""
         return self.fs._details_of(self._binding.settle())
 
     def info(self) -> dict[str, Any]:
+        """The same as `details`."""
         return self.details
 
     def readable(self) -> bool:
+        """True. Raises if the file is closed."""
         self._check_open()
         return True
 
     def seekable(self) -> bool:
+        """True. Raises if the file is closed."""
         self._check_open()
         return True
 

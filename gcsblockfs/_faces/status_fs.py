@@ -141,8 +141,7 @@ class StatusFileSystem:
 
     def _is_stored(self, directory: str) -> bool:
         """Whether others see it too. On GCS, what `makedirs` made is known only to this process."""
-        is_seen_by_all: Callable[[str], bool] = getattr(self._fs, "_lands_inside", self._fs.isdir)
-        return bool(self._fs.isdir(directory) and is_seen_by_all(directory))
+        return bool(self._fs.isdir(directory)) and self._fs._lands_inside(directory)
 
     @_coded
     def delete_file(self, path: str) -> None:

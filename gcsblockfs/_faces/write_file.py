@@ -7,13 +7,17 @@ import io
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gcsblockfs._base.status import Code, StatusError, closed_file
+from gcsblockfs._faces.binary_file import BinaryFile
 from gcsblockfs._faces.unclosed_files import Unclosed
 from gcsblockfs._objects.writer import ObjectWriter
 from gcsblockfs._objects.writing import Write
 from gcsblockfs._sources.gcs.upload import DEFAULT_CONTENT_TYPE
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 # Held here so that the collector cannot close a codec before the text above it is flushed.
 _open_codecs: dict[int, Any] = {}
@@ -38,6 +42,7 @@ class _Writer(Unclosed):
 
     @property
     def bucket(self) -> str:
+        """The name of the object's bucket."""
         return self._writer.path.partition("/")[0]
 
     @property
@@ -47,6 +52,7 @@ class _Writer(Unclosed):
 
     @property
     def loc(self) -> int:
+        """The position, under fsspec's name."""
         return self.tell()
 
     def url(self) -> str:
@@ -60,10 +66,12 @@ class _Writer(Unclosed):
 
     @property
     def acl(self) -> str | None:
+        """The predefined ACL that the file was opened with, if any."""
         return self._writer.upload.destination.acl
 
     @property
     def kms_key_name(self) -> str | None:
+        """The KMS key that the file was opened with, if any."""
         return self._writer.upload.destination.kms_key_name
 
     @property
@@ -118,7 +126,7 @@ class _Writer(Unclosed):
         raise TypeError(f"{self._writer.path!r}: a file that is being written cannot be pickled")
 
 
-class WriteFile(_Writer, io.BufferedIOBase):
+class WriteFile(_Writer, BinaryFile):
     """Sends its bytes in the background, to an upload that shows only once it is finished."""
 
     def __init__(self, write: Write, mode: str, autocommit: bool, url: Callable[[], str]) -> None:
@@ -133,17 +141,20 @@ class WriteFile(_Writer, io.BufferedIOBase):
 
     @property
     def closed(self) -> bool:
+        """Whether it has been closed or discarded."""
         return self._object_writer.is_closed
 
     @property
     def autocommit(self) -> bool:
+        """Whether `close` stores the object. If not, `commit` does."""
         return self._object_writer.autocommit
 
     @autocommit.setter
     def autocommit(self, value: bool) -> None:
         self._object_writer.autocommit = value
 
-    def write(self, data: Any) -> int:
+    def write(self, data: ReadableBuffer) -> int:
+        """Take all of `data`, and return its length in bytes."""
         return self._object_writer.write(data)
 
     def flush(self) -> None:
@@ -152,15 +163,19 @@ class WriteFile(_Writer, io.BufferedIOBase):
             raise closed_file(self.path)
 
     def close(self) -> None:
+        """Store the object, or in a transaction leave that to `commit`. Raises if it fails."""
         self._object_writer.close()
 
     def tell(self) -> int:
+        """The position. When appending, it counts the bytes that were there before."""
         return self._object_writer.tell()
 
     def writable(self) -> bool:
+        """True."""
         return True
 
     def seekable(self) -> bool:
+        """False: only modes `w+b` and `x+b` seek."""
         return self._claims_to_seek
 
     def _store_so_far(self) -> None:
@@ -176,28 +191,35 @@ class SeekableWriteFile(WriteFile):
     """Reads, seeks and truncates like a local file, and is uploaded at `close`."""
 
     def read(self, size: int | None = -1) -> bytes:
+        """Up to `size` bytes from the position, or all that are left."""
         with self._writer.spool() as spool:
             return spool.read(-1 if size is None else size)
 
     def read1(self, size: int = -1) -> bytes:
+        """The same as `read`."""
         return self.read(size)
 
     def readline(self, size: int | None = -1) -> bytes:
+        """The next line with its newline, or at most `size` bytes of it."""
         with self._writer.spool() as spool:
             return spool.read_line(-1 if size is None else size)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move the position, and return it. It makes no request."""
         with self._writer.spool() as spool:
             return spool.seek(offset, whence)
 
     def truncate(self, size: int | None = None) -> int:
+        """Resize the file to `size`, by default the position. Returns the new size."""
         with self._writer.spool() as spool:
             return spool.truncate(spool.tell() if size is None else size)
 
     def readable(self) -> bool:
+        """True."""
         return True
 
     def seekable(self) -> bool:
+        """True."""
         return True
 
     def _store_so_far(self) -> None:
@@ -218,7 +240,8 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         self.closed = False
         self._stack_on(file)
 
-    def write(self, data: Any) -> int:
+    def write(self, data: ReadableBuffer) -> int:
+        """Compress all of `data`, and return its length in bytes."""
         writer = self._writer
         with writer.lock:
             writer.check_usable()
@@ -232,15 +255,19 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         return count
 
     def tell(self) -> int:
+        """How many bytes this file has been given, before compression."""
         return self._position
 
     def writable(self) -> bool:
+        """True."""
         return True
 
     def seekable(self) -> bool:
+        """False: a compressed stream only grows."""
         return self._bottom.seekable()
 
     def close(self) -> None:
+        """Store the object, or in a transaction leave that to `commit`. Raises if it fails."""
         self._writer.close_after(self._close_codec)
 
     def _refuse_reentry(self) -> None:
@@ -258,6 +285,8 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
 
 
 class TextWriter(_Writer, io.TextIOWrapper):
+    """Encodes text into a binary writer, and is stored or discarded as that is."""
+
     def __init__(self, file: WriteFile | CompressedWriter, **options: Any) -> None:
         # Only for a seekable file does Python write a byte order mark, and just at offset 0. To
         # learn the offset may cost an appender a request, so other encodings do without.
@@ -274,21 +303,25 @@ class TextWriter(_Writer, io.TextIOWrapper):
         self._stack_on(file)
 
     def write(self, text: str) -> int:
+        """Take all of `text`, and return its length in characters."""
         writer = self._file._object_writer  # type: ignore[union-attr]
         with writer.lock:  # Python's text files are not safe for threads
             writer.check_usable()
             return io.TextIOWrapper.write(self, text)
 
     def flush(self) -> None:
+        """Hand pending text to the binary file. It stores nothing."""
         with self._writer.lock:
             if not self._writer.is_inherited:
                 io.TextIOWrapper.flush(self)
 
     def tell(self) -> int:
+        """The position of the binary file, in bytes."""
         self.flush()
         return self._inner.tell()
 
     def close(self) -> None:
+        """Store the object, or in a transaction leave that to `commit`. Raises if it fails."""
         self._writer.close_after(self._close_layers)
 
     def _close_layers(self) -> None:
@@ -299,11 +332,14 @@ class TextWriter(_Writer, io.TextIOWrapper):
             if isinstance(self._inner, CompressedWriter):
                 self._inner._close_codec()
 
-    def detach(self) -> Any:
+    def detach(self) -> WriteFile | CompressedWriter:  # type: ignore[override]
+        """Give up the binary file, which stays open, and return it."""
         self._inner._take_charge(self)
-        return io.TextIOWrapper.detach(self)
+        io.TextIOWrapper.detach(self)
+        return self._inner
 
     def seekable(self) -> bool:
+        """False: text is written in order."""
         return False
 
     def _store_so_far(self) -> None:
@@ -312,3 +348,16 @@ class TextWriter(_Writer, io.TextIOWrapper):
             self._bottom._store_so_far()
         else:
             self.close()
+
+
+def stacked(
+    file: WriteFile, compress: Callable[..., Any] | None, text: Mapping[str, Any] | None
+) -> WriteFile | CompressedWriter | TextWriter:
+    """`file` under a codec and under text with these options, each if given."""
+    binary: WriteFile | CompressedWriter = file
+    try:
+        binary = CompressedWriter(file, compress) if compress else file
+        return binary if text is None else TextWriter(binary, **text)
+    except BaseException:
+        binary.discard()
+        raise

@@ -17,6 +17,23 @@ def make_directories(ns: Namespace, path: str) -> None:
         made.remember(ns.api.endpoint, prefix_of(path))
 
 
+def bucket_resource(
+    location: str | None,
+    is_versioned: bool,
+    is_hierarchical: bool,
+    iam_configuration: Resource | None,
+) -> Resource:
+    if is_hierarchical:  # GCS then demands uniform access
+        uniform = {"uniformBucketLevelAccess": {"enabled": True}}
+        iam_configuration = {**uniform, **(iam_configuration or {})}
+    return {
+        "location": location,
+        "versioning": {"enabled": True} if is_versioned else None,
+        "hierarchicalNamespace": {"enabled": True} if is_hierarchical else None,
+        "iamConfiguration": iam_configuration,
+    }
+
+
 def make_directory(
     ns: Namespace, path: str, create_parents: bool, resource: Resource, **query: Any
 ) -> None:

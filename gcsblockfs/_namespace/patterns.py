@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from glob import has_magic
-from typing import Any
 
 from fsspec.utils import glob_translate
 
@@ -15,7 +14,7 @@ from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import stat
-from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, with_details
+from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, Info, with_details
 from gcsblockfs._namespace.listing import Search, buckets, gather, note_shown, root_of
 from gcsblockfs._namespace.paths import check_depth, is_bucket, literal_start, prefix_of
 from gcsblockfs._namespace.stat import Namespace
@@ -29,7 +28,9 @@ def is_pattern(ns: Namespace, path: str) -> bool:
     return has_magic(path) and ns.parse(path).generation is None
 
 
-def glob(ns: Namespace, pattern: str, maxdepth: int | None, withdirs: bool, detail: bool) -> Any:
+def glob(
+    ns: Namespace, pattern: str, maxdepth: int | None, withdirs: bool, detail: bool
+) -> list[str] | dict[str, Info]:
     check_depth(maxdepth)
     with contextlib.suppress(FileNotFoundError):
         if is_pattern(ns, pattern):
