@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gcsblockfs._catalog import metadata as budgets
 from gcsblockfs._catalog.facts import Name
 from gcsblockfs._catalog.freshness import Ticket
 from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Members
+from gcsblockfs._catalog.metadata import MAX_NAMES
 from gcsblockfs._catalog.paging import GoOn, list_parts
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._sources.gcs.api import Api
@@ -112,7 +112,7 @@ class Listings:
 
     def _show(self, members: Members, is_choice: bool) -> None:
         ticket = self._metadata.ticket()
-        self._metadata.shown.add(self._scope, ticket, members, is_choice, budgets.BUDGET_BYTES)
+        self._metadata.shown.add(self._scope, ticket, members, is_choice, self._metadata.budget)
 
     def note_matches(self, paths: Sequence[str]) -> None:
         """The caller was shown these files, out of what was just listed or looked up."""
@@ -129,7 +129,7 @@ class Listings:
                     members = members if is_all else Members.of(listing, sorted(indices))
                     self._show(members, is_choice=True)
                     return
-        seen = {path: self._versions.last_seen(Name(path)) for path in paths[: budgets.MAX_NAMES]}
+        seen = {path: self._versions.last_seen(Name(path)) for path in paths[:MAX_NAMES]}
         versions = {path: version for path, version in seen.items() if version is not None}
         self._show(Members.of_versions(folder, versions), is_choice=True)
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
+from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._catalog.changes import Changes
 from gcsblockfs._catalog.facts import Fact, Name
 from gcsblockfs._catalog.flights import Flights
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 # For listings and packed names, at about 250 and 350 bytes a name: a million of either fit.
 BUDGET_BYTES = 384 << 20
+# In a control group, the budget is at most this part of its memory limit.
+_PARTS_OF_LIMIT = 8
 # The latest names are kept as objects, at up to 3 KiB with their details. Older ones are packed.
 MAX_NAMES = 25_000
 _SCOPES_PER_NAME = 64
@@ -46,6 +49,8 @@ def _packed_key(scope: str, path: str) -> str:
 class MetadataCache:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
+        limit = memory_limit()
+        self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
         self.flights = Flights()
         self.shown = Shown()
         # Replaced whenever a fact may have been overtaken, by a change or by a listing.
@@ -167,7 +172,7 @@ class MetadataCache:
         self._trim()
 
     def _trim(self) -> None:
-        while self._packed.weight + self._listings.weight > BUDGET_BYTES:
+        while self._packed.weight + self._listings.weight > self.budget:
             is_packed_larger = self._packed.weight > self._listings.weight
             (self._packed if is_packed_larger else self._listings).pop_oldest()
 
@@ -181,7 +186,7 @@ class MetadataCache:
         return [each for folder in folders_above(path) for each in get((scope, folder), ())]
 
     def keep_listing(self, scope: str, listed: Listed) -> None:
-        if listed.listing.memory > BUDGET_BYTES:
+        if listed.listing.memory > self.budget:
             return
         key = (scope, folder_of(listed.query.prefix))
         kept = self._listings.get(key, ())
@@ -189,7 +194,7 @@ class MetadataCache:
             return
         others = [each for each in kept if each.query != listed.query]
         others.sort(key=lambda each: (each.is_whole, each.ticket))
-        room = BUDGET_BYTES - listed.listing.memory
+        room = self.budget - listed.listing.memory
         while len(others) >= _LISTINGS_PER_FOLDER or sum(o.listing.memory for o in others) > room:
             del others[0]
         self._listings.put(key, (*others, listed))

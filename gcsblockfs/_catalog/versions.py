@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from gcsblockfs._base.status import NotFoundError, StatusError, not_found
 from gcsblockfs._base.workers import run_all
@@ -19,7 +19,7 @@ from gcsblockfs._catalog.stored import Stored
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 from gcsblockfs._sources.host.records import Records
 
-__all__ = ["Members", "Name", "Ticket", "Versions"]
+__all__ = ["Members", "Name", "Versions"]
 
 logger = logging.getLogger("gcsblockfs")
 
@@ -147,14 +147,11 @@ class Versions:
         return is_settled(fact.version.written_at, seen_at)
 
     def _stat(self, name: Name) -> ObjectVersion:
-        return self.ask(name, "stat", lambda: self.source.stat(*name))
-
-    def ask(self, name: Name, how: str, ask: Callable[[], ObjectVersion]) -> ObjectVersion:
-        """Learn and record a version. Threads that ask in the same way share one request."""
+        """Learn and record a version. Threads that ask for the same name share one request."""
 
         def ask_and_record(ticket: Ticket) -> ObjectVersion:
             try:
-                version = ask()
+                version = self.source.stat(*name)
             except NotFoundError:
                 self.record(ticket, name, None)
                 raise
@@ -165,7 +162,7 @@ class Versions:
             return self.known(name) == version if version else not self.freshness.is_careful
 
         return self.metadata.flights.share(
-            (self.scope, name, how),
+            (self.scope, name),
             self.ticket,
             ask_and_record,
             lambda ticket: self.is_current(ticket, name.path),

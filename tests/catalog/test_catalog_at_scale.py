@@ -219,14 +219,21 @@ def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypat
 
     versions, budget = fs._reader.versions, metadata.BUDGET_BYTES // 200
     monkeypatch.setattr(metadata, "MAX_NAMES", 50)
-    monkeypatch.setattr(metadata, "BUDGET_BYTES", budget)
+    monkeypatch.setattr(versions.metadata, "budget", budget)
     assert bytes_kept_by(build)[1] <= 1.25 * budget
     assert versions.known(Name("bucket/train/00005000.jpg")).size == 5000
     assert versions.known(Name("bucket/train/00000000.jpg")) is None
 
 
-def test_old_listings_make_room(server, dataset, fs, monkeypatch):
-    monkeypatch.setattr(metadata, "BUDGET_BYTES", 10_000)
+@pytest.mark.parametrize(("limit", "mebibytes"), [(None, 384), (64 << 30, 384), (1 << 30, 128)])
+def test_the_budget_is_at_most_an_eighth_of_the_memory_limit(monkeypatch, limit, mebibytes):
+    monkeypatch.setattr(metadata, "memory_limit", lambda: limit)
+    assert metadata.MetadataCache().budget == mebibytes << 20
+
+
+def test_old_listings_make_room_under_a_memory_limit(server, dataset, make_fs, monkeypatch):
+    monkeypatch.setattr(metadata, "memory_limit", lambda: 80_000)
+    fs = make_fs()
     for number in (0, 1, 2, 2, 0):
         fs.ls(f"bucket/set/{number}")
     assert operations(server) == ["list"] * 4
