@@ -7,6 +7,7 @@ import time
 import pytest
 from helpers import KiB, MiB, random_bytes
 from reading_tools import PATH, eventually, settled
+from scripts import run_script
 
 from gcsblockfs._base.trace import Tracer
 
@@ -101,3 +102,20 @@ def test_thrift_is_advised_where_guesses_go_unread(server, fs):
         file = fs.open(f"bucket/{name}")
         file.read(256 * KiB), file.read(256 * KiB), settled(fs)
     assert "thrifty" in last_line(fs)
+
+
+def test_cache_dir_is_advised_to_a_worker_that_has_none(server, tmp_path):
+    server.put(PATH, DATA + DATA[: 5 * MiB])
+    code = f"""
+        import multiprocessing
+
+        def work(**options):
+            (fs := make_fs(**options)).cat_file("{PATH}")
+            print("advice     cache_dir" in str(fs.stats()), flush=True)
+
+        for options in ({{}}, dict(cache_dir="{tmp_path}/cache")):
+            worker = multiprocessing.get_context("fork").Process(target=work, kwargs=options)
+            worker.start(), worker.join()
+        work()
+    """
+    assert run_script(server, code).split() == [b"True", b"False", b"False"]

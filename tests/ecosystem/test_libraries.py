@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+import sys
 import warnings
 import zipfile
 
@@ -114,6 +115,21 @@ def test_duckdb(server, fs):
     for source in ("d/t.parquet", "d/*.parquet"):
         assert connection.execute(f"{summary} 'gcsblock://bucket/{source}'").fetchall() == expected
     assert connection.execute("SELECT sum(id) FROM 'gcsblock://bucket/t.csv'").fetchone() == (10,)
+
+
+def test_duckdbs_threads_share_a_file_however_often_they_are_switched(make_fs):
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 8})
+    connection.register_filesystem(make_fs())
+    rows, path = "SELECT hash(i) AS noise FROM range(400000) t(i)", "'gcsblock://bucket/t.parquet'"
+    connection.execute(f"COPY ({rows}) TO {path} (ROW_GROUP_SIZE 2048)")
+    connection.execute("SET enable_external_file_cache = false")
+    summary, interval = "SELECT bit_xor(noise) FROM", sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        found = [connection.execute(f"{summary} {path}").fetchone() for _ in range(5)]
+    finally:
+        sys.setswitchinterval(interval)
+    assert found == [connection.execute(f"{summary} ({rows})").fetchone()] * 5
 
 
 def test_h5py(options):

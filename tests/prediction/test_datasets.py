@@ -1,5 +1,6 @@
 """Guesses across objects, and `prefetch` of many."""
 
+import asyncio
 import io
 import os
 import random
@@ -134,6 +135,37 @@ def test_objects_that_cost_money_or_are_not_wanted_are_never_guessed(
         fs.ls("bucket")
     misses(fs, paths[:4])
     assert names_read(server) == {"00", "01", "02", "03"}
+
+
+def test_a_reader_with_many_calls_waiting_gets_no_guesses_until_it_narrows(server, fs):
+    put_all(server, "d/{word}", 20)
+    server.put("bucket/slow", SMALL)
+    paths = fs.ls("bucket/d")
+    server.inject("stall", name="slow")
+
+    async def read_widely():
+        waiting = [asyncio.ensure_future(fs._cat_file("bucket/slow")) for _ in range(60)]
+        await asyncio.sleep(0)
+        for path in paths[:4]:
+            fs.cat_file(path)
+        server.clear_faults()
+        await asyncio.gather(*waiting)
+
+    asyncio.run(read_widely())
+    quiet(fs)
+    assert len(names_read(server)) == 1 + 4
+    for _ in range(300):
+        fs.open(paths[0]).close()
+    assert misses(fs, paths[4:]) <= 3
+
+
+def test_a_reader_that_finds_everything_cached_gets_no_guesses_until_it_misses(server, fs):
+    put_all(server, "d/{word}", 440, b"x")
+    paths = fs.ls("bucket/d")
+    fs.cat(paths[:400])
+    assert misses(fs, paths[:400]) == 0
+    assert len(names_read(server)) == 400
+    assert misses(fs, paths[400:]) <= 3
 
 
 def test_bulk_calls_guess_nothing(server, fs):

@@ -1,17 +1,20 @@
 """A signal handler or a finaliser may run between any two lines of a read."""
 
 import linecache
+import os
 import random
 import sys
 import threading
 
 import pytest
-from helpers import KiB, MiB, in_threads, random_bytes
+from helpers import Clock, KiB, MiB, in_threads, random_bytes
 from reading_tools import MemoryFetcher, eventually, memory_fs
 from scripts import run_script
 
 from gcsblockfs import RamFileBlockCache
 from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._cache.blocks import OPENED
+from gcsblockfs._objects.shared import SharedCache
 
 DATA = random_bytes(MiB)
 BLOCK = 64 * KiB
@@ -101,6 +104,59 @@ def test_an_exception_at_any_line_arrives_as_itself_and_leaves_the_cache_sound()
         eventually(lambda: fs.stats().bytes_in_flight == 0)
         assert fs.stats().bytes_cached <= 8 * BLOCK
     assert len(raised) > 500
+
+
+def keep_a_block(cache, name):
+    with books.lock, cache.store:
+        (block,) = cache.store.reserve_locked(name, (0, 16), OPENED)
+    cache.store.settle(block, DATA[:16])
+
+
+def keep_a_lesson(cache, name):
+    with books.lock, cache.lessons:
+        cache.lessons.counted[name] = None
+
+
+def is_sound(cache):
+    """Whether it can turn over all that it holds, and then holds all that it may."""
+    for name in map(str, range(70)):
+        keep_a_block(cache, name), keep_a_lesson(cache, name)
+    stats, lessons = cache.store.stats(), cache.lessons.counted
+    blocks = stats.bytes_cached, stats.bytes_in_flight, sum(map(cache.store.holds, "abc"))
+    return blocks == (32, 0, 0) and len(lessons) == lessons.currsize == lessons.maxsize
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("keep", "inside"), [(keep_a_block, "table.py"), (keep_a_lesson, "cachetools")]
+)
+@pytest.mark.parametrize("cut_by", ["exception", "fork"])
+def test_bookkeeping_that_is_cut_short_at_any_line_is_repaired(keep, inside, cut_by):
+    caches, verdicts = [SharedCache(16, 32, Clock())], []
+
+    def handler(frame):
+        if not books.lock._is_owned() or inside not in frame.f_code.co_filename:
+            return
+        if cut_by == "exception":
+            raise TimeoutError
+        if (child := os.fork()) == 0:
+            try:
+                os._exit(not is_sound(caches[-1]))
+            finally:
+                os._exit(1)
+        verdicts.append(os.waitpid(child, 0)[1] == 0)
+
+    def work():
+        try:
+            for name in "abc":
+                keep(caches[-1], name)
+        except TimeoutError:
+            verdicts.append(is_sound(caches[-1]))
+
+    for _ in at_each_line(work, handler):
+        caches.append(SharedCache(16, 32, Clock()))
+    assert len(verdicts) > 10
+    assert all(verdicts)
 
 
 def test_a_handlers_write_is_seen_after_it_interrupted_the_cache(server, fs):

@@ -135,3 +135,41 @@ def test_large_reads_are_bounded_by_the_link_and_hold_up_no_small_one():
     network.add(100, 8 * MiB, True)
     assert network.run(network.add(1, KiB, True)) < 1.5 * network.latency
     assert len(network.streams) <= 5
+
+
+def test_huge_reads_still_get_a_few_streams():
+    network = Network(**REGION)
+    network.add(10, 64 * MiB, True)
+    assert network.policy.admit(MiB) == 4
+
+
+def test_large_reads_on_a_fat_link_are_bounded_by_the_width():
+    network = Network(**REGION)
+    network.add(1000, MiB, True)
+    assert network.policy.admit(100 * MiB) == WIDTH
+
+
+def test_guesses_take_no_place_that_a_queued_read_is_waiting_for():
+    network = Network(**LAPTOP)
+    reads = network.add(5, 8 * MiB, True)
+    network.add(5, KiB, False)
+    network.policy.admit(MiB)
+    assert network.policy.running == set(reads[:4])
+
+
+def measured_bandwidth(piece, rate):
+    """Of a body that is taken from its socket in pieces of this size."""
+    link = Link(clock := Clock())
+    meter = Meter(link)
+    meter.replied(8 * MiB)
+    for _ in range(8 * MiB // piece):
+        clock.advance(piece / rate)
+        meter.received(piece)
+    meter.close()
+    return link.bandwidth
+
+
+def test_a_reader_that_always_finds_a_backlog_is_late_and_its_link_is_not_thin():
+    assert measured_bandwidth(16 * KiB, 10e6) == pytest.approx(10e6, rel=0.1)
+    assert measured_bandwidth(256 * KiB, 10e6) > 50e6
+    assert measured_bandwidth(256 * KiB, 300e6) < 500e6
