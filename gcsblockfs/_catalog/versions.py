@@ -193,13 +193,14 @@ class Versions:
             if not paths or not self.ttl:
                 break
             if from_the_first or not self._is_known_to_be_long(prefix):
-                start = min(paths) if from_the_first else None
+                # With a start, it never passes for the answer to the caller's own listing.
+                start = min(paths) if from_the_first else prefix
                 self.renewal.fetch(Window(Query(prefix, flat=True, start=start), len(paths)))
         return [*filter(self._needs_renewal, paths)]
 
     def _is_known_to_be_long(self, prefix: str) -> bool:
         listings = self.metadata.listings_above(self.scope, prefix)
-        return any(each.query.prefix == prefix and not each.is_whole for each in listings)
+        return any(each.query.prefix == prefix and not each.is_finished for each in listings)
 
     def _needs_renewal(self, path: str) -> bool:
         fact = self.metadata.latest(self.scope, name := Name(path))

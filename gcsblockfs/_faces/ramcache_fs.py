@@ -209,62 +209,62 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         """A URL that works without credentials, if the target can make one."""
         return cast("str", self.fs.sign(path, *args, **kwargs))
 
-    # The target does these, and what is cached of the paths that they change is dropped.
+    # The target does these and gives their results. What is cached of their paths is dropped.
 
-    def mkdir(self, path: Path, *args: Any, **kwargs: Any) -> None:
+    def mkdir(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Create a directory."""
         with self._changing_trees(path):
-            self.fs.mkdir(path, *args, **kwargs)
+            return self.fs.mkdir(path, *args, **kwargs)
 
-    def makedirs(self, path: Path, *args: Any, **kwargs: Any) -> None:
+    def makedirs(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Create a directory and its missing parents."""
         with self._changing_trees(path):
-            self.fs.makedirs(path, *args, **kwargs)
+            return self.fs.makedirs(path, *args, **kwargs)
 
-    def rmdir(self, path: Path, *args: Any, **kwargs: Any) -> None:
+    def rmdir(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Delete an empty directory."""
         with self._changing_trees(path):
-            self.fs.rmdir(path, *args, **kwargs)
+            return self.fs.rmdir(path, *args, **kwargs)
 
-    def touch(self, path: Path, *args: Any, **kwargs: Any) -> None:
+    def touch(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Create an empty file, or update a file's time."""
         with self._changing_trees(path):
-            self.fs.touch(path, *args, **kwargs)
+            return self.fs.touch(path, *args, **kwargs)
 
-    def rm(self, path: Paths, *args: Any, **kwargs: Any) -> None:
+    def rm(self, path: Paths, *args: Any, **kwargs: Any) -> object:
         """Delete files, trees or the matches of a pattern."""
         with self._changing_trees(path):
-            self.fs.rm(path, *args, **kwargs)
+            return self.fs.rm(path, *args, **kwargs)
 
-    def rm_file(self, path: Path, *args: Any, **kwargs: Any) -> None:
+    def rm_file(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Delete one file."""
         with self._changing_trees(path):
-            self.fs.rm_file(path, *args, **kwargs)
+            return self.fs.rm_file(path, *args, **kwargs)
 
-    def put(self, lpath: Paths, rpath: Paths, *args: Any, **kwargs: Any) -> None:
+    def put(self, lpath: Paths, rpath: Paths, *args: Any, **kwargs: Any) -> object:
         """Upload local files, folders or patterns."""
         with self._changing_trees(rpath):
-            self.fs.put(lpath, rpath, *args, **kwargs)
+            return self.fs.put(lpath, rpath, *args, **kwargs)
 
-    def put_file(self, lpath: Path, rpath: Path, *args: Any, **kwargs: Any) -> None:
+    def put_file(self, lpath: Path, rpath: Path, *args: Any, **kwargs: Any) -> object:
         """Upload one local file."""
         with self._changing_trees(rpath):
-            self.fs.put_file(lpath, rpath, *args, **kwargs)
+            return self.fs.put_file(lpath, rpath, *args, **kwargs)
 
-    def copy(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> None:
+    def copy(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Copy files, trees or the matches of a pattern."""
         with self._changing_trees(path2):
-            self.fs.copy(path1, path2, *args, **kwargs)
+            return self.fs.copy(path1, path2, *args, **kwargs)
 
-    def cp_file(self, path1: Path, path2: Path, *args: Any, **kwargs: Any) -> None:
+    def cp_file(self, path1: Path, path2: Path, *args: Any, **kwargs: Any) -> object:
         """Copy one file."""
         with self._changing_trees(path2):
-            self.fs.cp_file(path1, path2, *args, **kwargs)
+            return self.fs.cp_file(path1, path2, *args, **kwargs)
 
-    def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> None:
+    def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Move files, trees or the matches of a pattern."""
         with self._changing_trees(path1, path2):
-            self.fs.mv(path1, path2, *args, **kwargs)
+            return self.fs.mv(path1, path2, *args, **kwargs)
 
     mv_file = mv
 

@@ -61,6 +61,11 @@ def _rewrite(
 
 
 def move_file(ns: Namespace, origin: Name, target: str) -> None:
+    _move_object(ns, origin, target)
+    made.forget_replaced(ns.api.endpoint, origin.path)
+
+
+def _move_object(ns: Namespace, origin: Name, target: str) -> None:
     bucket = bucket_of(target)
     is_rename = origin.generation is None and bucket_of(origin.path) == bucket
     is_rename = is_rename and origin.path != target and bucket not in ns.api.buckets_without_move

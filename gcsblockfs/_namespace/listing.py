@@ -94,7 +94,7 @@ def children(ns: Namespace, name: Name, level: Level) -> list[tuple[str, Entry]]
         exists = not listing.is_empty
     else:
         files, folders, exists = _first_pages(ns, prefix, versions, limit)
-    folders.update(made_children(ns, prefix))
+    folders.update(made_children(ns, prefix, files))
     entries: list[tuple[str, Entry]] = [(directory_name(each), DIRECTORY) for each in folders]
     entries += files
     if not (entries or exists or start or is_bucket(name.path)):
@@ -107,9 +107,12 @@ def children(ns: Namespace, name: Name, level: Level) -> list[tuple[str, Entry]]
     return entries[:limit]
 
 
-def made_children(ns: Namespace, prefix: str) -> list[str]:
-    depth = prefix.count("/") + 1
-    return [each for each in made.under(ns.api.endpoint, prefix) if each.count("/") == depth]
+def made_children(ns: Namespace, prefix: str, files: Iterable[tuple[str, Entry]]) -> set[str]:
+    """Without those that an object has replaced."""
+    depth, endpoint = prefix.count("/") + 1, ns.api.endpoint
+    found = {each for each in made.under(endpoint, prefix) if each.count("/") == depth}
+    clashes = found.intersection(f"{name}/" for name, _ in files) if found else ()
+    return found.difference(each for each in clashes if made.is_empty(endpoint, each))
 
 
 def _first_pages(

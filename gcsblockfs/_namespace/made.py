@@ -40,6 +40,17 @@ def under(endpoint: str, start: str) -> list[str]:
     return [key[len(endpoint) + 1 :] for key in list(_made) if key.startswith(wanted)]
 
 
+def is_empty(endpoint: str, prefix: str) -> bool:
+    """Whether it was made, and nothing was made in it. An object of its name replaces it."""
+    return has(endpoint, prefix) and len(under(endpoint, prefix)) == 1
+
+
+def forget_replaced(endpoint: str, path: str) -> None:
+    """The object at `path` has gone, and a directory that it replaced must not come back."""
+    if is_empty(endpoint, f"{path}/"):
+        forget(endpoint, f"{path}/")
+
+
 def forget(endpoint: str, prefix: str) -> None:
     """With all under it."""
     for each in under(endpoint, prefix):

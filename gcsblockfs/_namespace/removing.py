@@ -31,6 +31,7 @@ _BATCHES_AT_ONCE = 4
 def remove_file(ns: Namespace, name: Name) -> None:
     with changing(name.path):
         ns.api.delete(name)
+    made.forget_replaced(ns.api.endpoint, name.path)
 
 
 def remove(
@@ -55,6 +56,8 @@ def remove(
     ]
     for prefix in trees + was_made:
         made.forget(ns.api.endpoint, prefix)
+    for target in targets:
+        made.forget_replaced(ns.api.endpoint, target.path)
     buckets = [name for name in found if is_bucket(name) and maxdepth is None]
     for bucket in buckets:
         remove_directory(ns, bucket)

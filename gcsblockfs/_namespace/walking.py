@@ -66,9 +66,7 @@ class _Walk:
             if flat is None or folders is None:
                 entries, folders = self._level(path), None
             else:
-                entries = _level_of(
-                    flat, root, folders.get(root, []) + made_children(self.ns, root)
-                )
+                entries = _level_of(self.ns, flat, root, folders.get(root, []))
         except OSError as error:
             if callable(self.on_error):
                 self.on_error(error)
@@ -147,7 +145,9 @@ def _by_last_part(root: str, found: Found, detail: bool) -> Any:
     return [_last_part(root, name) for name in found]
 
 
-def _level_of(flat: Listing, root: str, more_folders: Collection[str]) -> list[tuple[str, Entry]]:
+def _level_of(
+    ns: Namespace, flat: Listing, root: str, more_folders: Collection[str]
+) -> list[tuple[str, Entry]]:
     """What `ls` would give."""
     paths, folders, row = flat.paths, set(more_folders), 0
     files: list[tuple[str, Entry]] = []
@@ -160,4 +160,5 @@ def _level_of(flat: Listing, root: str, more_folders: Collection[str]) -> list[t
         if path != root or flat.size(row):
             files.append((path, (flat, row)))
         row += 1
+    folders.update(made_children(ns, root, files))
     return [*((name, DIRECTORY) for name in sorted(map(directory_name, folders))), *files]

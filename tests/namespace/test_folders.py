@@ -133,3 +133,20 @@ def test_only_the_latest_made_directories_are_remembered(fs):
         fs.makedirs(f"bucket/many/{number}")
     assert [fs.isdir(f"bucket/many/{name}") for name in ("0", "10000", "")] == [False, True, True]
     fs.rm("bucket/many", recursive=True)
+
+
+@pytest.mark.parametrize(
+    "take_away",
+    [
+        lambda fs, path: fs.rm(path),
+        lambda fs, path: fs.rm_file(path),
+        lambda fs, path: fs.mv(path, "bucket/elsewhere"),
+    ],
+)
+def test_an_object_replaces_a_made_directory_of_its_name(fs, take_away):
+    fs.makedirs("bucket/top/made/x")
+    fs.pipe_file("bucket/top/made/x", b"1")
+    assert fs.ls("bucket/top/made") == ["bucket/top/made/x"]
+    assert list(fs.walk("bucket/top"))[1:] == [("bucket/top/made", [], ["x"])]
+    take_away(fs, "bucket/top/made/x")
+    assert (fs.exists("bucket/top/made/x"), fs.ls("bucket/top/made")) == (False, [])
