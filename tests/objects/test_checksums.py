@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from functools import partial
 
 import google_crc32c
 import pytest
@@ -29,7 +30,7 @@ def scan_random_access(fs):
 
 
 SCANS = {
-    "read": lambda fs: in_pieces(lambda file=fs.open(PATH): file.read(10_000)),
+    "read": lambda fs: in_pieces(partial(fs.open(PATH).read, 10_000)),
     "lines": lambda fs: b"".join(fs.open(PATH)),
     "readinto": scan_readinto,
     "cat_file": lambda fs: b"".join(
