@@ -19,7 +19,7 @@ async def begun(fs):
 
 async def answered_but_held(server, fs):
     """A read whose reply the server has chosen, and sends at `clear_faults`."""
-    server.inject("stall", operation="read")
+    server.inject("stall", operation="read", after=None)
     task = await begun(fs)
     eventually(lambda: server.requests and server.requests[0].status)
     return task

@@ -141,7 +141,7 @@ def test_a_reader_with_many_calls_waiting_gets_no_guesses_until_it_narrows(serve
     put_all(server, "d/{word}", 20)
     server.put("bucket/slow", SMALL)
     paths = fs.ls("bucket/d")
-    server.inject("stall", name="slow")
+    server.inject("stall", name="slow", after=None)
 
     async def read_widely():
         waiting = [asyncio.ensure_future(fs._cat_file("bucket/slow")) for _ in range(60)]

@@ -228,17 +228,18 @@ def test_bytes_that_were_handed_out_never_change_while_eviction_reuses_memory(se
     run_script(server, code)
 
 
-def test_a_cancelled_read_leaves_the_callers_buffer_alone():
-    fetcher, release, buffer = MemoryFetcher(DATA), threading.Event(), bytearray(MiB)
-    fs = memory_fs(fetcher, max_bytes=BLOCK, cache_block_size=BLOCK)
-    fetcher.hook = lambda *_: release.wait()
-    steps = fs._reader.describe(fs._name("bucket/a")).reading_into(0, memoryview(buffer))
+def test_a_cancelled_read_leaves_the_callers_buffer_alone(server, make_fs):
+    server.put("bucket/a", DATA)
+    fs, buffer = make_fs(max_bytes=0), bytearray(1000)
+    content = fs._reader.describe(fs._name("bucket/a"))
+    server.inject("stall", operation="read", after=0)
+    steps = content.reading_into(0, memoryview(buffer))
     steps.send(None)
-    eventually(lambda: fetcher.fetches)
+    eventually(lambda: server.faults_injected)  # so the fetch is waiting on its socket
     steps.close()
-    release.set()
+    server.clear_faults()
     eventually(lambda: not fs._reader.access.scheduler._policy.running)
-    assert buffer == bytes(MiB)
+    assert buffer == bytes(1000)
 
 
 def test_random_reads_of_every_kind_match_the_bytes_on_any_link_and_budget():
