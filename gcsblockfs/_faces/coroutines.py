@@ -29,17 +29,20 @@ T = TypeVar("T")
 
 
 class _EitherMode:
-    """False, but in agreement with whatever a wrapping filesystem is.
+    """A flag that is in agreement with whatever a wrapping filesystem is.
 
     `ReferenceFileSystem` and `DirFileSystem` refuse an async filesystem whose `asynchronous`
     differs from their own. Ours serves both modes, whichever it was given.
     """
 
+    def __init__(self, value: bool) -> None:
+        self._value = value
+
     def __bool__(self) -> bool:
-        return False
+        return self._value
 
     def __eq__(self, other: object) -> bool:
-        return not other
+        return other == self._value
 
     def __ne__(self, other: object) -> bool:
         return False
@@ -50,10 +53,10 @@ class _EitherMode:
     __rxor__ = __xor__
 
     def __hash__(self) -> int:
-        return hash(False)
+        return hash(self._value)
 
     def __repr__(self) -> str:
-        return "False"
+        return repr(self._value)
 
 
 def _twin(method: str) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -77,7 +80,7 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
 
     def _take_async_options(self, options: Mapping[str, Any]) -> None:
         given = options.get("asynchronous")
-        self.asynchronous = _EitherMode() if given is None else parse_flag("asynchronous", given)
+        self.asynchronous = _EitherMode(given is not None and parse_flag("asynchronous", given))
         self._loop = options.get("loop")
 
     @property

@@ -126,8 +126,11 @@ def test_a_transaction_holds_its_own_threads_coroutines(fs):
     assert fs.exists("bucket/held")
 
 
+@pytest.mark.parametrize("ours", [None, False, True])
 @pytest.mark.parametrize("asynchronous", [False, True])
-def test_wrappers_take_us_in_either_mode(server, fs, asynchronous):
+def test_wrappers_take_us_in_either_mode(server, make_fs, ours, asynchronous):
+    fs = make_fs(asynchronous=ours)
+    assert fs.asynchronous == bool(ours)
     server.put(PATH, b"0123")
     references = fsspec.filesystem(
         "reference", fo={"a": [f"gcsblock://{PATH}", 1, 2]}, fs=fs, asynchronous=asynchronous
