@@ -3,7 +3,7 @@
 import asyncio
 import gzip
 import io
-import sys
+import time
 import warnings
 import zipfile
 
@@ -24,6 +24,7 @@ from helpers import operations
 from upath import UPath
 
 from gcsblockfs import GCSBlockFileSystem
+from gcsblockfs._faces.read_file import ReadFile
 
 
 @pytest.fixture
@@ -117,19 +118,21 @@ def test_duckdb(server, fs):
     assert connection.execute("SELECT sum(id) FROM 'gcsblock://bucket/t.csv'").fetchone() == (10,)
 
 
-def test_duckdbs_threads_share_a_file_however_often_they_are_switched(make_fs):
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 8})
-    connection.register_filesystem(make_fs())
+def test_duckdbs_threads_share_a_file_although_they_are_switched_after_each_seek(fs, monkeypatch):
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 4})
+    connection.register_filesystem(fs)
     rows, path = "SELECT hash(i) AS noise FROM range(400000) t(i)", "'gcsblock://bucket/t.parquet'"
-    connection.execute(f"COPY ({rows}) TO {path} (ROW_GROUP_SIZE 2048)")
-    connection.execute("SET enable_external_file_cache = false")
-    summary, interval = "SELECT bit_xor(noise) FROM", sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        found = [connection.execute(f"{summary} {path}").fetchone() for _ in range(5)]
-    finally:
-        sys.setswitchinterval(interval)
-    assert found == [connection.execute(f"{summary} ({rows})").fetchone()] * 5
+    connection.execute(f"COPY ({rows}) TO {path} (ROW_GROUP_SIZE 10000)")
+    position = ReadFile._position
+
+    def move(file, offset):
+        position.__set__(file, offset)
+        time.sleep(0.001)  # gives up the GIL, as the interpreter may at any time
+
+    monkeypatch.setattr(ReadFile, "_position", property(position.__get__, move))
+    summary = "SELECT bit_xor(noise) FROM"
+    expected = connection.execute(f"{summary} ({rows})").fetchone()
+    assert connection.execute(f"{summary} {path}").fetchone() == expected
 
 
 def test_h5py(options):

@@ -12,6 +12,8 @@ import pytest
 from helpers import LAPTOP, PATIENCE, KiB, MiB, operations, random_bytes
 from reading_tools import eventually, settled
 
+from gcsblockfs._base.bookkeeping import books
+
 SMALL = random_bytes(10 * KiB)
 
 
@@ -27,7 +29,12 @@ def put_all(server, pattern, count, data=SMALL, **resource):
 def quiet(fs):
     """The counters, once no job is queued or running."""
     policy = fs._reader.access.scheduler._policy
-    eventually(lambda: not policy.has_queue and not policy.running)
+
+    def is_idle():
+        with books.lock:  # or a job could slip from the queue to a thread between the two looks
+            return not policy.has_queue and not policy.running
+
+    eventually(is_idle)
     return fs.stats()
 
 

@@ -169,6 +169,32 @@ def test_a_handlers_write_is_seen_after_it_interrupted_the_cache(server, fs):
     assert fs.stats().bytes_cached == 3
 
 
+def test_a_handler_that_interrupted_the_bookkeeping_changes_none_of_it(server, fs):
+    server.put("bucket/a", DATA * 4)
+    file = fs.open("bucket/a")
+    for _ in range(9):
+        file.read(BLOCK)
+    eventually(lambda: fs.stats().bytes_in_flight == 0)
+    changes = []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_name in ("__enter__", "forget"):
+            changes.append(type(frame.f_locals.get("self")).__name__)
+
+    with books.lock:
+        sys.setprofile(note)
+        try:
+            for _ in range(1100):  # enough hits for a tally
+                file.seek(0), file.read(1)
+            assert fs.open("bucket/a").read() == fs.cat_file("bucket/a") == DATA * 4
+            assert fs.cat_ranges(["bucket/a"] * 2, [0, 9], [1, 10]) == [DATA[:1], DATA[9:10]]
+            fs.stats(), file.close(), fs.flush_caches()
+        finally:
+            sys.setprofile(None)
+    assert not {"BlockStore", "Lessons"} & set(changes)
+    eventually(lambda: fs.stats().bytes_cached == 0)  # the flush comes late
+
+
 def test_a_finaliser_at_exit_can_read(server):
     server.put("bucket/key", DATA)
     code = """

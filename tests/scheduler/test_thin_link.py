@@ -82,7 +82,7 @@ def stuck_fs():
     file = fs.open(PATH)
     for _ in range(32):
         file.read(64 * KiB)
-    eventually(lambda: fetcher.fetches[-1][0] > 3 * MiB)
+    eventually(lambda: max(fetcher.fetches)[0] > 3 * MiB)
     assert fs.stats().bytes_in_flight > 2 * MiB
     return fs, file, release
 
