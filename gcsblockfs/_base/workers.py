@@ -10,12 +10,14 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gcsblockfs._base.bookkeeping import is_alone
 from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.status import Code, StatusError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -82,9 +84,19 @@ def begin(function: Callable[[], R]) -> Callable[[], R]:
     return outcome.result
 
 
-def threads_beside() -> int:
-    """The width of the `run_all` that this thread works for, or 0."""
-    return getattr(_this_thread, "beside", 0)
+@contextmanager
+def working_for(is_wanted: Callable[[], bool]) -> Iterator[None]:
+    """Lets long work on this thread, and in its `run_all`, find out that its caller has left."""
+    outer, _this_thread.is_wanted = wanted_check(), is_wanted
+    try:
+        yield
+    finally:
+        _this_thread.is_wanted = outer
+
+
+def wanted_check() -> Callable[[], bool]:
+    """A function that any thread can ask whether this thread's work is still wanted."""
+    return getattr(_this_thread, "is_wanted", lambda: True)
 
 
 def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
@@ -96,9 +108,10 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
     """
     if len(items) <= 1:
         return [function(item) for item in items]
-    if threads_beside() > _NESTED_WIDTH:
+    if getattr(_this_thread, "beside", 0) > _NESTED_WIDTH:
         width = min(width, _NESTED_WIDTH)
     width = min(width, len(items))
+    is_wanted = wanted_check()
     results: list[Any] = [None] * len(items)
     errors: list[BaseException] = []
     waiting = deque(enumerate(items))
@@ -112,7 +125,10 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
                     position, item = waiting.popleft()
                 except IndexError:
                     return
-                results[position] = function(item)
+                if not is_wanted():
+                    raise StatusError(Code.CANCELLED, "the call was cancelled")
+                with working_for(is_wanted):
+                    results[position] = function(item)
         except BaseException as error:
             errors.append(error)
             waiting.clear()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
 from gcsblockfs._base.stats import Setting, Stats
+from gcsblockfs._base.status import StatusError
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._prediction.credit import LARGEST_WINDOW
@@ -71,6 +72,18 @@ class Access:
             return self.versions.known(name)
         except FileNotFoundError:
             return None
+
+    def look_up(self, name: Name) -> ObjectVersion | None:
+        """For guesses. An absence is not kept: the object may exist by the time it is wanted."""
+        if (known := self.known(name)) is not None:
+            return known
+        ticket = self.versions.ticket()
+        try:
+            version = self.source.stat(*name)
+        except StatusError:
+            return None
+        self.versions.record(ticket, name, version)
+        return version
 
     def is_being_opened(self, name: Name) -> bool:
         return (self.scope, name) in self.cache.first_fetches

@@ -8,20 +8,20 @@ from __future__ import annotations
 import bisect
 import io
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
 from gcsblockfs._base.ranges import Span, merged, without
-from gcsblockfs._base.status import StatusError, own_copy
+from gcsblockfs._base.status import Code, StatusError, own_copy
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join, views
 from gcsblockfs._objects.integrity import ATTEMPTS, CorruptError, ScanCheck, crc32c_of
 from gcsblockfs._objects.read_ahead import ReadAhead
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._objects.transfers import to_buffer, to_file
-from gcsblockfs._scheduler.policy import WIDTH
+from gcsblockfs._prediction.sizing import LARGEST_REQUEST, STREAMS
 
 T = TypeVar("T")
 
@@ -41,6 +41,8 @@ class CachedObject:
         self._scheduler = stored.access.scheduler
         self._scan = ScanCheck() if is_file else None
         self._is_scan_spoiled = False
+        # The last block in the scan's checksum, of which the reader has yet to take the rest.
+        self._summed: Block | None = None
         self.read_ahead = ReadAhead(stored, is_in_bulk)
         # Blocks that came with the version but are not in the cache, for the next read.
         self.held: list[Block] = []
@@ -62,6 +64,7 @@ class CachedObject:
         block_on(self._until_sound(partial(to_file, self.stored, file, on_progress), 0))
 
     def close(self) -> None:
+        self._summed = None
         self.read_ahead.stop()
 
     async def reading(self, start: int, end: int) -> bytes:
@@ -76,6 +79,7 @@ class CachedObject:
             try:
                 return await attempt()
             except CorruptError:
+                self._summed = None
                 self.stored.discard()
                 failures += 1
                 # A scan that fails at its end has handed out its earlier bytes already.
@@ -96,13 +100,33 @@ class CachedObject:
                 pinned.pop(token, None)
                 data = await self._read_directly(start, end, view)
             else:
+                self._keep_to_checked_bytes(start)
                 blocks = await self._blocks([(start, end)], is_watched=True)
-                await self._check(start, blocks[-1].end, end, partial(views, blocks))
+                # A file sums a whole block at once, so that its further reads of it are bare hits.
+                reach = blocks[-1].end if self._scan else end
+                if await self._check(start, reach, end, partial(views, blocks)) and reach > end:
+                    self._summed = blocks[-1]
                 data = join(blocks, start, end) if view is None else _copy(blocks, start, view)
         finally:
             pinned.pop(token, None)
         store.counters.add("bytes_served", count)
         return data
+
+    def _keep_to_checked_bytes(self, start: int) -> None:
+        """If the block that a scan has summed was evicted, another copy must not take its place."""
+        block = self._summed
+        if block is None or not block.start <= start <= block.end:
+            return
+        cached = self._store.find(block.file, block.start, block.end)[0]
+        if cached == [block]:
+            return
+        for copy in cached:
+            span = max(copy.start, block.start), min(copy.end, block.end)
+            if copy.is_ready and join([copy], *span) != join([block], *span):
+                self._summed, self._is_scan_spoiled = None, True
+                raise CorruptError(Code.DATA_LOSS, f"{self.path!r}: two fetches of {span} differ")
+        if start < block.end:
+            self.held = [block]
 
     async def _read_directly(self, start: int, end: int, given: memoryview | None) -> bytes:
         """Use what is cached, and fetch the rest straight into its place."""
@@ -136,50 +160,57 @@ class CachedObject:
 
     async def _check(
         self, start: int, reach: int, end: int, pieces: Callable[[int, int], Iterable[memoryview]]
-    ) -> None:
-        """Carry a scan's checksum on to `reach`, and compare it if that is the object's end."""
+    ) -> bool:
+        """Carry a scan's checksum on to `reach`, and compare it if that is the object's end.
+
+        False if this read does not continue a scan.
+        """
         stored = self.stored
         if not stored.may_have_checksum:
-            return
+            return False
         is_whole = start == 0 and reach == self.size
         scan = self._scan
         if scan is None:
             scan = ScanCheck() if is_whole or self._scheduler.is_alone() else stored.history().scan
         self._is_scan_spoiled = scan.failure is not None
         if (progress := scan.resume(start, end)) is None:
-            return
+            return False
         actual = crc32c_of(pieces(progress[0], reach), progress[1])
         if reach < self.size:
             scan.progress = reach, actual
-            return
+            return True
         known = stored.known_checksum() or (await self._scheduler.call(stored.ask_checksum),)
         self._is_scan_spoiled = not is_whole
         scan.finish(self.path, actual, known[0])
         self._is_scan_spoiled = False
+        return True
 
     async def reading_spans(self, spans: Sequence[Span]) -> list[bytes]:
         """Several spans at once: each byte is fetched once, and neighbours share a request."""
-        wanted, store = merged(spans), self._store
-        is_large = sum(end - start for start, end in wanted) > store.max_bytes // 2
-        if is_large or not store.is_enabled or self._scheduler.is_alone():
-            self.held = []
-            return await gather((self._reading_uncached(*span) for span in spans), WIDTH)
-        blocks = await self._until_sound(partial(self._blocks, wanted, is_watched=False), 0)
-        ends, found = [block.end for block in blocks], []
-        for start, end in spans:
-            if end - start in (0, self.size):
-                found.append(await self.reading(start, end))
-            else:
+        access, found = self.stored.access, dict.fromkeys(spans, b"")
+        most = max(access.room, LARGEST_REQUEST)
+        single = {span for span in found if span[1] - span[0] >= min(most, self.size)}
+        shared = sorted(span for span in found if span[0] < span[1] and span not in single)
+        if self._scheduler.is_alone():
+            single, shared = set(found), []
+        for batch in _batches(shared, access.request_cost(), most):
+            blocks = await self._until_sound(partial(self._checked, merged(batch)), batch[0][0])
+            ends = [block.end for block in blocks]
+            for start, end in batch:
                 among = slice(bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1)
-                found.append(join(blocks[among], start, end))
-                store.counters.add("bytes_served", end - start)
-        return found
+                found[start, end] = join(blocks[among], start, end)
+                self._store.counters.add("bytes_served", end - start)
+            del blocks
+        found.update(
+            zip(single, await gather((self.reading(*s) for s in single), STREAMS), strict=True)
+        )
+        return [found[span] for span in spans]
 
-    async def _reading_uncached(self, start: int, end: int) -> bytes:
-        if start >= end:
-            return b""
-        self._store.counters.add("bytes_served", end - start)
-        return await self._until_sound(partial(self._read_directly, start, end, None), start)
+    async def _checked(self, spans: list[Span]) -> list[Block]:
+        blocks = await self._blocks(spans, is_watched=False)
+        if len(spans) == 1:  # they may add up to the whole object, or continue a scan of it
+            await self._check(spans[0][0], spans[0][1], spans[0][1], partial(views, blocks))
+        return blocks
 
     async def _blocks(self, spans: list[Span], is_watched: bool) -> list[Block]:
         """Ready blocks that hold the spans, each ending after the one before."""
@@ -219,6 +250,21 @@ class CachedObject:
         for block in claim.blocks:
             if (error := block.error) is not None:
                 raise own_copy(error) if isinstance(error, StatusError) else error
+
+
+def _batches(ordered: list[Span], gap: int, most: int) -> Iterator[list[Span]]:
+    """Runs of spans that come to about `most` bytes, with the gaps that would be fetched too."""
+    batch: list[Span] = []
+    size = reach = 0
+    for start, end in ordered:
+        if size >= most:
+            yield batch
+            batch, size = [], 0
+        size += max(0, end - (reach if batch and start <= reach + gap else start))
+        reach = max(reach, end)
+        batch.append((start, end))
+    if batch:
+        yield batch
 
 
 def _ordered(blocks: list[Block]) -> list[Block]:

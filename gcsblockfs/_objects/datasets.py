@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Span, limited, merged
-from gcsblockfs._base.status import StatusError
 from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import Access, is_cold
 from gcsblockfs._objects.guessing import layout_of, place_guesses
@@ -103,7 +102,7 @@ class _Sighting:
                 series = lessons.listed[members] = Series()
             visit = self._visit_locked(series, (index,))
             is_shuffled = series.is_shuffled((index,), visit, len(members))
-            if is_in_order := visit.run.length > 1:
+            if is_in_order := visit.run.length >= series.order.least_length:
                 places, guesser = self._next_locked(series, visit)
         if is_shuffled:
             self._fetch_epoch(members)
@@ -140,7 +139,7 @@ class _Sighting:
                 known = lessons.counted[key] = Template(*parts), Series()
             template, series = known
             visit = self._visit_locked(series, template.note(parts[1]))
-            if visit.run.length < 2 + is_listed:
+            if visit.run.length < series.order.least_length + is_listed:
                 return Seen(series, visit)
             places, guesser = self._next_locked(series, visit)
             is_long = places and visit.run.length >= _NAMES_WORTH_A_LISTING
@@ -204,11 +203,10 @@ class _Guesser:
                 self._found(path, version)
 
     def _stat(self, path: str) -> None:
-        with contextlib.suppress(StatusError):
-            if self._access.is_being_opened(Name(path)):
-                self._series.account.pay(-LEAST_COST)
-            else:
-                self._found(path, self._access.versions.get(Name(path)))
+        if self._access.is_being_opened(Name(path)):
+            self._series.account.pay(-LEAST_COST)
+        elif (version := self._access.look_up(Name(path))) is not None:
+            self._found(path, version)
 
     def _found(self, path: str, version: ObjectVersion) -> None:
         self._series.account.pay(-LEAST_COST)

@@ -104,7 +104,8 @@ class FirstFetch(BlockFetch):
         try:
             version, body = access.source.open_first(*name, *self.request, retry)
         except NotFoundError:
-            access.versions.record(self.ticket, name, None)
+            if self.is_demand:  # a guess comes early, and the object may exist when it is wanted
+                access.versions.record(self.ticket, name, None)
             raise
         if body is None:
             self._publish(version)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gcsblockfs._base.bookkeeping import books
-from gcsblockfs._base.ranges import Slice, Span, limited, merged, slice_span, total
+from gcsblockfs._base.ranges import Slice, Span, clamp, limited, merged, slice_span, total
+from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._catalog.versions import Members, Name
@@ -22,6 +23,7 @@ from gcsblockfs._scheduler.jobs import Call, Job
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 _OBJECTS_AT_ONCE = 96
+_LEAST_SIZE = 64 * KiB
 # Unread blocks are older than those just read, so with more ahead the LRU would evict them.
 _SHARE_OF_BUDGET = 3
 
@@ -31,11 +33,13 @@ Item = tuple[Name, ObjectVersion | None]
 class _Step:
     """One object of a plan, from its first request until the reader has passed it."""
 
-    __slots__ = ("position", "size")
+    __slots__ = ("item", "needs", "position", "size")
 
-    def __init__(self, position: int, size: int) -> None:
+    def __init__(self, position: int) -> None:
         self.position = position
-        self.size = size
+        # What it is charged, and what it will be once there is room.
+        self.size = self.needs = 0
+        self.item: Item | None = None
 
 
 class Plan:
@@ -60,7 +64,11 @@ class Plan:
         self._next = self._passed = self._bytes_ahead = 0
         self._ahead: deque[_Step] = deque()
         self._running: set[_Step] = set()
-        self._largest: int | None = None
+        # Found to be too large for now, by position.
+        self._put_off: dict[int, _Step] = {}
+        # Until its size is known, an object counts as somewhat more than the largest so far.
+        self._largest, self._likely_size = 0, LARGEST_REQUEST
+        self._flushes = access.cache.flushes
         self._is_pumping = False
         self._positions: dict[str, list[int]] = {}
 
@@ -88,13 +96,16 @@ class Plan:
                 while positions and positions[-1] < self._passed - 1:
                     positions.pop()
                 if not positions or positions[-1] < self._passed:
-                    return self._next < self._count
+                    return self._has_more()
                 self._passed = positions[-1] + 1
                 self._next = max(self._next, self._passed)
                 while self._ahead and self._ahead[0].position < self._passed:
                     self._bytes_ahead -= self._ahead.popleft().size
             spawn(self.start)
-        return self._next < self._count
+        return self._has_more()
+
+    def _has_more(self) -> bool:
+        return self._next < self._count or bool(self._put_off or self._running)
 
     def start(self) -> None:
         """Start whatever may start now. It never waits."""
@@ -113,35 +124,55 @@ class Plan:
 
     def _take_step(self) -> _Step | None:
         with books.lock:
-            # Until its size is known, an object counts as the largest so far.
-            size = LARGEST_REQUEST if self._largest is None else self._largest
-            in_flight = size + sum([step.size for step in self._running])
-            has_room = not self._ahead or self._bytes_ahead + size <= self._most_ahead
-            has_turn = not self._running or (
-                len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
-            )
-            if self._next < self._count and has_room and has_turn and self._most_ahead:
-                step = _Step(self._next, size)
-                self._next += 1
-                self._bytes_ahead += size
-                self._ahead.append(step)
-                self._running.add(step)
-                return step
+            if self._flushes != self._access.cache.flushes:
+                self._next, self._put_off = self._count, {}
+            for position in [at for at in self._put_off if at < self._passed]:
+                del self._put_off[position]
+            if self._put_off:
+                step = self._put_off[min(self._put_off)]
+                if self._fits_locked(step, step.needs) and self._has_turn_locked(step.needs):
+                    self._running.add(self._put_off.pop(step.position))
+                    return step
+            elif self._next < self._count:
+                step = _Step(self._next)
+                size = min(self._likely_size, self._most_ahead)
+                if self._fits_locked(step, size) and self._has_turn_locked(size):
+                    self._next += 1
+                    self._charge_locked(step, size)
+                    self._ahead.append(step)
+                    self._running.add(step)
+                    return step
             self._is_pumping = False
             if not self._running:
                 self.is_filled.open()
             return None
 
+    def _fits_locked(self, step: _Step, size: int) -> bool:
+        is_next = not self._ahead or step.position <= self._ahead[0].position
+        return is_next or self._bytes_ahead - step.size + size <= self._most_ahead
+
+    def _has_turn_locked(self, size: int) -> bool:
+        in_flight = size + sum([step.size for step in self._running])
+        has_room = len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
+        return has_room or not self._running
+
+    def _charge_locked(self, step: _Step, size: int) -> None:
+        if step.position >= self._passed:
+            self._bytes_ahead += size - step.size
+        step.size = size
+
     def _begin(self, step: _Step) -> None:
-        access, item = self._access, self._item(step.position)
+        access, item = self._access, step.item or self._item(step.position)
         if item is None or item[1] is not None:
             self._fetch(step, item)
             return
         name = item[0]
         request = request_for(access, self._slices[0]) if self._slices else None
+        if request is not None and request[1] is not None:  # no more than it was charged
+            request = request[0], min(request[1], request[0] + max(step.size, _LEAST_SIZE))
         job: Job
         if request is None or access.versions.last_seen(name) is not None:
-            access.scheduler.submit(job := Call(partial(access.versions.get, name), False))
+            access.scheduler.submit(job := Call(partial(access.look_up, name), False))
         else:
             job = FirstFetch(access, name, request, Guess(self._reason)).queue()
         job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
@@ -149,23 +180,29 @@ class Plan:
     def _fetch(self, step: _Step, item: Item | None) -> None:
         spans: list[Span] = []
         jobs: set[Job] = set()
-        if item is not None and (version := item[1]) is not None:
-            stored = Stored(self._access, item[0].path, version)
-            spans = self._spans(stored, self._most_ahead - (self._bytes_ahead - step.size))
-            stored.guess(spans, self._reason, (), total(spans))
+        stored = item and item[1] and Stored(self._access, item[0].path, item[1])
+        if stored and self._flushes == self._access.cache.flushes:
+            spans = self._spans(stored)
+        with books.lock:
+            self._largest = max(self._largest, size := total(spans))
+            self._likely_size = clamp(2 * self._largest, _LEAST_SIZE, LARGEST_REQUEST)
+            if self._fits_locked(step, size):
+                self._charge_locked(step, size)
+            else:
+                step.item, step.needs, spans = item, size, []
+        if stored and spans:
+            stored.guess(spans, self._reason, (), size)
             blocks = (block for span in spans for block in stored.store.find(stored.file, *span)[0])
             jobs = {job for block in blocks if (job := block.fetch) is not None}
-        with books.lock:
-            if step.position >= self._passed:
-                self._bytes_ahead += total(spans) - step.size
-            step.size = total(spans)
-            self._largest = max(step.size, self._largest or 0)
+        is_put_off = bool(size) and not spans
         finished = itertools.count()
 
         def note_finished() -> None:
             if next(finished) == len(jobs):
                 with books.lock:
                     self._running.discard(step)
+                    if is_put_off:
+                        self._put_off[step.position] = step
                 self.start()
 
         for job in jobs:
@@ -173,13 +210,13 @@ class Plan:
         note_finished()
         self._access.scheduler.dispatch()
 
-    def _spans(self, stored: Stored, most: int) -> list[Span]:
+    def _spans(self, stored: Stored) -> list[Span]:
         # Offsets into inflated content say nothing of where the stored bytes lie.
         slices = [(None, None)] if self._access.inflates(stored.version) else self._slices
         spans = merged(slice_span(*each, stored.size) for each in slices)
         unit = self._access.unit(self._access.link.trip, max(1, len(spans)))
         rounded = ((start, min(end, stored.size)) for start, end in stored.rounded(spans, unit))
-        return limited(rounded, min(most, stored.store.max_bytes // 2))
+        return limited(rounded, min(self._most_ahead, stored.store.max_bytes // 2))
 
 
 def prefetch_many(
@@ -206,7 +243,7 @@ def prefetch_one(
 
     def look_up() -> None:
         try:
-            version = access.versions.get(name) if name else None
+            version = name and (access.versions.get(name) if wait else access.look_up(name))
         except FileNotFoundError:
             version = None
         if name is None or version is None:

@@ -20,6 +20,7 @@ from gcsblockfs._objects.first_fetch import FirstFetch, Request, covers, request
 from gcsblockfs._objects.inflated import InflatedObject, inflated_size
 from gcsblockfs._objects.shared import file_key
 from gcsblockfs._objects.stored import Stored
+from gcsblockfs._scheduler.jobs import State
 from gcsblockfs._scheduler.policy import WIDTH
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import ObjectVersion, VersionGoneError
@@ -116,9 +117,16 @@ class Reader:
         began, self.cache.reads_since_request = time.perf_counter(), 0
         try:
             requests = self._requests(slices)
-            is_joined = len(requests) == 1 and await self._has_joined(name, requests[0])
-            if is_joined and (known := self.versions.known(name)):
-                return known, []
+            if len(requests) == 1 and (other := self._under_way(name, requests[0])):
+                # An answer that began before this call may be too old for a young object.
+                is_later = other.state is not State.STARTED
+                await self._scheduler.wait((other,), (other.answered,))
+                if known := (other.version if is_later else None) or self.versions.known(name):
+                    return known, []
+                if other.version is not None:  # ask at once, not behind another's question
+                    confirmed = await self._scheduler.call(partial(self.access.look_up, name))
+                    if confirmed is not None:
+                        return confirmed, []
             if self._has_cached_bytes(name, slices):
                 self.access.store.counters.add("renewals")
             elif requests:
@@ -162,17 +170,16 @@ class Reader:
         start, end = slice_span(*slices[0], last.size)
         return start == end or not store.find(file, start, start + 1)[1]
 
-    async def _has_joined(self, name: Name, request: Request) -> bool:
-        """Wait for a first fetch under way that brings the same bytes, if there is one."""
+    def _under_way(self, name: Name, request: Request) -> FirstFetch | None:
+        """A first fetch that brings the same bytes. It is a demand from now on."""
         other = self.cache.first_fetches.get((self.access.scope, name))
         if other is None or not covers(other.request, request):
-            return False
+            return None
         if not self.versions.is_current(other.ticket, name.path):
-            return False
+            return None
         with books.lock:
             self._scheduler.promote_locked(other)
-        await self._scheduler.wait((other,), (other.answered,))
-        return True
+        return other
 
     async def _first_fetch(self, name: Name, request: Request, is_kept: bool) -> Resolved:
         while True:

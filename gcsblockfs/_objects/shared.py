@@ -87,6 +87,8 @@ class SharedCache:
         self.lessons = Lessons()
         # In reads of objects: how long ago one needed the source, and many waited at once.
         self.reads_since_request, self.reads_since_wide = 0, sys.maxsize
+        # A plan ends when this changes.
+        self.flushes = 0
         self._forget_work()
         repair_after_fork(self)
 
@@ -106,6 +108,7 @@ class SharedCache:
     def flush(self) -> None:
         self.metadata.clear()
         self.plans.clear()
+        self.flushes += 1
         self.store.drop()
         if not is_alone():
             with books.lock:

@@ -75,8 +75,9 @@ class Stored:
         if total(gaps) <= store.room():
             runs = (store.reserve_locked(self.file, gap, _ROUNDED, missing) for gap in gaps)
         else:  # the read is served all the same, and nothing is kept
-            runs = ([Block(self.file, *part) for part in split(*gap, size)] for gap in missing)
-            store.counters.add("misses", len(missing))
+            joined = merged(missing, self.access.request_cost())
+            runs = ([Block(self.file, *part) for part in split(*gap, size)] for gap in joined)
+            store.counters.add("misses", len(joined))
         for blocks in (each for run in runs for each in _requests(run, size)):
             self.access.scheduler.add_locked(job := BlockFetch.of(self, blocks))
             claim.jobs.add(job)

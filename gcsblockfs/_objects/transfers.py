@@ -9,7 +9,9 @@ from typing import BinaryIO, TypeVar
 
 from gcsblockfs._base.ranges import Span, clamp, round_up, split, total
 from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.waiting import gather
+from gcsblockfs._base.workers import wanted_check
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
 from gcsblockfs._objects.integrity import check_crc32c, joined_crc32c
 from gcsblockfs._objects.stored import Stored
@@ -58,9 +60,12 @@ async def to_buffer(
 async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
     """Write the whole object to a seekable file, and check it."""
     lock, written, is_over = threading.RLock(), 0, False
+    is_wanted = wanted_check()
 
     def write(offset: int, piece: memoryview) -> None:
         nonlocal written
+        if not is_wanted():
+            raise StatusError(Code.CANCELLED, f"{stored.path!r}: the download was cancelled")
         with lock:
             if not is_over:
                 file.seek(offset)

@@ -15,6 +15,9 @@ _NUMBER = re.compile(r"([0-9]{1,18})")
 _MOST_NUMBERS = 8
 _RUNS = 16
 _LONGEST_JUMP = 32
+_PROVEN_LENGTH = 4
+# After this many places that followed nothing, neighbours are probably chance.
+_STRAYS = 4
 
 
 class Template:
@@ -57,7 +60,7 @@ class Run:
         self.length = length
         self._stride = self._last_step = stride
 
-    def take(self, place: Place) -> bool:
+    def take(self, place: Place, is_strict: bool = False) -> bool:
         """Extend the run if `place` is near its front. Threads arrive a little out of order."""
         lowest = tuple(map(min, self._lowest, place))
         highest = tuple(map(max, self._highest, place))
@@ -66,6 +69,8 @@ class Run:
             step = step * (high - low + 1) + new - old
         slack = self._stride * min(2 + self.length, _LONGEST_JUMP)
         if abs(step) > slack or (step <= 0 and self.length == 1):
+            return False
+        if is_strict and step != self._stride and self.length < _PROVEN_LENGTH:
             return False
         self._lowest, self._highest = lowest, highest
         self._stride = step if step == self._last_step > 0 else 1
@@ -106,15 +111,25 @@ class Order:
 
     def __init__(self) -> None:
         self._runs: deque[Run] = deque(maxlen=_RUNS)
+        self._strays = 0
+
+    @property
+    def least_length(self) -> int:
+        """How long a run must be to be believed."""
+        return 2 if self._strays < _STRAYS else 3
 
     def run_of(self, place: Place) -> Run:
         for run in self._runs:
-            if run.take(place):
+            if run.take(place, is_strict=self._strays >= _STRAYS):
                 self._runs.remove(run)
                 break
         else:
             run = self._strided_run(place) or Run(place)
         self._runs.appendleft(run)
+        if run.length == 1:
+            self._strays = min(self._strays + 1, 2 * _STRAYS)
+        elif run.length >= _PROVEN_LENGTH:
+            self._strays = max(0, self._strays - 1)
         return run
 
     def _strided_run(self, place: Place) -> Run | None:

@@ -94,7 +94,7 @@ class Series:
 
     def __init__(self) -> None:
         self.account = Account("siblings")
-        self._order = Order()
+        self.order = Order()
         self._visits: OrderedDict[Place, Visit] = OrderedDict()
         self._guessed: OrderedDict[Place, Shape] = OrderedDict()
         self._topped_up: tuple[Run, int, Shape] | None = None
@@ -103,7 +103,7 @@ class Series:
 
     def visit(self, place: Place) -> Visit:
         if (visit := self._visits.get(place)) is None:
-            visit = self._visits[place] = Visit(place, self._order.run_of(place))
+            visit = self._visits[place] = Visit(place, self.order.run_of(place))
             self._guessed.pop(place, None)
             if len(self._visits) > _OPEN_VISITS:
                 self._visits.popitem(last=False)

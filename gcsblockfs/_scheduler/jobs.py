@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from gcsblockfs._base.waiting import Latch
+from gcsblockfs._base.workers import working_for
 
 T = TypeVar("T")
 
@@ -52,7 +53,8 @@ class Call(Job, Generic[T]):
 
     def run(self) -> None:
         try:
-            self._outcome = (self._function(),)
+            with working_for(lambda: not self.is_cancelled):
+                self._outcome = (self._function(),)
         except BaseException as error:
             self._outcome = error
 
