@@ -240,6 +240,9 @@ class BlockStore:
             return
         with books.lock, self:
             self._drop_locked(file, claimed_before)
+            if file is None and claimed_before is None:
+                self._table.forget_evicted()
+                self._pool.trim(spare=0)
 
     def _drop_locked(self, file: str | None, claimed_before: float | None = None) -> None:
         self._tally_locked()
@@ -248,9 +251,6 @@ class BlockStore:
             if oldest and (claimed_before is None or oldest[0].claimed_at < claimed_before):
                 for block in self._table.blocks_of(name):
                     self._table.remove(block)
-        if file is None and claimed_before is None:
-            self._table.forget_evicted()
-            self._pool.trim(spare=0)
 
     def stats(self) -> Stats:
         if is_alone():

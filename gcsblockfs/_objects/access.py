@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from dataclasses import replace
@@ -10,6 +11,7 @@ from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
 from gcsblockfs._base.stats import Setting, Stats
 from gcsblockfs._base.status import StatusError
+from gcsblockfs._catalog.freshness import is_settled
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._prediction.credit import LARGEST_WINDOW
@@ -73,8 +75,11 @@ class Access:
         except FileNotFoundError:
             return None
 
-    def look_up(self, name: Name) -> ObjectVersion | None:
-        """For guesses. An absence is not kept: the object may exist by the time it is wanted."""
+    def look_up(self, name: Name, is_unasked: bool = False) -> ObjectVersion | None:
+        """For guesses. An absence is not kept: the object may exist by the time it is wanted.
+
+        Nor is the version of an object that nobody asked for trusted, if it may still be changing.
+        """
         if (known := self.known(name)) is not None:
             return known
         ticket = self.versions.ticket()
@@ -82,6 +87,8 @@ class Access:
             version = self.source.stat(*name)
         except StatusError:
             return None
+        if is_unasked and not is_settled(version.written_at or math.inf, self.source.server_time()):
+            ticket = ticket._replace(time=-math.inf)
         self.versions.record(ticket, name, version)
         return version
 

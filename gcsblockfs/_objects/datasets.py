@@ -205,7 +205,7 @@ class _Guesser:
     def _stat(self, path: str) -> None:
         if self._access.is_being_opened(Name(path)):
             self._series.account.pay(-LEAST_COST)
-        elif (version := self._access.look_up(Name(path))) is not None:
+        elif (version := self._access.look_up(Name(path), is_unasked=True)) is not None:
             self._found(path, version)
 
     def _found(self, path: str, version: ObjectVersion) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from gcsblockfs._base.bookkeeping import books
-from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, total
+from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, slice_span, total
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import NotFoundError
 from gcsblockfs._base.waiting import Latch
@@ -67,7 +67,7 @@ def covers(request: Request, other: Request) -> bool:
 class FirstFetch(BlockFetch):
     """`answered` opens when `version` or `error` is set, or neither will be.
 
-    Unless `is_kept`, the bytes go to `held` and not into the cache.
+    If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`.
     """
 
     __slots__ = ("_is_kept", "_name", "answered", "error", "held", "request", "ticket", "version")
@@ -78,13 +78,13 @@ class FirstFetch(BlockFetch):
         name: Name,
         request: Request,
         guess: Guess | None = None,
-        is_kept: bool = True,
+        wanted: Slice = (0, 0),
     ) -> None:
         start, end = request
         super().__init__(access, name.path, (start, end or 0), guess)
         self.remaining = min(_LIKELY_BYTES, self.remaining)
         self._own([])
-        self._name, self._is_kept, self.request = name, is_kept, request
+        self._name, self._wanted, self.request = name, wanted, request
         self.ticket = access.versions.ticket()
         self.answered = Latch()
         self.version: ObjectVersion | None = None
@@ -125,7 +125,8 @@ class FirstFetch(BlockFetch):
         store, file = self.stored.store, self.stored.file
         with books.lock, store:
             gaps = store.find(file, *self.span)[1]
-            if self._is_kept and total(gaps) <= store.room(for_guess=not self.is_demand):
+            is_large = total([slice_span(*self._wanted, self.stored.size)]) > store.max_bytes // 2
+            if not is_large and total(gaps) <= store.room(for_guess=not self.is_demand):
                 mark = self.guess or OPENED
                 self._own(b for gap in gaps for b in store.reserve_locked(file, gap, mark))
             elif self.guess is None:

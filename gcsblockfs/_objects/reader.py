@@ -130,8 +130,8 @@ class Reader:
             if self._has_cached_bytes(name, slices):
                 self.access.store.counters.add("renewals")
             elif requests:
-                is_kept = not slices or not self._is_large(slices[0])
-                fetches = (self._first_fetch(name, each, is_kept) for each in requests)
+                wanted = slices[0] if slices and len(requests) == 1 else (0, 0)
+                fetches = (self._first_fetch(name, each, wanted) for each in requests)
                 # Each is of whichever version was live. Bytes of another are simply not used.
                 return (
                     await next(fetches) if len(requests) == 1 else (await gather(fetches, WIDTH))[0]
@@ -139,12 +139,6 @@ class Reader:
             return await self._scheduler.call(partial(self.versions.get, name)), []
         finally:
             self.access.note_wait(name.path, began)
-
-    def _is_large(self, wanted: Slice) -> bool:
-        start, end = wanted
-        return (
-            start is not None and end is not None and end - start > self.access.store.max_bytes // 2
-        )
 
     def _requests(self, slices: Sequence[Slice] | None) -> list[Request]:
         """Slices that name their own ends go out at once, rather than wait for the version."""
@@ -181,9 +175,9 @@ class Reader:
             self._scheduler.promote_locked(other)
         return other
 
-    async def _first_fetch(self, name: Name, request: Request, is_kept: bool) -> Resolved:
+    async def _first_fetch(self, name: Name, request: Request, wanted: Slice) -> Resolved:
         while True:
-            job = FirstFetch(self.access, name, request, None, is_kept).queue()
+            job = FirstFetch(self.access, name, request, None, wanted).queue()
             await self._scheduler.wait((job,), (job.answered,))
             if job.version is not None:
                 held, job.held = job.held, []

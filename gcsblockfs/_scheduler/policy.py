@@ -59,9 +59,8 @@ class Policy:
         count = self._admit_from(self._small, WIDTH, None, 0)
         most = max(_LEAST_DEMAND_BYTES, _DEMAND_TRIPS * trip)
         count += self._admit_from(self._large, WIDTH, most, _LEAST_STREAMS)
-        if not self._small and not self._large:
-            count += self._admit_from(self._guesses, _GUESS_WIDTH, _GUESS_TRIPS * trip, 0)
-        return count
+        # Their limits are the tighter, so no guess starts while a demand is queued.
+        return count + self._admit_from(self._guesses, _GUESS_WIDTH, _GUESS_TRIPS * trip, 0)
 
     def _admit_from(self, queue: deque[Job], width: int, most: int | None, least: int) -> int:
         count, running = 0, self.running

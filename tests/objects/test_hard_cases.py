@@ -4,6 +4,7 @@ import asyncio
 import random
 import threading
 
+import fsspec
 import pytest
 from helpers import PATIENCE, KiB, MiB, raises_code, random_bytes
 from reading_tools import PATH, eventually
@@ -117,3 +118,20 @@ def test_a_cancelled_download_stops_and_leaves_the_local_file(server, fs, tmp_pa
     release.set()
     eventually(lambda: list(tmp_path.iterdir()) == [local])
     assert local.read_bytes() == b"old"
+
+
+def test_a_guess_does_not_vouch_for_a_file_that_was_still_being_written(tmp_path):
+    fs = fsspec.filesystem("ramcache", target_protocol="file", max_bytes=4 * MiB + 3)
+    paths = [tmp_path / f"part-{index}" for index in range(6)]
+    for path in paths:
+        path.write_bytes(b"half")
+    for path in paths:
+        path.write_bytes(b"half and the rest")
+        assert fs.cat_file(str(path)) == b"half and the rest"
+        quiet(fs)
+
+
+def test_a_range_that_passes_the_end_by_far_is_cached(server, fs):
+    server.put(PATH, b"small")
+    assert [fs.cat_file(PATH, 0, 10**12) for _ in range(2)] == [b"small"] * 2
+    assert server.request_count == 1
