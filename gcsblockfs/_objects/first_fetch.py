@@ -70,7 +70,7 @@ class FirstFetch(BlockFetch):
     If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`.
     """
 
-    __slots__ = ("_is_kept", "_name", "answered", "error", "held", "request", "ticket", "version")
+    __slots__ = ("_name", "_wanted", "answered", "error", "held", "request", "ticket", "version")
 
     def __init__(
         self,

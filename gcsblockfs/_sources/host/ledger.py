@@ -47,6 +47,7 @@ class Ledger:
         repair_after_fork(self)
 
     def after_fork(self) -> None:
+        self._turns = 0
         self._count_lock = threading.Lock()  # record locks do not exclude a process's own threads
 
     @property
@@ -68,10 +69,13 @@ class Ledger:
     @contextlib.contextmanager
     def _thread_turn(self) -> Iterator[None]:
         # Bounded, because the holder may be suspended under a signal handler that waits for us.
-        lock = self._count_lock
-        if not lock.acquire(timeout=2 * _COUNT_WAIT_SECONDS):
-            raise OSError(errno.EBUSY, "another thread holds the ledger")
+        lock, turns = self._count_lock, self._turns
+        while not lock.acquire(timeout=2 * _COUNT_WAIT_SECONDS):
+            if turns == self._turns:
+                raise OSError(errno.EBUSY, "another thread holds the ledger")
+            turns = self._turns  # the queue is moving
         try:
+            self._turns += 1
             yield
         finally:
             lock.release()
