@@ -53,6 +53,7 @@ class BlockStore:
         try:
             while self._settled:
                 self._end_locked(self._settled.popleft())
+            self._drop_late_locked()
         except BaseException:
             self._table.rebuild()
             raise
@@ -60,9 +61,12 @@ class BlockStore:
     def __exit__(self, kind: type | None, error: object, trace: object) -> None:
         if kind is not None:  # Ctrl-C may have landed in the middle of a change
             self._table.rebuild()
+        self._drop_late_locked()
+        self._pool.trim()
+
+    def _drop_late_locked(self) -> None:
         while self._late_drops:
             self._drop_locked(self._late_drops.pop())
-        self._pool.trim()
 
     def hit(self, file: str, start: int, end: int) -> bytes | None:
         """Bytes `start:end`, if one ready block, or two in a row, hold them and have no mark."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -13,8 +12,6 @@ from gcsblockfs._base.status import Code, StatusError
 T = TypeVar("T")
 
 ATTEMPTS = 3
-# The polynomial, and x^0 and x^8, with the lowest power in the highest bit.
-_POLYNOMIAL, _ONE, _ONE_BYTE = 0x82F63B78, 1 << 31, 1 << 23
 
 
 class CorruptError(StatusError):
@@ -32,27 +29,6 @@ def check_crc32c(path: str, actual: int, expected: int | None) -> None:
         raise CorruptError(
             Code.DATA_LOSS, f"{path!r}: the bytes have crc32c {actual:08x}, not {expected:08x}"
         )
-
-
-def joined_crc32c(first: int, second: int, second_length: int) -> int:
-    """The checksum of two pieces in a row, from that of each."""
-    return _product(first, _shift(second_length)) ^ second
-
-
-@functools.lru_cache(maxsize=256)
-def _shift(length: int) -> int:
-    if length < 2:
-        return _ONE_BYTE if length else _ONE
-    half = _shift(length // 2)
-    return _product(_product(half, half), _shift(length % 2))
-
-
-def _product(left: int, right: int) -> int:
-    product = 0
-    for bit in range(31, -1, -1):
-        product ^= right if left >> bit & 1 else 0
-        right = right >> 1 ^ (_POLYNOMIAL if right & 1 else 0)
-    return product
 
 
 def until_sound(attempt: Callable[[], T], discard: Callable[[], None]) -> T:

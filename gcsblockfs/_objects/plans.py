@@ -101,7 +101,7 @@ class Plan:
                 self._next = max(self._next, self._passed)
                 while self._ahead and self._ahead[0].position < self._passed:
                     self._bytes_ahead -= self._ahead.popleft().size
-            spawn(self.start)
+            self.start()
         return self._has_more()
 
     def _has_more(self) -> bool:

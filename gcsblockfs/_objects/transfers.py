@@ -13,9 +13,10 @@ from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.waiting import gather
 from gcsblockfs._base.workers import wanted_check
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
-from gcsblockfs._objects.integrity import check_crc32c, joined_crc32c
+from gcsblockfs._objects.integrity import check_crc32c
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prediction.sizing import STREAMS
+from gcsblockfs._sources.gcs.payload import join_crc32c
 
 F = TypeVar("F", bound=Fetch)
 
@@ -81,7 +82,7 @@ async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], N
             is_over = True  # after a failure, the file is the caller's again
     actual = jobs[0].crc32c if jobs else 0
     for job in jobs[1:]:
-        actual = joined_crc32c(actual, job.crc32c, job.span[1] - job.span[0])
+        actual = join_crc32c(actual, job.crc32c, job.span[1] - job.span[0])
     known = stored.known_checksum() or (await stored.access.scheduler.call(stored.ask_checksum),)
     check_crc32c(stored.path, actual, known[0])
     stored.store.counters.add("bytes_served", stored.size)

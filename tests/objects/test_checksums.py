@@ -10,7 +10,7 @@ from helpers import KiB, MiB, operations, raises_code, random_bytes
 from reading_tools import PATH
 
 from gcsblockfs import Code, StatusFileSystem
-from gcsblockfs._objects.integrity import joined_crc32c
+from gcsblockfs._sources.gcs.payload import join_crc32c
 
 DATA = random_bytes(3 * MiB + 5)
 
@@ -99,7 +99,7 @@ def test_objects_that_a_listing_gives_no_checksum_for_are_checked(server, fs, tm
 @pytest.mark.parametrize("cut", [0, 1, 1000, len(DATA)])
 def test_checksums_of_parts_join(cut):
     first, second = map(google_crc32c.value, (DATA[:cut], DATA[cut:]))
-    assert joined_crc32c(first, second, len(DATA) - cut) == google_crc32c.value(DATA)
+    assert join_crc32c(first, second, len(DATA) - cut) == google_crc32c.value(DATA)
 
 
 @pytest.mark.parametrize("is_listed", [False, True])

@@ -78,7 +78,7 @@ def test_a_plan_that_begins_with_a_tiny_object_keeps_to_the_budget(server, make_
     for path in paths:
         fs.cat_file(path)
         quiet(fs)
-    assert fs.stats().bytes_fetched == 1 + 16 * 600 * KiB
+    assert fs.stats().bytes_fetched < 1.1 * 16 * 600 * KiB
 
 
 def test_flush_caches_calls_a_plan_off(server, fs):

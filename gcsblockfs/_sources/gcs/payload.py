@@ -62,7 +62,7 @@ class Payload(NamedTuple):
     def crc32c(self, of_earlier_bytes: int = 0) -> int:
         value = of_earlier_bytes
         for span in split(0, self.size, _SUMMED_AT_ONCE):
-            value = google_crc32c.extend(value, bytes(self.read(*span)))  # old releases need bytes
+            value = google_crc32c.extend(value, self.read(*span))
         return value
 
 

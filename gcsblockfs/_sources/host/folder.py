@@ -64,10 +64,7 @@ def charge_of(block_bytes: int) -> int:
 def checksum(name: str, data: bytes | memoryview) -> bytes:
     # It covers the name, so that a sound file under another block's name is caught too.
     value: int = google_crc32c.value(name.encode())
-    try:
-        value = google_crc32c.extend(value, data)
-    except TypeError:  # some builds take only bytes
-        value = google_crc32c.extend(value, bytes(data))
+    value = google_crc32c.extend(value, data)
     return value.to_bytes(_CHECKSUM_BYTES, "big")
 
 
