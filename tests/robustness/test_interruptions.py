@@ -170,8 +170,8 @@ def test_a_handlers_write_is_seen_after_it_interrupted_the_cache(server, fs):
 
 
 def test_a_handler_that_interrupted_the_bookkeeping_changes_none_of_it(server, fs):
-    server.put("bucket/a", DATA * 4)
-    file = fs.open("bucket/a")
+    server.put("bucket/1", DATA * 4)
+    file = fs.open("bucket/1")
     for _ in range(9):
         file.read(BLOCK)
     eventually(lambda: fs.stats().bytes_in_flight == 0)
@@ -186,8 +186,8 @@ def test_a_handler_that_interrupted_the_bookkeeping_changes_none_of_it(server, f
         try:
             for _ in range(1100):  # enough hits for a tally
                 file.seek(0), file.read(1)
-            assert fs.open("bucket/a").read() == fs.cat_file("bucket/a") == DATA * 4
-            assert fs.cat_ranges(["bucket/a"] * 2, [0, 9], [1, 10]) == [DATA[:1], DATA[9:10]]
+            assert fs.open("bucket/1").read() == fs.cat_file("bucket/1") == DATA * 4
+            assert fs.cat_ranges(["bucket/1"] * 2, [0, 9], [1, 10]) == [DATA[:1], DATA[9:10]]
             fs.stats(), file.close(), fs.flush_caches()
         finally:
             sys.setprofile(None)
