@@ -181,9 +181,9 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     # The target answers these, with its own options and defaults.
 
-    def ls(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | list[Info]:
-        """The names in a directory, or their `info` with `detail`."""
-        return cast("list[str] | list[Info]", self.fs.ls(path, *args, **kwargs))
+    def ls(self, path: Path = "", *args: Any, **kwargs: Any) -> list[str] | list[Info]:
+        """The names in a directory, or their `info` with `detail`. HTTP calls the path `url`."""
+        return cast("list[str] | list[Info]", self.fs.ls(kwargs.pop("url", path), *args, **kwargs))
 
     def find(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
         """The names under `path`; with `detail`, a dict of their `info`."""

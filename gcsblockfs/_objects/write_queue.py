@@ -68,6 +68,7 @@ class WriteQueue:
         self._queued = 0
         self._lent_until = 0
         self._is_queueing = False
+        self._is_complete = False
         self._is_ending = False
         # Changed by senders, under their lock.
         self._senders_lock = threading.Lock()
@@ -171,6 +172,11 @@ class WriteQueue:
 
     def rest(self) -> Payload:
         """Stop sending in the background, and give the bytes for the last request."""
+        if self._upload.part_size and self._has_begun and not self._is_ending:
+            # The last parts go beside those that are on their way, not after them.
+            self._queue([])
+            self._is_complete = True
+            self._wait(lambda: self._taken == self._queued)
         self._is_ending = True
         while self._senders and self.failure is None:
             self._pause(_POLL_SECONDS)
@@ -212,7 +218,8 @@ class WriteQueue:
             is_due = lent > 0 or waiting > min(half, upload.small_size)
             return 0 if is_due and not self._running else None
         if upload.part_size:
-            return upload.part_size if waiting >= upload.part_size else None
+            is_due = waiting >= upload.part_size or (self._is_complete and waiting)
+            return min(waiting, upload.part_size) if is_due else None
         # Taking all that waits makes requests grow until their round trips no longer hold it up.
         count = max(lent, min(waiting, half) // CHUNK_UNIT * CHUNK_UNIT)
         return count if lent > 0 or count >= min(half, Upload.small_size) else None
