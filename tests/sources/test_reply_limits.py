@@ -44,9 +44,9 @@ def test_a_reply_beyond_the_limits_fails_at_its_second_coming(make_fs, monkeypat
 
 
 def test_a_refusal_with_an_endless_body_is_still_a_refusal(make_fs):
-    with RawServer(endless(reply(403, length=False), bytes(MiB))) as raw:
+    with RawServer(endless(reply(403, length=False, Content_Type="text/xml"), bytes(MiB))) as raw:
         with pytest.raises(PermissionError):
-            make_fs(endpoint_url=raw.url).info("bucket/key")
+            make_fs(endpoint_url=raw.url).cat_file("bucket/key")
         assert len(raw.heads) == 1
 
 
