@@ -126,7 +126,10 @@ class _Sighting:
         # Each of many workers would download everything, unless they share what they fetch.
         is_ours = members.pid == os.getpid() or access.has_cache_dir
         fits = members.total_bytes <= _SHUFFLED_SHARE * access.store.max_bytes
-        if is_ours and fits and not access.is_thrifty:
+        totals = access.store.counters.totals()
+        # What the host already holds is as quick to read on demand, and each worker wants a share.
+        is_on_host = totals["cache_dir_bytes_read"] > totals["bytes_fetched"]
+        if is_ours and fits and not is_on_host and not access.is_thrifty:
             Plan.of_epoch(access, members).start()
 
     def follow_counter(self, is_listed: bool) -> Seen | None:

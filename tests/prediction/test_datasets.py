@@ -292,3 +292,11 @@ def test_prefetch_of_a_terabyte_costs_no_more_than_the_budget(make_fs):
     fs = make_fs(fetcher=Zeros(), max_bytes=8 * MiB)
     fs.prefetch("bucket/huge", wait=True)
     assert fs.stats().bytes_fetched == 4 * MiB
+
+
+def test_an_epoch_that_the_host_already_holds_is_not_loaded_whole(server, make_fs, tmp_path):
+    paths = put_all(server, "d/{word}", 200)
+    make_fs(cache_dir=tmp_path / "cache").cat(paths)
+    fs = make_fs(cache_dir=tmp_path / "cache", max_bytes=8 * MiB)
+    misses(fs, random.Random(0).sample(fs.ls("bucket/d"), 30))
+    assert fs.stats().bytes_cached < 60 * len(SMALL)
