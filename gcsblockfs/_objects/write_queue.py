@@ -218,7 +218,7 @@ class WriteQueue:
             is_due = lent > 0 or waiting > min(half, upload.small_size)
             return 0 if is_due and not self._running else None
         if upload.part_size:
-            is_due = waiting >= upload.part_size or (self._is_complete and waiting)
+            is_due = waiting >= upload.part_size or (self._is_complete and waiting > 0)
             return min(waiting, upload.part_size) if is_due else None
         # Taking all that waits makes requests grow until their round trips no longer hold it up.
         count = max(lent, min(waiting, half) // CHUNK_UNIT * CHUNK_UNIT)

@@ -1,15 +1,16 @@
 """Mode `w+b` acts like a local file, and stores at `close`."""
 
+import contextlib
 import io
 import random
 import tempfile
 import zipfile
+from pathlib import Path
 
 import fsspec
 import h5netcdf
 import h5py
 import numpy as np
-import psutil
 import pytest
 from helpers import MiB, operations, raises_code
 
@@ -24,8 +25,15 @@ def spooled(tmp_path, monkeypatch):
     """Lists the temporary files that the process has open."""
     monkeypatch.setattr(tempfile, "tempdir", str(folder := tmp_path / "spool"))
     folder.mkdir()
-    before = psutil.Process().num_fds()
-    return lambda: (psutil.Process().num_fds() - before, list(folder.iterdir()))
+
+    def count_open():  # by where they lead, since other threads open and close descriptors too
+        targets = []
+        for link in Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(OSError):
+                targets.append(link.readlink())
+        return sum(target.parent == folder.resolve() for target in targets)
+
+    return lambda: (count_open(), list(folder.iterdir()))
 
 
 @pytest.mark.parametrize("origin", [0, ON_DISK])
