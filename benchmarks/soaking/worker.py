@@ -19,7 +19,8 @@ from harness import MiB
 from harness.server import BUCKET, Server
 from soaking.versions import MAX_SIZE, OBJECT_COUNT, History, Version, object_name
 
-HANG_SECONDS = 60
+# Above the 60 s for which the completion of a parallel upload may be silent.
+HANG_SECONDS = 90
 # A shorter read could match another version by chance.
 IDENTIFYING_BYTES = 8
 LONGEST_READ = 2 * MiB
