@@ -36,7 +36,8 @@ FAULTS = [
 ]
 # Short and tight, so that a run is full of evictions, expiries and timeouts.
 NETWORK = Network(latency=0.002, stream_rate=None)
-OPTIONS = {"max_bytes": "16MiB", "metadata_ttl": 0.5, "timeout": 2, "retry_deadline": 30}
+# The deadline leaves a second attempt to a completion that was silent for its full 60 s.
+OPTIONS = {"max_bytes": "16MiB", "metadata_ttl": 0.5, "timeout": 2, "retry_deadline": 80}
 PROGRESS_SECONDS = 10
 FAILURES = ("wrong_bytes", "mislabelled_generations", "hangs", "unexpected_errors", "parts_left")
 
