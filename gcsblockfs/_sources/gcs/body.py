@@ -17,12 +17,11 @@ from gcsblockfs._base.status import Code
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, TranscodedError, version_gone
 from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
-from gcsblockfs._sources.gcs.resources import LARGEST_OBJECT_BYTES, decode_crc32c, malformed
+from gcsblockfs._sources.gcs.resources import LARGEST_OBJECT_BYTES, crc32c_in, malformed
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.wire import Response
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,30})-(\d{1,30})/(\d{1,30})")
-_CRC32C = re.compile(r"crc32c=([^,\s]+)")
 # Fewer bytes than this before each timeout are a stall, not a slow transfer.
 _PROGRESS_BYTES = 16 * KiB
 # No deflate stream inflates by more.
@@ -62,11 +61,6 @@ def extent_of(response: Response) -> Extent | None:
     if extent and extent.size > LARGEST_OBJECT_BYTES:
         raise malformed(f"a size of {extent.size}")
     return extent
-
-
-def crc32c_of(response: Response) -> int | None:
-    match = _CRC32C.search(response.headers.get("x-goog-hash", ""))
-    return decode_crc32c(match[1]) if match else None
 
 
 def encoding_of(response: Response, header: str = "content-encoding") -> str | None:
@@ -134,7 +128,7 @@ class Download(Body):
         ):
             raise TransientFault(f"asked for bytes from {self.position}, was sent {extent}")
         if extent.size == version.size and not version.is_growing and self.crc32c is None:
-            self.crc32c = crc32c_of(response)
+            self.crc32c = crc32c_in(response.headers)
         return extent.start, extent.end
 
     def read(self, count: int) -> bytes:

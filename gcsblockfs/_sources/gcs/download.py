@@ -16,13 +16,13 @@ from gcsblockfs._sources.gcs.body import (
     Extent,
     Metered,
     TranscodedDownload,
-    crc32c_of,
     encoding_of,
     extent_of,
 )
 from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS
 from gcsblockfs._sources.gcs.faults import Fault, about
 from gcsblockfs._sources.gcs.resources import (
+    crc32c_in,
     is_zonal,
     object_route,
     quoted_parts,
@@ -254,7 +254,7 @@ def _version_of(response: Response, extent: Extent, generation: str | None) -> O
     return ObjectVersion(
         served,
         extent.size,
-        crc32c=None if is_zonal(storage_class) else crc32c_of(response),
+        crc32c=None if is_zonal(storage_class) else crc32c_in(headers),
         content_encoding=encoding,
         is_growing=is_zonal(storage_class),
         # The header has whole seconds, and an object must never seem older than it is.

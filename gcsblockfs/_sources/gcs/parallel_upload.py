@@ -20,7 +20,7 @@ from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.edits import JOINING_SECONDS
 from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
 from gcsblockfs._sources.gcs.payload import Payload, Piece, join_crc32c
-from gcsblockfs._sources.gcs.resources import decode_crc32c, encode_crc32c, split_object_path
+from gcsblockfs._sources.gcs.resources import crc32c_in, encode_crc32c, split_object_path
 from gcsblockfs._sources.gcs.session import Reply, Session, error_message
 from gcsblockfs._sources.gcs.upload import Destination, Progress, Upload, is_damage
 
@@ -48,7 +48,6 @@ _HEADER_BY_FIELD = {
 _PLAIN_KEY = re.compile(r"[a-z0-9_.-]+")
 _PLAIN_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 _UPLOAD_ID = re.compile(rb"<UploadId>([^<]+)</UploadId>")
-_CRC32C = re.compile(r"crc32c=([^,\s]+)")
 
 
 @dataclass
@@ -215,7 +214,7 @@ class ParallelUpload(Upload):
                     if not is_damage(fault):
                         raise
                 else:
-                    if _crc32c_of(reply) in (None, part.crc32c):
+                    if crc32c_in(reply.headers) in (None, part.crc32c):
                         part.etag = reply.headers.get("etag", "")
                         return
                 self._session.counters.add("retries")
@@ -249,7 +248,7 @@ class ParallelUpload(Upload):
             self._is_open = False
             return
         self._is_open = False
-        if _crc32c_of(reply) not in (None, self.crc32c):
+        if crc32c_in(reply.headers) not in (None, self.crc32c):
             raise Fault(Code.DATA_LOSS, "the stored object's crc32c is not that of the data")
         if generation := reply.headers.get("x-goog-generation"):
             self.stored = {"generation": generation}
@@ -262,8 +261,3 @@ class ParallelUpload(Upload):
             if (live.size, live.crc32c) == (self.size, self.crc32c):
                 self.stored = {"generation": live.generation}
         return bool(self.stored)
-
-
-def _crc32c_of(reply: Reply) -> int | None:
-    match = _CRC32C.search(reply.headers.get("x-goog-hash", ""))
-    return decode_crc32c(match[1]) if match else None

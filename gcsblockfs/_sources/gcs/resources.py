@@ -17,6 +17,7 @@ Resource = dict[str, Any]
 
 # Looser than GCS's own rule, since emulators allow short and upper-case names.
 _BUCKET = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+_CRC32C = re.compile(r"crc32c=([^,\s]+)")
 _LONGEST_NAME_BYTES = 1024
 # Most paths: certainly valid, and with nothing but slashes to escape.
 _PLAIN_PATH = re.compile(r"([a-z0-9](?:[a-z0-9._-]*[a-z0-9])?)/(\w[\w./~-]{0,1023})", re.ASCII)
@@ -75,6 +76,11 @@ def decode_crc32c(text: str | None) -> int | None:
     except ValueError:
         return None
     return int.from_bytes(raw, "big") if len(raw) == 4 else None
+
+
+def crc32c_in(headers: Mapping[str, str]) -> int | None:
+    match = _CRC32C.search(headers.get("x-goog-hash", ""))
+    return decode_crc32c(match[1]) if match else None
 
 
 def is_zonal(storage_class: str | None) -> bool:
