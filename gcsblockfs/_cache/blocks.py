@@ -11,7 +11,7 @@ acquiring its lock. A reference to a block pins it: its memory is not reused, ev
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gcsblockfs._base.waiting import Latch
@@ -25,7 +25,7 @@ class Mark:
 
 # Arrived with the object's version. Its first read counts as the miss.
 OPENED = Mark()
-# Passed by a scan that cannot fit in the cache; evicted before anything else.
+# Passed by a scan that cannot fit, or that `cache_dir` keeps; evicted before anything else.
 SPENT = Mark()
 
 
@@ -70,6 +70,12 @@ class Block(Latch):
     def is_guess(self) -> bool:
         return self.mark is not None and self.mark is not OPENED and self.mark is not SPENT
 
+    def fill(self, data: bytes | None) -> None:
+        """Become ready: with `data`, or else with what was put into its own memory."""
+        if data is not None:
+            self.memory, self.shift = data, -self.start
+        self.ready_to = self.end if data is None else self.start + len(data)
+
     def view(self, start: int, end: int) -> memoryview:
         """Its share of `start:end`, valid only for as long as the block is referred to."""
         first = max(start, self.start) + self.shift
@@ -82,6 +88,21 @@ def views(blocks: list[Block], start: int, end: int) -> Iterator[memoryview]:
         if start < block.end and start < end:
             yield block.view(start, end)
             start = block.end
+
+
+def joint_view(blocks: Iterable[Block], most: int) -> memoryview | None:
+    """The lent memory of the leading blocks that adjoin in it as they do in their file."""
+    rest = iter(blocks)
+    first = next(rest)
+    if not isinstance(first.memory, mmap.mmap):
+        return None
+    end = first.end
+    for block in rest:
+        is_next = block.start == end and block.memory is first.memory and block.shift == first.shift
+        if not is_next or block.end - first.start > most:
+            break
+        end = block.end
+    return memoryview(first.memory)[first.start + first.shift : end + first.shift]
 
 
 def join(blocks: list[Block], start: int, end: int) -> bytes:

@@ -38,6 +38,10 @@ class Pool:
         self._returned: list[weakref.ref[Block]] = []
         self._untouched: list[Slot] = []
 
+    @property
+    def has_spare(self) -> bool:
+        return bool(self._returned)
+
     def lend(self, block: Block) -> None:
         """Give a whole block memory, which comes back when nothing refers to the block."""
         slot = self._take_returned() or self._take_untouched()

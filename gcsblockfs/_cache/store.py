@@ -12,12 +12,14 @@ from collections.abc import Iterable, Sequence
 from gcsblockfs._base.bookkeeping import books, is_alone
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import Span, blocks_of, overlaps
+from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.stats import Counters, Stats
 from gcsblockfs._cache.blocks import OPENED, SPENT, Block, Mark, join
 from gcsblockfs._cache.memory import Pool
 from gcsblockfs._cache.table import BlockTable
 
 _HITS_PER_TALLY = 1024
+_LONGEST_HIT = 2 * MiB
 
 
 class BlockStore:
@@ -69,7 +71,7 @@ class BlockStore:
             self._drop_locked(self._late_drops.pop())
 
     def hit(self, file: str, start: int, end: int) -> bytes | None:
-        """Bytes `start:end`, if one ready block, or two in a row, hold them and have no mark."""
+        """Bytes `start:end`, if a few ready blocks with no mark hold them."""
         try:
             parts = self._files[file][start // self.block_size]
         except KeyError:
@@ -81,11 +83,10 @@ class BlockStore:
                 self._hit_blocks.append(block)
                 break
         else:
-            first, rest = parts[-1], self._continuation(parts[-1], end)
-            if rest is None or not first.start <= start < first.end or first.mark is not None:
+            if not (blocks := self._run_from(parts[-1], start, end)):
                 return None
-            data = join([first, rest], start, end)
-            self._hit_blocks += first, rest
+            data = join(blocks, start, end)
+            self._hit_blocks += blocks
         sizes = self._hit_sizes
         sizes.append(end - start)
         if len(sizes) > _HITS_PER_TALLY and not is_alone():
@@ -93,11 +94,20 @@ class BlockStore:
                 self._tally_locked()
         return data
 
-    def _continuation(self, block: Block, end: int) -> Block | None:
-        for rest in self._table.parts(block.file, block.end // self.block_size):
-            if rest.start == block.ready_to and end <= rest.ready_to and rest.mark is None:
-                return rest
-        return None
+    def _run_from(self, block: Block, start: int, end: int) -> list[Block] | None:
+        if not block.start <= start < block.ready_to or block.mark is not None:
+            return None
+        if end - start > _LONGEST_HIT:
+            return None
+        blocks = [block]
+        while block.ready_to < end:
+            parts = self._table.parts(block.file, block.end // self.block_size)
+            if not parts or parts[0].start != block.ready_to:
+                return None
+            if (block := parts[0]).ready_to <= block.start or block.mark is not None:
+                return None
+            blocks.append(block)
+        return blocks
 
     def _tally_locked(self) -> None:
         blocks, sizes = self._hit_blocks[:], self._hit_sizes[:]
@@ -127,6 +137,14 @@ class BlockStore:
         if start < end:
             gaps.append((start, end))
         return found, gaps
+
+    def ready_through(self, file: str, start: int, end: int) -> int:
+        """Where the ready blocks that run on from `start` stop, or `end`. Only a hint."""
+        for block in self.find(file, start, end)[0]:
+            if not block.start <= start < block.ready_to:
+                break
+            start = block.ready_to
+        return min(start, end)
 
     def peek(self, file: str, start: int, end: int) -> bytes | None:
         """The bytes if all are ready, without counting as a use."""
@@ -181,8 +199,8 @@ class BlockStore:
                 block.mark = None
             self._table.add(block)
             length = block.end - start
-            if pooled and length == size and self._pool.is_enabled:
-                self._pool.lend(block)
+            if pooled:
+                self._lend_locked(block)
             if block.mark is None:
                 self._count_miss(block)
             elif mark is not OPENED:
@@ -192,12 +210,35 @@ class BlockStore:
             start = block.end
         return blocks
 
+    def _lend_locked(self, block: Block) -> None:
+        if block.end - block.start == self.block_size and self._pool.is_enabled:
+            if not self._pool.has_spare:
+                self._table.remove_a_copy()
+            self._pool.lend(block)
+
+    def blank(self, file: str, spans: Iterable[Span]) -> list[Block]:
+        """Blocks that nobody else sees or waits for, to be filled and then given to `adopt`."""
+        blocks = [Block(file, *span) for span in spans]
+        with books.lock, self:
+            self._tally_locked()
+            for block in blocks:
+                self._lend_locked(block)
+        return blocks
+
+    def adopt(self, blocks: Iterable[Block]) -> None:
+        """Count ready blocks as misses, and keep those that fit and whose place is free."""
+        with books.lock, self:
+            for block in blocks:
+                self._count_miss(block)
+                is_new = not self._table.parts(block.file, block.start // self.block_size)
+                if is_new and block.end - block.start <= self.room():
+                    self._table.add(block)
+                    self._table.settle(block)
+
     def settle(self, block: Block, data: bytes | None = None) -> None:
-        """Make a block ready: with `data`, or else with what was put into its own memory."""
+        """Make a reserved block ready, as by `Block.fill`, and wake its waiters."""
         if not block.is_open:
-            if data is not None:
-                block.memory, block.shift = data, -block.start
-            block.ready_to = block.end if data is None else block.start + len(data)
+            block.fill(data)
             self._settled.append(block)
             block.open()
             block.fetch = None
@@ -228,11 +269,14 @@ class BlockStore:
         with books.lock:
             return list(self._table.blocks_of(file))
 
-    def spend_locked(self, file: str, start: int, end: int) -> None:
-        """Make the blocks that end in the span the first to be evicted, unless read again."""
+    def spend_locked(self, file: str, start: int, end: int, has_copy: bool) -> None:
+        """Make the blocks that end in the span the first to be evicted, unless read again.
+
+        If they have a copy nearby, they also give up their memory before any fresh is touched.
+        """
         for block in self.find(file, start, end)[0]:
             if block.end <= end:
-                self._table.spend(block)
+                self._table.spend(block, has_copy)
 
     def drop(self, file: str | None = None, claimed_before: float | None = None) -> None:
         """Drop a file, or all, or only those with a block claimed before the given time.

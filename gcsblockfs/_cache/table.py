@@ -39,7 +39,8 @@ class BlockTable:
     def _empty(self) -> None:
         self.lru: LRUCache[Block, int] = LRUCache(self.max_bytes, getsizeof=int)
         self.pending: set[Block] = set()
-        self.spent: OrderedDict[Block, None] = OrderedDict()
+        # With whether each has a copy nearby, so that it is not worth fresh memory.
+        self.spent: OrderedDict[Block, bool] = OrderedDict()
         self.reserved = 0
         self.forget_evicted()
 
@@ -104,10 +105,15 @@ class BlockTable:
         self.lru.pop(block, None)
         self.spent.pop(block, None)
 
-    def spend(self, block: Block) -> None:
+    def spend(self, block: Block, has_copy: bool) -> None:
         if block.is_ready and block.mark is None:
             block.mark = SPENT
-            self.spent[block] = None
+            self.spent[block] = has_copy
+
+    def remove_a_copy(self) -> None:
+        block, has_copy = next(iter(self.spent.items()), (None, False))
+        if block is not None and has_copy:
+            self.remove(block)
 
     def rebuild(self) -> None:
         """Restore the invariants after an update that was cut short, keeping the ready blocks."""

@@ -17,6 +17,7 @@ from gcsblockfs._base.ranges import Span, merged, without
 from gcsblockfs._base.status import Code, StatusError, own_copy
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join, views
+from gcsblockfs._objects import from_host
 from gcsblockfs._objects.integrity import ATTEMPTS, CorruptError, ScanCheck, crc32c_of
 from gcsblockfs._objects.read_ahead import ReadAhead
 from gcsblockfs._objects.stored import Claim, Stored
@@ -41,9 +42,9 @@ class CachedObject:
         self._scheduler = stored.access.scheduler
         self._scan = ScanCheck() if is_file else None
         self._is_scan_spoiled = False
-        # The last block in the scan's checksum, of which the reader has yet to take the rest.
-        self._summed: Block | None = None
-        self.read_ahead = ReadAhead(stored, is_in_bulk)
+        # The blocks in the scan's checksum that the reader has yet to take all of.
+        self._summed: list[Block] = []
+        self.read_ahead = ReadAhead(stored, is_file, is_in_bulk)
         # Blocks that came with the version but are not in the cache, for the next read.
         self.held: list[Block] = []
 
@@ -64,7 +65,7 @@ class CachedObject:
         block_on(self._until_sound(partial(to_file, self.stored, file, on_progress), 0))
 
     def close(self) -> None:
-        self._summed = None
+        self._summed = []
         self.read_ahead.stop()
 
     async def reading(self, start: int, end: int) -> bytes:
@@ -79,7 +80,7 @@ class CachedObject:
             try:
                 return await attempt()
             except CorruptError:
-                self._summed = None
+                self._summed = []
                 self.stored.discard()
                 failures += 1
                 # A scan that fails at its end has handed out its earlier bytes already.
@@ -96,37 +97,47 @@ class CachedObject:
                 is_direct = sum(list(pinned.values())) > store.max_bytes // 2
             else:
                 is_direct = False
+            self._keep_to_checked_bytes(start, end)
             if is_direct or not store.is_enabled or self._scheduler.is_alone():
                 pinned.pop(token, None)
                 data = await self._read_directly(start, end, view)
             else:
-                self._keep_to_checked_bytes(start)
-                blocks = await self._blocks([(start, end)], is_watched=True)
-                # A file sums a whole block at once, so that its further reads of it are bare hits.
+                taken, loaded = self._take_ahead(start, end)
+                blocks = await self._blocks([(start, taken)], loaded)
+                # A file sums whole blocks at once, so that its further reads of them are bare hits.
                 reach = blocks[-1].end if self._scan else end
-                if await self._check(start, reach, end, partial(views, blocks)) and reach > end:
-                    self._summed = blocks[-1]
+                if await self._check(start, reach, taken, partial(views, blocks)):
+                    self._summed = [block for block in blocks if end < block.end <= reach]
                 data = join(blocks, start, end) if view is None else _copy(blocks, start, view)
         finally:
             pinned.pop(token, None)
         store.counters.add("bytes_served", count)
         return data
 
-    def _keep_to_checked_bytes(self, start: int) -> None:
-        """If the block that a scan has summed was evicted, another copy must not take its place."""
-        block = self._summed
-        if block is None or not block.start <= start <= block.end:
+    def _take_ahead(self, start: int, end: int) -> tuple[int, list[Block]]:
+        """How far the read takes its blocks, and those of them that the host has just served."""
+        stored, limit = self.stored, self.read_ahead.stride(start, end)
+        loaded = from_host.load(stored, start, limit) if stored.access.has_cache_dir else []
+        if limit > end:
+            end = self._store.ready_through(stored.file, end, limit)
+        return end, [block for block in loaded if block.start < end]
+
+    def _keep_to_checked_bytes(self, start: int, end: int) -> None:
+        """If a block that a scan has summed was evicted, another copy must not take its place."""
+        summed, file = self._summed, self.stored.file
+        if not summed or not summed[0].start <= start <= summed[-1].end:
             return
-        cached = self._store.find(block.file, block.start, block.end)[0]
-        if cached == [block]:
+        self._summed = [block for block in summed if start < block.end]
+        if self._store.find(file, summed[0].start, summed[-1].end)[0] == summed:
             return
-        for copy in cached:
-            span = max(copy.start, block.start), min(copy.end, block.end)
-            if copy.is_ready and join([copy], *span) != join([block], *span):
-                self._summed, self._is_scan_spoiled = None, True
-                raise CorruptError(Code.DATA_LOSS, f"{self.path!r}: two fetches of {span} differ")
-        if start < block.end:
-            self.held = [block]
+        for block in summed:
+            for copy in self._store.find(file, block.start, block.end)[0]:
+                span = max(copy.start, block.start), min(copy.end, block.end)
+                if copy.is_ready and join([copy], *span) != join([block], *span):
+                    self._summed, self._is_scan_spoiled = [], True
+                    message = f"{self.path!r}: two fetches of {span} differ"
+                    raise CorruptError(Code.DATA_LOSS, message)
+        self.held = [block for block in summed if start < block.end and block.start < end]
 
     async def _read_directly(self, start: int, end: int, given: memoryview | None) -> bytes:
         """Use what is cached, and fetch the rest straight into its place."""
@@ -207,14 +218,17 @@ class CachedObject:
         return [found[span] for span in spans]
 
     async def _checked(self, spans: list[Span]) -> list[Block]:
-        blocks = await self._blocks(spans, is_watched=False)
+        blocks = await self._blocks(spans)
         if len(spans) == 1:  # they may add up to the whole object, or continue a scan of it
             await self._check(spans[0][0], spans[0][1], spans[0][1], partial(views, blocks))
         return blocks
 
-    async def _blocks(self, spans: list[Span], is_watched: bool) -> list[Block]:
-        """Ready blocks that hold the spans, each ending after the one before."""
-        held, self.held = self.held, []
+    async def _blocks(self, spans: list[Span], loaded: list[Block] | None = None) -> list[Block]:
+        """Ready blocks that hold the spans, each ending after the one before.
+
+        A read that predictors are to see gives `loaded`, its blocks from the host.
+        """
+        held, self.held = [*self.held, *(loaded or ())], []
         while spans:
             left = without(spans, merged((b.start, b.end) for b in held)) if held else spans
             claim = self.stored.claim(left)
@@ -224,9 +238,9 @@ class CachedObject:
             try:
                 if claim.jobs:
                     self._scheduler.dispatch()
-                if is_watched:
-                    self.read_ahead.note(*spans[0], claim)
-                    is_watched = False
+                if loaded is not None:
+                    self.read_ahead.note(*spans[0], claim, loaded)
+                    loaded = None
             except BaseException:
                 self._scheduler.cancel(claim.jobs)
                 raise

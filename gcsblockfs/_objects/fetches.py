@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from gcsblockfs._base.link import UNTIMED_BYTES
 from gcsblockfs._base.ranges import Span
-from gcsblockfs._base.settings import KiB
+from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import as_status_error
-from gcsblockfs._cache.blocks import Block, Mark
+from gcsblockfs._cache.blocks import Block, Mark, joint_view
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
 from gcsblockfs._prediction.credit import Account
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # All that a stream holds in memory at a time, on its way to a place that is not ours.
 _PIECE_BYTES = 256 * KiB
+# Blocks are received together, up to this, since each call on a socket hands the GIL over.
+_RUN_BYTES = 2 * MiB
 # Dropping a request costs its connection, so one with less than this share of a trip left goes on.
 _FINISHING_SHARE = 8
 
@@ -150,10 +152,24 @@ class BlockFetch(Fetch):
             for data in received:
                 stored.store.settle(blocks.popleft(), data)
         while blocks:
-            data = self._receive_block(body, blocks[0])
-            if len(blocks) == 1:
-                stored.learn_checksum(body.crc32c)
-            stored.store.settle(blocks.popleft(), data)
+            if body.position == blocks[0].start and (view := joint_view(blocks, _RUN_BYTES)):
+                self._receive_run(body, view)
+            else:
+                self._settle_first(body, self._receive_block(body, blocks[0]))
+
+    def _settle_first(self, body: Body, data: bytes | None = None) -> None:
+        if len(self._blocks) == 1:
+            self.stored.learn_checksum(body.crc32c)
+        self.stored.store.settle(self._blocks.popleft(), data)
+
+    def _receive_run(self, body: Body, view: memoryview) -> None:
+        blocks = self._blocks
+        while view:
+            self._go_on()
+            self.remaining -= (count := body.readinto(view))
+            view = view[count:]
+            while blocks and blocks[0].end <= body.position:
+                self._settle_first(body)
 
     def _receive_block(self, body: Body, block: Block) -> bytes | None:
         while body.position < block.start:  # another request brings what lies between

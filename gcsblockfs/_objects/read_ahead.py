@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import total
+from gcsblockfs._base.settings import MiB
+from gcsblockfs._cache.blocks import Block
 from gcsblockfs._objects import datasets
 from gcsblockfs._objects.guessing import layout_of, place_guesses
 from gcsblockfs._objects.shared import History, Lessons
@@ -20,6 +23,13 @@ from gcsblockfs._scheduler.jobs import Job
 _MISSES_TO_LEAVE = 2
 # A scan gives up its share of the room once the others have moved this often, on average.
 _TICKS_TO_LAPSE = 32
+# A stride stays a small share of what its scan has read, and of its share of the room.
+_LONGEST_STRIDE = 4 * MiB
+_STRIDE_SHARE = 8
+# A first read is worth a bet while it is at most this share of a trip.
+_BET_SHARE = 4
+# How much of a scan stays in memory although `cache_dir` has it too.
+_KEPT_BESIDE_A_COPY = 16 * MiB
 
 
 class _Trail:
@@ -33,43 +43,98 @@ class _Trail:
 class ReadAhead:
     """An object in a bulk call says nothing about which one is next: the call names them all."""
 
-    __slots__ = ("_has_read", "_history", "_is_in_bulk", "_stored", "_trails")
+    __slots__ = (
+        "_first_end",
+        "_has_read",
+        "_history",
+        "_is_file",
+        "_is_in_bulk",
+        "_run",
+        "_stored",
+        "_trails",
+    )
 
-    def __init__(self, stored: Stored, is_in_bulk: bool) -> None:
+    def __init__(self, stored: Stored, is_file: bool, is_in_bulk: bool) -> None:
         self._stored = stored
+        self._is_file = is_file
         self._is_in_bulk = is_in_bulk
         self._has_read = False
+        # Where the reads that follow one another began, and how far their blocks were taken.
+        self._run = (0, 0)
+        self._first_end: int | None = None
         # Held, so that an open file keeps its patterns however many others there are.
         self._history: History | None = None
         self._trails: dict[Hashable, _Trail] = {}
 
-    def note(self, start: int, end: int, claim: Claim) -> None:
-        """Learn from a read whose own requests are under way, and guess what follows."""
-        stored, layout = self._stored, None
-        if self._has_read and not claim.first_uses:
+    def stride(self, start: int, end: int) -> int:
+        """How far a read may take blocks that need no wait. Deep in a scan, that is past its end.
+
+        The reads that follow are then bare hits, and one pass of bookkeeping serves them all.
+        """
+        stored, (first, taken), history = self._stored, self._run, self._history
+        most, access = (start - first) // _STRIDE_SHARE, stored.access
+        if not start <= taken < end or most < stored.store.block_size:
+            return end
+        if not access.may_guess or access.is_thrifty_with(stored.version):
+            return end
+        if history is not None and history.has_had_layout:
+            return end  # in Parquet, what lies beyond a read is a column that it does not want
+        room = access.room // max(1, len(access.cache.lessons.scans))
+        return max(end, start + min(most, room // _STRIDE_SHARE, _LONGEST_STRIDE))
+
+    def note(self, start: int, end: int, claim: Claim, from_host: list[Block]) -> None:
+        """Learn from a read whose own requests are under way, and guess what follows.
+
+        While the host serves every miss at once, guesses would only cost time.
+        """
+        stored, layout, (first, taken) = self._stored, None, self._run
+        reach = max(end, claim.blocks[-1].end)
+        self._run = (first, max(taken, reach)) if first <= start <= taken else (start, reach)
+        first_uses = [*claim.first_uses, *((block.start, block.end) for block in from_host)]
+        if self._has_read and not first_uses:
             return
         self._has_read = True
-        if claim.first_uses:
-            stored.access.cache.reads_since_request = 0
+        if first_uses:
+            stored.access.cache.reads_since_request = 0 if claim.first_uses else sys.maxsize
         is_partial = end - start < stored.size and stored.size > EDGE_BYTES
         history = None
-        if stored.access.may_guess and is_partial and claim.first_uses:
+        if stored.access.may_guess and is_partial and first_uses:
             history = self._history = self._history or stored.history()
             layout = layout_of(stored, history, end)
-        used, columns = claim.first_uses or [(start, end)], range(0)
+        used, columns = first_uses or [(start, end)], range(0)
         if layout is not None and end <= layout.footer_start:
             used, columns = [], layout.columns_of(start, end)[1]
         seen = datasets.note(stored, used, columns, self._is_in_bulk)
         if history is not None:
-            read = Read(start, end, max(end, claim.blocks[-1].end), total(claim.missing))
-            self._predict(history, read, layout, seen)
+            read = Read(start, end, reach, total(claim.missing), self._begins_scan(start, end))
+            self._predict(history, read, layout, seen, may_guess=bool(claim.first_uses))
+
+    def _begins_scan(self, start: int, end: int) -> bool:
+        """A bet on a file's first read, which saves a scan one round trip.
+
+        It is made only where the guess costs little link time, and not again once it is lost.
+        """
+        access = self._stored.access
+        lessons, is_cheap = access.cache.lessons, end <= access.link.trip // _BET_SHARE
+        if self._first_end is not None and 0 < start <= self._first_end < end:
+            lessons.do_files_go_on = True
+        self._first_end = None
+        if start or end <= EDGE_BYTES or not self._is_file or not is_cheap:
+            return False
+        is_likely, lessons.do_files_go_on, self._first_end = lessons.do_files_go_on, False, end
+        return is_likely
 
     def note_direct(self, start: int, end: int) -> None:
         self._stored.access.cache.reads_since_request = 0
         datasets.note(self._stored, [(start, end)], (), self._is_in_bulk)
 
     def _predict(
-        self, history: History, read: Read, layout: Layout | None, seen: datasets.Seen | None
+        self,
+        history: History,
+        read: Read,
+        layout: Layout | None,
+        seen: datasets.Seen | None,
+        may_guess: bool,
     ) -> None:
         stored = self._stored
         access, lessons = stored.access, stored.access.cache.lessons
@@ -82,7 +147,9 @@ class ReadAhead:
                 self._note_scan(lessons, advice[1], is_finished=read.reach >= stored.size)
         if left:
             access.scheduler.cancel(left)
-        if advice is not None and advice[1].ahead:
+        if advice is not None and advice[1].behind is not None:
+            self._spend(*advice[1].behind)
+        if advice is not None and advice[1].ahead and may_guess:
             account, prediction = advice
             ahead = prediction.ahead
             if seen is not None and prediction.behind is not None:
@@ -109,16 +176,25 @@ class ReadAhead:
         return left
 
     def _note_scan(self, lessons: Lessons, prediction: Prediction, is_finished: bool) -> None:
-        stored, scans = self._stored, lessons.scans
+        scans = lessons.scans
         lessons.ticks += 1
         scans.pop(prediction.trail, None)
         if not is_finished:
             scans[prediction.trail] = lessons.ticks
         while scans and lessons.ticks - next(iter(scans.values())) > _TICKS_TO_LAPSE * len(scans):
             scans.popitem(last=False)
-        if stored.size > stored.store.max_bytes and prediction.behind is not None:
-            with stored.store:
-                stored.store.spend_locked(stored.file, *prediction.behind)
+
+    def _spend(self, start: int, end: int) -> None:
+        """What a scan has passed goes first if the object cannot fit, or if the host has a copy."""
+        stored, store = self._stored, self._stored.store
+        has_copy = False
+        if stored.access.has_cache_dir and start - self._run[0] >= _KEPT_BESIDE_A_COPY:
+            host = stored.access.source.host_blocks(stored.path, stored.version)
+            index = start // store.block_size
+            has_copy = host is not None and host.has_room_for(store.max_bytes) and host.has(index)
+        if has_copy or stored.size > store.max_bytes:
+            with books.lock, store:
+                store.spend_locked(stored.file, start, end, has_copy)
 
     def stop(self) -> None:
         """Drop this reader's guesses. Safe in a finaliser."""

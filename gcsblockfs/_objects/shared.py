@@ -70,6 +70,8 @@ class Lessons:
         # The scans that share the room for read-ahead, and when each last moved, in `ticks`.
         self.scans: OrderedDict[Hashable, int] = OrderedDict()
         self.ticks = 0
+        # Whether the last file that began with one sizeable read went on from there.
+        self.do_files_go_on = True
         self.thrift = ThriftyAccount("thrifty")
 
     def __enter__(self) -> None:

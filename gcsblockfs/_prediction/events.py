@@ -17,6 +17,8 @@ class Read(NamedTuple):
     reach: int
     # How much of it had to be fetched.
     missed: int = 0
+    # Whether more is known than the offsets show: that reads like this one tend to begin a scan.
+    begins_scan: bool = False
 
 
 class Scale(NamedTuple):

@@ -77,7 +77,8 @@ class Sequential:
                 break
         else:
             # A large first read from the start counts as the two that show a scan.
-            scan = _Scan(start, read, reads=int(start < EDGE_BYTES and end - start >= _LARGE_READ))
+            is_large = start < EDGE_BYTES and end - start >= _LARGE_READ
+            scan = _Scan(start, read, reads=int(is_large or read.begins_scan))
         self._scans.appendleft(scan)
         return scan
 

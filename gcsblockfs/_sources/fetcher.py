@@ -99,6 +99,18 @@ class Body(abc.ABC):
         self.close()
 
 
+class HostBlocks(Protocol):
+    """The whole blocks of one version that this host keeps outside the process."""
+
+    def has(self, index: int) -> bool: ...
+
+    def read_at_once(self, index: int, view: memoryview) -> bool:
+        """Fill `view` with a block, unless it is absent or would have to wait for a disk."""
+
+    def has_room_for(self, count: int) -> bool:
+        """Whether the host may keep as many bytes."""
+
+
 class Source(abc.ABC):
     """An `ObjectFetcher` whose ranges arrive as streams, so blocks are usable as they land."""
 
@@ -135,6 +147,9 @@ class Source(abc.ABC):
     ) -> tuple[ObjectVersion, Body | None]:
         """`stat`, with a range (a suffix if `start` is negative) if that costs no more requests."""
         return self.stat(path, generation), None
+
+    def host_blocks(self, path: str, version: ObjectVersion) -> HostBlocks | None:
+        return None
 
     def checksum(self, path: str, version: ObjectVersion) -> int | None:
         """The crc32c of a version that came without one, if another request can tell it."""

@@ -19,13 +19,20 @@ _LOCKS_PER_VERSION = 1 << 32
 
 class Blocks:
     def __init__(
-        self, shared: SharedFolder, key: bytes, size: int, block_size: int, limit: int | None
+        self,
+        shared: SharedFolder,
+        key: bytes,
+        size: int,
+        block_size: int,
+        limit: int | None,
+        counters: Counters,
     ) -> None:
         self.shared = shared
         self._key = key
         self.size = size
         self.block_size = block_size
         self.limit = limit
+        self._counters = counters
         self._first_lock = (int.from_bytes(key[:3], "big") + 1) * _LOCKS_PER_VERSION
 
     def name(self, index: int) -> str:
@@ -37,8 +44,27 @@ class Blocks:
     def span(self, indices: range) -> tuple[int, int]:
         return indices.start * self.block_size, min(indices.stop * self.block_size, self.size)
 
+    def has(self, index: int) -> bool:
+        return self.shared.has(self.name(index))
+
     def has_any(self, indices: range) -> bool:
-        return any(self.shared.has(self.name(index)) for index in indices)
+        return any(map(self.has, indices))
+
+    def has_room_for(self, count: int) -> bool:
+        with self.shared.tolerating():
+            ledger = self.shared.ledger()
+            return ledger is not None and count <= ledger.limit(self.limit)
+        return False
+
+    def read(self, index: int, view: memoryview, may_wait: bool = True) -> bool:
+        if not self.shared.read_into(self.name(index), view, may_wait):
+            return False
+        self._counters.add("cache_dir_hits")
+        self._counters.add("cache_dir_bytes_read", len(view))
+        return True
+
+    def read_at_once(self, index: int, view: memoryview) -> bool:
+        return self.read(index, view, may_wait=False)
 
     def lock(self, ledger: Ledger, wanted: range) -> range:
         """Claim the leading blocks that no other process is fetching."""
@@ -107,7 +133,6 @@ class TierBody(Body):
         blocks: Blocks,
         span: tuple[int, int],
         open_range: Callable[[int, int], Body],
-        counters: Counters,
         peer_wait_seconds: float,
         download: Download | None = None,
     ) -> None:
@@ -115,64 +140,53 @@ class TierBody(Body):
         self._blocks = blocks
         self._indices = blocks_of(*span, blocks.block_size)
         self._open_range = open_range
-        self._counters = counters
         self._peer_wait_seconds = peer_wait_seconds
         self._download = download
-        # Downloads land here, never in the caller's memory, which could change before it is stored.
+        # For a block that is wanted only in part.
         self._buffer = memoryview(b"")
         self._buffered: int | None = None
 
     def read(self, count: int) -> bytes:
         data = bytearray(min(count, self.end - self.position))
-        self.readinto(memoryview(data))
+        _read_exactly(self, memoryview(data))
         return bytes(data)
 
     def readinto(self, view: memoryview) -> int:
-        done, total = 0, min(len(view), self.end - self.position)
-        while done < total:
-            index, offset = divmod(self.position, self._blocks.block_size)
-            length = self._blocks.length(index)
-            count = min(length - offset, total - done)
-            target = view[done : done + count]
+        """Up to the end of one block. Nobody else may write to `view`: it is stored from there."""
+        index, offset = divmod(self.position, self._blocks.block_size)
+        length = self._blocks.length(index)
+        count = min(length - offset, len(view), self.end - self.position)
+        if count == length > 0:
+            self._load(index, view[:count])
+        elif count:
             if index != self._buffered:
-                self._load(index, target if count == length else self._buffer_for(length))
-            if index == self._buffered:
-                target[:] = self._buffer[offset : offset + count]
-            done += count
-            self.position += count
-        return done
+                self._buffer, self._buffered = memoryview(bytearray(length)), None
+                self._load(index, self._buffer)
+                self._buffered = index
+            view[:count] = self._buffer[offset : offset + count]
+        self.position += count
+        return count
 
     def close(self) -> None:
         download, self._download = self._download, None
         if download is not None:
             download.close()
 
-    def _buffer_for(self, length: int) -> memoryview:
-        if len(self._buffer) != length:
-            self._buffer = memoryview(bytearray(length))
-        self._buffered = None
-        return self._buffer
-
     def _load(self, index: int, view: memoryview) -> None:
-        """Into `view`, or else into the buffer."""
         if self._download is None and self._read_or_begin_download(index, view):
-            self._counters.add("cache_dir_hits")
-            self._counters.add("cache_dir_bytes_read", len(view))
-            self._buffered = index if view is self._buffer else None
             return
         download = self._download
         assert download is not None and download.body is not None
-        download.take(index, self._buffer_for(len(view)))
-        self._buffered, self.crc32c = index, download.body.crc32c
+        download.take(index, view)
+        self.crc32c = download.body.crc32c
         if index + 1 == download.indices.stop:
             self.close()
 
     def _read_or_begin_download(self, index: int, view: memoryview) -> bool:
-        blocks, name = self._blocks, self._blocks.name(index)
-        shared, deadline = blocks.shared, None
-        while not shared.read_into(name, view):
+        blocks, deadline = self._blocks, None
+        while not blocks.read(index, view):
             deadline = deadline or time.monotonic() + self._peer_wait_seconds
-            ledger, wanted = shared.ledger(), range(index, self._indices.stop)
+            ledger, wanted = blocks.shared.ledger(), range(index, self._indices.stop)
             locked = wanted[:0] if ledger is None else blocks.lock(ledger, wanted)
             if ledger is not None and not locked and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
@@ -181,11 +195,11 @@ class TierBody(Body):
             try:
                 # Looking under the lock finds what its last holder stored. An entry that is there
                 # but cannot be read would be found for ever, so this one is read, not looked for.
-                if locked and shared.read_into(name, view):
+                if locked and blocks.read(index, view):
                     self.close()
                     return True
                 wanted = locked or wanted
-                stored = (each for each in wanted[1:] if shared.has(blocks.name(each)))
+                stored = filter(blocks.has, wanted[1:])
                 download.indices = range(index, next(stored, wanted.stop))
                 download.body = self._open_range(*blocks.span(download.indices))
             except BaseException:

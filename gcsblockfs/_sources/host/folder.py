@@ -15,14 +15,16 @@ import contextlib
 import errno
 import hashlib
 import os
+import random
 import re
 import stat
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import google_crc32c
 
+from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.status import Code, StatusError
 
@@ -38,6 +40,13 @@ _SUBFOLDER = f"gcsblockfs-v{FORMAT_VERSION}"
 _OUR_FILE = re.compile(r"[0-9a-f]{40}\.(blk|lst|[0-9a-f]{16}\.tmp)")
 _CHECKSUM_BYTES = 4
 _PAGE = 4096
+
+# For temporary names. Asking the system would hand the GIL over once more for each block.
+_random = random.Random()
+call_after_fork(_random.seed)
+
+# Like `os.readv`, but it may decline.
+VectorRead = Callable[[int, Sequence[memoryview | bytearray]], int | None]
 
 
 class StoredFile(NamedTuple):
@@ -147,15 +156,16 @@ class Folder:
         self._note_origin()
         return self.has(_UNRECORDED)
 
-    def read_into(self, name: str, view: memoryview) -> bool:
-        """Fill `view` with the block and mark it as used. False if it is absent."""
+    def read_into(self, name: str, view: memoryview, read: VectorRead) -> bool:
+        """Fill `view` with the block and mark it as used. False if absent, or `read` declines."""
         try:
             descriptor = self.open(name, os.O_RDONLY)
         except FileNotFoundError:
             return False
         try:
             trailer = bytearray(_CHECKSUM_BYTES + 1)
-            count = os.readv(descriptor, [view, trailer])
+            if (count := read(descriptor, [view, trailer])) is None:
+                return False
             if count != len(view) + _CHECKSUM_BYTES or trailer[:-1] != checksum(name, view):
                 raise self._discard(name)
             succeeds(os.utime, descriptor)  # a read-only disk still serves
@@ -191,7 +201,7 @@ class Folder:
         self.replace(name, [data, checksum(name, data)])
 
     def replace(self, name: str, pieces: list[bytes | memoryview]) -> None:
-        temporary = f"{name.partition('.')[0]}.{os.urandom(8).hex()}.tmp"
+        temporary = f"{name.partition('.')[0]}.{_random.getrandbits(64):016x}.tmp"
         descriptor = self.create(temporary, os.O_WRONLY | os.O_EXCL)
         try:
             if os.writev(descriptor, pieces) < sum(map(len, pieces)):

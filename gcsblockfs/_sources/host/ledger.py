@@ -97,6 +97,14 @@ class Ledger:
             finally:
                 self.unlock(0, 1)
 
+    def limit(self, given: int | None) -> int:
+        if given is not None:
+            return given
+        if self._default_limit is None:
+            room = self.folder.free_bytes() + self._read_count()
+            self._default_limit = int(room * _SHARE_OF_FREE_SPACE)
+        return self._default_limit
+
     def batch(self, limit: int | None, block_bytes: int) -> int:
         """How many blocks to count at once: so few that all streams' unwritten ones are noise."""
         return max(1, (limit or self._default_limit or 0) // (_BATCHES_IN_LIMIT * block_bytes))
@@ -105,11 +113,7 @@ class Ledger:
         """Count `charge` bytes as used, evicting to make room. False if they cannot fit."""
         with self._counting():
             used = self._read_count()
-            if limit is None:
-                if self._default_limit is None:
-                    room = self.folder.free_bytes() + used
-                    self._default_limit = int(room * _SHARE_OF_FREE_SPACE)
-                limit = self._default_limit
+            limit = self.limit(limit)
             if used + charge > limit >= charge:
                 used = self._evict(used, limit - charge, limit // 10)
             fits = used + charge <= limit

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
+import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._sources.host.folder import Folder, is_from_system
+from gcsblockfs._sources.host.folder import Folder, VectorRead, is_from_system, succeeds
 from gcsblockfs._sources.host.ledger import Ledger
 
 logger = logging.getLogger("gcsblockfs")
+
+
+def _read_from_memory(descriptor: int, buffers: Sequence[memoryview | bytearray]) -> int | None:
+    """A whole file, if the kernel is known to have it in memory."""
+    # tmpfs never waits, but refuses to promise so. Only its files can be asked for their seals.
+    if hasattr(fcntl, "F_GET_SEALS") and succeeds(fcntl.fcntl, descriptor, fcntl.F_GET_SEALS):
+        return os.readv(descriptor, buffers)
+    if not hasattr(os, "RWF_NOWAIT"):
+        return None
+    try:
+        count = os.preadv(descriptor, buffers, 0, os.RWF_NOWAIT)
+    except NotImplementedError:
+        return None
+    except OSError as error:
+        if is_from_system(error):
+            return None
+        raise
+    return count if count == os.fstat(descriptor).st_size else None
 
 
 class SharedFolder:
@@ -51,9 +70,10 @@ class SharedFolder:
     def has(self, name: str) -> bool:
         return self.folder is not None and self.folder.has(name)
 
-    def read_into(self, name: str, view: memoryview) -> bool:
+    def read_into(self, name: str, view: memoryview, may_wait: bool) -> bool:
+        read: VectorRead = os.readv if may_wait else _read_from_memory
         try:
-            return self.folder is not None and self.folder.read_into(name, view)
+            return self.folder is not None and self.folder.read_into(name, view, read)
         except OSError as error:
             self._tolerate(error)
             return False

@@ -100,8 +100,8 @@ class HostTier(Source):
                 self.records.keep_version(path, version, None)
             return self.inner.open_range(path, version, start, end, retry)
 
-        blocks, wait = self._blocks(path, version), self._peer_wait_seconds
-        return TierBody(blocks, span, open_range, self._counters, wait, download)
+        blocks, wait = self.host_blocks(path, version), self._peer_wait_seconds
+        return TierBody(blocks, span, open_range, wait, download)
 
     def open_first(
         self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
@@ -149,7 +149,7 @@ class HostTier(Source):
     def _is_here(
         self, ledger: Ledger, path: str, version: ObjectVersion, start: int, end: int | None
     ) -> bool:
-        blocks, indices = self._blocks(path, version), self._indices(version, start, end)
+        blocks, indices = self.host_blocks(path, version), self._indices(version, start, end)
         if blocks.has_any(indices):
             return True
         blocks.unlock(ledger, locked := blocks.lock(ledger, indices))
@@ -176,7 +176,7 @@ class HostTier(Source):
         version, body = self._recording(path, ask) if generation is None else ask()
         if body is None:
             return version, None
-        blocks, indices = self._blocks(path, version), self._indices(version, start, end)
+        blocks, indices = self.host_blocks(path, version), self._indices(version, start, end)
         download = Download(blocks, ledger, blocks.lock(ledger, indices))
         download.body, download.indices = body, indices
         try:
@@ -210,12 +210,12 @@ class HostTier(Source):
 
     def forget(self, path: str, version: ObjectVersion) -> None:
         if (folder := self.shared.folder) is not None:
-            blocks = self._blocks(path, version)
+            blocks = self.host_blocks(path, version)
             for index in blocks_of(0, version.size, self._block_size):
                 folder.remove(blocks.name(index))
             self.records.keep_version(path, None, None)  # its checksum may be what was wrong
 
-    def _blocks(self, path: str, version: ObjectVersion) -> Blocks:
+    def host_blocks(self, path: str, version: ObjectVersion) -> Blocks:
         parts = (self.host_scope(), version.generation, version.size, self._block_size, path)
         key = hashlib.sha256("\0".join(map(str, parts)).encode(errors="surrogatepass")).digest()
-        return Blocks(self.shared, key, version.size, self._block_size, self._limit)
+        return Blocks(self.shared, key, version.size, self._block_size, self._limit, self._counters)

@@ -1,0 +1,61 @@
+"""Misses that `cache_dir` can serve at once, read by the caller itself.
+
+Handing such a read to another thread costs more than the read. What would wait, for a disk or for
+the server, is left to the scheduler.
+"""
+
+from __future__ import annotations
+
+import io
+import mmap
+
+from gcsblockfs._base.ranges import Span, blocks_of
+from gcsblockfs._base.settings import MiB
+from gcsblockfs._cache.blocks import Block
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._sources.fetcher import HostBlocks
+
+# A longer read gains more from several threads than it pays for them, and would hold up a loop.
+_LONGEST_READ = 4 * MiB
+
+
+def load(stored: Stored, start: int, end: int) -> list[Block]:
+    """Cache the missing blocks of a span, in order, until one is not at hand. Returns them."""
+    store = stored.store
+    if end - start > _LONGEST_READ or not (spans := _absent_blocks(stored, start, end)):
+        return []
+    host = stored.access.source.host_blocks(stored.path, stored.version)
+    if host is None or not host.has(spans[0][0] // store.block_size):
+        return []
+    loaded = []
+    for block in store.blank(stored.file, spans):
+        if not _fill(host, block.start // store.block_size, block):
+            break
+        loaded.append(block)
+    store.adopt(loaded)
+    return loaded
+
+
+def _absent_blocks(stored: Stored, start: int, end: int) -> list[Span]:
+    store, size = stored.store, stored.store.block_size
+    wanted = blocks_of(start, min(end, stored.size), size)
+    found = store.find(stored.file, wanted.start * size, wanted.stop * size)[0]
+    present = {block.start // size for block in found}
+    absent = (index * size for index in wanted if index not in present)
+    return [(first, min(first + size, stored.size)) for first in absent]
+
+
+def _fill(host: HostBlocks, index: int, block: Block) -> bool:
+    if isinstance(block.memory, mmap.mmap):
+        if not host.read_at_once(index, block.view(block.start, block.end)):
+            return False
+        block.fill(None)
+    else:
+        # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
+        own = io.BytesIO(bytes(block.end - block.start))
+        with own.getbuffer() as view:
+            if not host.read_at_once(index, view):
+                return False
+        block.fill(own.getvalue())
+    block.open()
+    return True

@@ -1,0 +1,147 @@
+"""Deep in a scan, one read takes many blocks. The checks and the accounts must still hold."""
+
+import io
+import random
+
+import google_crc32c
+import pyarrow
+import pyarrow.parquet
+import pytest
+from helpers import LAPTOP, KiB, MiB, raises_code, random_bytes
+from reading_tools import PATH, MemoryFetcher, memory_fs, settled
+
+from gcsblockfs import Code, ObjectVersion
+
+DATA = random_bytes(MiB + 1) * 40
+CRC32C = google_crc32c.value(DATA)
+DEEP = 24 * MiB
+
+
+class CheckedFetcher(MemoryFetcher):
+    def stat(self, path):
+        return ObjectVersion("1", len(DATA), crc32c=CRC32C)
+
+    def damage(self, offset):
+        self.data = DATA[:offset] + bytes([DATA[offset] ^ 1]) + DATA[offset + 1 :]
+
+
+def loaded(fetcher, **options):
+    fs = memory_fs(fetcher, **options)
+    fs.prefetch(PATH, wait=True)
+    return fs
+
+
+def in_mid_stride(fs):
+    """A file whose next megabyte is in its checksum already."""
+    file = fs.open(PATH)
+    while True:
+        before = fs.stats().bytes_read_ahead_unused
+        file.read(64 * KiB)
+        if file.tell() > DEEP and before - fs.stats().bytes_read_ahead_unused > 2 * MiB:
+            return file
+        assert file.tell() < len(DATA), "no read took blocks beyond its own"
+
+
+@pytest.mark.parametrize("size", [64 * KiB, 300_001, MiB, 3 * MiB])
+@pytest.mark.parametrize("offset", [DEEP + 700 * KiB, len(DATA) - 1])
+def test_a_damaged_byte_stops_a_scan(size, offset):
+    (fetcher := CheckedFetcher(DATA)).damage(offset)
+    with loaded(fetcher).open(PATH) as file, raises_code(Code.DATA_LOSS):
+        while file.read(size):
+            pass
+
+
+@pytest.mark.parametrize("size", [64 * KiB, MiB, len(DATA)], ids=["small", "blocks", "direct"])
+def test_evicted_blocks_that_were_summed_are_not_fetched_again(size):
+    fs = loaded(fetcher := CheckedFetcher(DATA), max_bytes=100 * MiB)
+    file = in_mid_stride(fs)
+    start = file.tell()
+    fs.flush_caches()
+    fetcher.damage(start + MiB)
+    if size == len(DATA):
+        fs._reader.cache.pinned["another reader"] = 50 * MiB
+    try:
+        assert b"".join(iter(lambda: file.read(size), b"")) == DATA[start:]
+    finally:
+        fs._reader.cache.pinned.clear()
+
+
+def test_a_damaged_copy_of_a_block_that_was_summed_is_noticed():
+    fs = loaded(fetcher := CheckedFetcher(DATA))
+    file = in_mid_stride(fs)
+    fs.flush_caches()
+    fetcher.damage(file.tell() + MiB)
+    fs.cat_file(PATH, file.tell(), file.tell() + 2 * MiB)
+    with raises_code(Code.DATA_LOSS):
+        while file.read(64 * KiB):
+            pass
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scans_with_flushes_and_steps_back_give_the_right_bytes(seed):
+    rng, fs = random.Random(seed), loaded(CheckedFetcher(DATA))
+    with fs.open(PATH) as file:
+        while (start := file.tell()) < len(DATA):
+            buffer = bytearray(rng.choice([1, 4 * KiB, 256 * KiB, 700_001, 2 * MiB]))
+            got = buffer[: file.readinto(buffer)] if rng.random() < 0.5 else file.read(len(buffer))
+            assert got == DATA[start : start + len(buffer)]
+            if rng.random() < 0.2:
+                file.seek(max(0, file.tell() - rng.randrange(MiB)))
+            if rng.random() < 0.05:
+                fs.flush_caches()
+
+
+def test_a_thrifty_reader_counts_only_what_it_has_read_as_used():
+    fs = loaded(CheckedFetcher(DATA), read_ahead="thrifty")
+    with fs.open(PATH) as file:
+        while file.tell() < DEEP:
+            file.read(256 * KiB)
+            assert settled(fs).bytes_read_ahead_unused == len(DATA) - file.tell()
+
+
+def test_a_cached_parquet_column_is_not_taken_for_one_that_was_read():
+    rows, groups = MiB // 8, 3
+    column = pyarrow.array(range(rows * groups), pyarrow.int64())
+    table = pyarrow.table({f"c{index}": column for index in range(24)})
+    plain = {"compression": "none", "use_dictionary": False}
+    pyarrow.parquet.write_table(table, sink := io.BytesIO(), row_group_size=rows, **plain)
+    layout = pyarrow.parquet.read_metadata(sink)
+
+    def offset(group, column):
+        return layout.row_group(group).column(column).data_page_offset
+
+    fs = memory_fs(fetcher := MemoryFetcher(sink.getvalue()))
+    fs.prefetch(PATH, ranges=[(0, offset(1, 0))], wait=True)
+    with fs.open(PATH) as file:
+        file.seek(-64 * KiB, 2), file.read()
+        file.seek(offset(0, 0))
+        while file.tell() < offset(0, 10):
+            file.read(min(100 * KiB, offset(0, 10) - file.tell()))
+        settled(fs)
+
+    def was_fetched(at):
+        return any(start <= at < end for start, end in fetcher.fetches)
+
+    assert was_fetched(offset(1, 5))
+    assert not was_fetched(offset(1, 10) + MiB // 2)
+
+
+def guessed_by(fs, name, reads):
+    before = settled(fs)
+    with fs.open(f"bucket/{name}") as file:
+        for _ in range(reads):
+            file.read(MiB)
+        return (settled(fs) - before).bytes_read_ahead
+
+
+def test_a_first_read_is_taken_for_a_scan_unless_the_last_one_was_none(server, fs):
+    names = ["alpha", "beta", "gamma", "delta"]
+    for name in names:
+        server.put(f"bucket/{name}", DATA[: 4 * MiB])
+    guessed = [guessed_by(fs, *each) for each in zip(names, [1, 1, 2, 1], strict=True)]
+    assert guessed == [3 * MiB, 0, 2 * MiB, 3 * MiB]
+
+
+def test_no_first_read_is_taken_for_a_scan_on_a_thin_link(server, make_fs):
+    server.put("bucket/alpha", DATA[: 4 * MiB])
+    assert guessed_by(make_fs(link=LAPTOP), "alpha", 1) == 0
