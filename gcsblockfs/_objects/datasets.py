@@ -73,6 +73,15 @@ def note(
     return seen
 
 
+def extend(stored: Stored, seen: Seen, spans: list[Span]) -> None:
+    """More of an object was needed, which says nothing new about the next ones."""
+    access = stored.access
+    unit = access.scale(stored.version).unit
+    with books.lock, access.cache.lessons:
+        for span in spans:
+            seen.visit.add(*span, stored.size, unit)
+
+
 class _Sighting:
     def __init__(self, stored: Stored, spans: list[Span], columns: frozenset[int]) -> None:
         self._stored = stored
@@ -219,6 +228,9 @@ class _Guesser:
         if is_cold(version) or version.is_growing or self._access.is_being_opened(Name(path)):
             return
         stored, shape = Stored(self._access, path, version), self._shape
+        with books.lock:
+            if any(scan.file == stored.file for scan in self._access.cache.lessons.scans.values()):
+                return  # its reader may be far beyond what would be guessed
         spans = shape.within(stored.size, self._most)
         is_small = stored.size <= self._scale.trip // _WHOLE_SHARE
         if shape.columns and is_small and not self._access.is_thrifty:

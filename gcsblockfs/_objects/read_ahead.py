@@ -6,12 +6,12 @@ import sys
 from collections.abc import Hashable
 
 from gcsblockfs._base.bookkeeping import books
-from gcsblockfs._base.ranges import total
+from gcsblockfs._base.ranges import merged, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Block
 from gcsblockfs._objects import datasets
 from gcsblockfs._objects.guessing import layout_of, place_guesses
-from gcsblockfs._objects.shared import History, Lessons
+from gcsblockfs._objects.shared import ActiveScan, History, Lessons
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._prediction.credit import Advisor
 from gcsblockfs._prediction.events import Prediction, Read
@@ -28,6 +28,7 @@ _LONGEST_STRIDE = 4 * MiB
 _STRIDE_SHARE = 8
 # A first read is worth a bet while it is at most this share of a trip.
 _BET_SHARE = 4
+_DEEP_IN_A_SCAN = 4 * MiB
 # How much of a scan stays in memory although `cache_dir` has it too.
 _KEPT_BESIDE_A_COPY = 16 * MiB
 
@@ -50,6 +51,7 @@ class ReadAhead:
         "_is_file",
         "_is_in_bulk",
         "_run",
+        "_seen",
         "_stored",
         "_trails",
     )
@@ -62,6 +64,7 @@ class ReadAhead:
         # Where the reads that follow one another began, and how far their blocks were taken.
         self._run = (0, 0)
         self._first_end: int | None = None
+        self._seen: datasets.Seen | None = None
         # Held, so that an open file keeps its patterns however many others there are.
         self._history: History | None = None
         self._trails: dict[Hashable, _Trail] = {}
@@ -104,7 +107,11 @@ class ReadAhead:
         used, columns = first_uses or [(start, end)], range(0)
         if layout is not None and end <= layout.footer_start:
             used, columns = [], layout.columns_of(start, end)[1]
-        seen = datasets.note(stored, used, columns, self._is_in_bulk)
+        is_mid_scan = start - self._run[0] >= _DEEP_IN_A_SCAN and reach < stored.size
+        if (seen := self._seen) is not None and is_mid_scan and layout is None:
+            datasets.extend(stored, seen, merged(used))
+        else:
+            seen = self._seen = datasets.note(stored, used, columns, self._is_in_bulk)
         if history is not None:
             read = Read(start, end, reach, total(claim.missing), self._begins_scan(start, end))
             self._predict(history, read, layout, seen, may_guess=bool(claim.first_uses))
@@ -180,21 +187,38 @@ class ReadAhead:
         lessons.ticks += 1
         scans.pop(prediction.trail, None)
         if not is_finished:
-            scans[prediction.trail] = lessons.ticks
-        while scans and lessons.ticks - next(iter(scans.values())) > _TICKS_TO_LAPSE * len(scans):
+            scans[prediction.trail] = ActiveScan(
+                lessons.ticks, self._stored.file, self._stored.size
+            )
+        while scans and (
+            lessons.ticks - next(iter(scans.values())).moved_at > _TICKS_TO_LAPSE * len(scans)
+        ):
             scans.popitem(last=False)
 
     def _spend(self, start: int, end: int) -> None:
-        """What a scan has passed goes first if the object cannot fit, or if the host has a copy."""
+        """What a scan has passed goes first if the objects cannot fit, or the host has a copy."""
         stored, store = self._stored, self._stored.store
         has_copy = False
         if stored.access.has_cache_dir and start - self._run[0] >= _KEPT_BESIDE_A_COPY:
             host = stored.access.source.host_blocks(stored.path, stored.version)
             index = start // store.block_size
             has_copy = host is not None and host.has_room_for(store.max_bytes) and host.has(index)
-        if has_copy or stored.size > store.max_bytes:
+        if has_copy or self._is_crowded_out():
             with books.lock, store:
                 store.spend_locked(stored.file, start, end, has_copy)
+
+    def _is_crowded_out(self) -> bool:
+        """Whether this object and the others that are being scanned exceed the budget.
+
+        By age alone, what a quick reader has passed would push out what a slow one reads next.
+        """
+        stored, most = self._stored, self._stored.store.max_bytes
+        scans = stored.access.cache.lessons.scans
+        if stored.size * max(1, len(scans)) <= most:
+            return False
+        with books.lock:
+            sizes = {each.file: each.size for each in scans.values()}
+        return sum({**sizes, stored.file: stored.size}.values()) > most
 
     def stop(self) -> None:
         """Drop this reader's guesses. Safe in a finaliser."""

@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
 
@@ -54,6 +54,13 @@ class History:
         self.scan = ScanCheck(is_shared=True)
 
 
+class ActiveScan(NamedTuple):
+    # In `Lessons.ticks`.
+    moved_at: int
+    file: str
+    size: int
+
+
 class Lessons:
     """What reads have taught, in bounded memory. Use it as `with books.lock, lessons:`."""
 
@@ -67,8 +74,8 @@ class Lessons:
         self.checksums: LRUCache[str, int | None] = LRUCache(_CHECKSUMS_REMEMBERED)
         self.listed: weakref.WeakKeyDictionary[Members, Series] = weakref.WeakKeyDictionary()
         self.counted: LRUCache[Hashable, tuple[Template, Series]] = LRUCache(_TEMPLATES)
-        # The scans that share the room for read-ahead, and when each last moved, in `ticks`.
-        self.scans: OrderedDict[Hashable, int] = OrderedDict()
+        # The scans that share the room for read-ahead.
+        self.scans: OrderedDict[Hashable, ActiveScan] = OrderedDict()
         self.ticks = 0
         # Whether the last file that began with one sizeable read went on from there.
         self.do_files_go_on = True

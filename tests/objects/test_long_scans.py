@@ -1,7 +1,9 @@
 """Deep in a scan, one read takes many blocks. The checks and the accounts must still hold."""
 
 import io
+import itertools
 import random
+from functools import partial
 
 import google_crc32c
 import pyarrow
@@ -111,19 +113,20 @@ def test_a_cached_parquet_column_is_not_taken_for_one_that_was_read():
         return layout.row_group(group).column(column).data_page_offset
 
     fs = memory_fs(fetcher := MemoryFetcher(sink.getvalue()))
-    fs.prefetch(PATH, ranges=[(0, offset(1, 0))], wait=True)
+    fs.prefetch(PATH, ranges=[(0, offset(2, 0))], wait=True)
     with fs.open(PATH) as file:
         file.seek(-64 * KiB, 2), file.read()
-        file.seek(offset(0, 0))
-        while file.tell() < offset(0, 10):
-            file.read(min(100 * KiB, offset(0, 10) - file.tell()))
+        for group, column in itertools.product(range(2), range(10)):
+            file.seek(offset(group, column))
+            while left := offset(group, column + 1) - file.tell():
+                file.read(min(100 * KiB, left))
         settled(fs)
 
     def was_fetched(at):
         return any(start <= at < end for start, end in fetcher.fetches)
 
-    assert was_fetched(offset(1, 5))
-    assert not was_fetched(offset(1, 10) + MiB // 2)
+    assert was_fetched(offset(2, 5))
+    assert not was_fetched(offset(2, 10) + MiB // 2)
 
 
 def guessed_by(fs, name, reads):
@@ -145,3 +148,32 @@ def test_a_first_read_is_taken_for_a_scan_unless_the_last_one_was_none(server, f
 def test_no_first_read_is_taken_for_a_scan_on_a_thin_link(server, make_fs):
     server.put("bucket/alpha", DATA[: 4 * MiB])
     assert guessed_by(make_fs(link=LAPTOP), "alpha", 1) == 0
+
+
+def test_quick_scans_do_not_push_out_what_a_slow_one_is_about_to_read():
+    fs = memory_fs(fetcher := MemoryFetcher(DATA[: 24 * MiB]), max_bytes=32 * MiB)
+    files = [fs.open(f"bucket/{name}") for name in ("slow", "quick", "quicker")]
+    while files[0].tell() < files[0].size:
+        for file, reads in zip(files, (1, 12, 24), strict=True):
+            for _ in range(reads):
+                file.read(MiB)
+                settled(fs)
+    assert fetcher.bytes_fetched == 3 * 24 * MiB
+
+
+def test_numbered_objects_that_are_scanned_side_by_side_are_fetched_once():
+    size, count = 12 * MiB, 16
+    fs = memory_fs(fetcher := MemoryFetcher(DATA[:size]), max_bytes=64 * MiB)
+    fetcher.stat = partial(stat_of_the_first, count, fetcher.stat)
+    files = [fs.open(f"bucket/{index:02}") for index in range(count)]
+    for _ in range(size // MiB):
+        for file in files:
+            file.read(MiB)
+            settled(fs)
+    assert fetcher.bytes_fetched == count * size
+
+
+def stat_of_the_first(count, stat, path):
+    if int(path[-2:]) >= count:
+        raise FileNotFoundError(path)
+    return stat(path)
