@@ -94,9 +94,12 @@ class ReadAhead:
         reach = max(end, claim.blocks[-1].end)
         self._run = (first, max(taken, reach)) if first <= start <= taken else (start, reach)
         first_uses = [*claim.first_uses, *((block.start, block.end) for block in from_host)]
-        if self._has_read and not first_uses:
+        recent = stored.access.cache.recently_read
+        if not first_uses and (self._has_read or stored.file in recent):
             return
         self._has_read = True
+        if stored.file not in recent:
+            recent.append(stored.file)
         if first_uses:
             stored.access.cache.reads_since_request = 0 if claim.first_uses else sys.maxsize
         is_partial = end - start < stored.size and stored.size > EDGE_BYTES

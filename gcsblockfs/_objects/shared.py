@@ -35,6 +35,7 @@ _CHECKSUMS_REMEMBERED = 25_000
 _TEMPLATES = 64
 _LAYOUT_BYTES = 8 * MiB
 _PLANS = 16
+_RECENT_OBJECTS = 8
 
 
 def file_key(scope: str, path: str, version: ObjectVersion) -> str:
@@ -106,6 +107,8 @@ class SharedCache:
         self.first_fetches: dict[Hashable, FirstFetch] = {}
         # The sizes of the large reads under way, whose blocks stay in memory even if evicted.
         self.pinned: dict[object, int] = {}
+        # Calls that come back to these for cached bytes tell nothing about which object is next.
+        self.recently_read: deque[str] = deque(maxlen=_RECENT_OBJECTS)
         # Told the scope and path of each object that is read. One that returns False is finished.
         self.plans: deque[Callable[[str, str], bool]] = deque(maxlen=_PLANS)
 
