@@ -18,6 +18,7 @@ from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import Access, is_cold
 from gcsblockfs._objects.guessing import layout_of, place_guesses
 from gcsblockfs._objects.plans import Plan
+from gcsblockfs._objects.scans import is_being_scanned
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prediction.events import Scale
 from gcsblockfs._prediction.order import Place, Template
@@ -228,9 +229,8 @@ class _Guesser:
         if is_cold(version) or version.is_growing or self._access.is_being_opened(Name(path)):
             return
         stored, shape = Stored(self._access, path, version), self._shape
-        with books.lock:
-            if any(scan.file == stored.file for scan in self._access.cache.lessons.scans.values()):
-                return  # its reader may be far beyond what would be guessed
+        if is_being_scanned(stored):
+            return  # its reader may be far beyond what would be guessed
         spans = shape.within(stored.size, self._most)
         is_small = stored.size <= self._scale.trip // _WHOLE_SHARE
         if shape.columns and is_small and not self._access.is_thrifty:

@@ -1,0 +1,111 @@
+"""What a reader gains by going straight on: longer strides, and a say in what is evicted."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base.settings import MiB
+from gcsblockfs._objects.shared import ActiveScan
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._prediction.sizing import EDGE_BYTES
+
+# A stride stays a small share of what its scan has read, and of its share of the room.
+_LONGEST_STRIDE = 4 * MiB
+_STRIDE_SHARE = 8
+# A first read is worth a bet while it is at most this share of a trip.
+_BET_SHARE = 4
+# A scan gives up its share of the room once the others have moved this often, on average.
+_TICKS_TO_LAPSE = 32
+# How much of a scan stays in memory although `cache_dir` has it too.
+_KEPT_BESIDE_A_COPY = 16 * MiB
+
+
+def is_being_scanned(stored: Stored) -> bool:
+    with books.lock:
+        return any(scan.file == stored.file for scan in stored.access.cache.lessons.scans.values())
+
+
+class Course:
+    """One reader's latest run of reads that follow one another."""
+
+    __slots__ = ("_bet_end", "_run", "_stored")
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        # Where it began, and how far its blocks were taken. Replaced as one.
+        self._run = (0, 0)
+        self._bet_end: int | None = None
+
+    def follow(self, start: int, reach: int) -> None:
+        first, taken = self._run
+        self._run = (first, max(taken, reach)) if first <= start <= taken else (start, reach)
+
+    def covered_by(self, offset: int) -> int:
+        return offset - self._run[0]
+
+    def stride(self, start: int, end: int) -> int:
+        """How far a read may take blocks that need no wait. Deep in a scan, that is past its end.
+
+        The reads that follow are then bare hits, and one pass of bookkeeping serves them all.
+        """
+        stored, access = self._stored, self._stored.access
+        most = self.covered_by(start) // _STRIDE_SHARE
+        if not start <= self._run[1] < end or most < stored.store.block_size:
+            return end
+        if not access.may_guess or access.is_thrifty_with(stored.version):
+            return end
+        room = access.room // max(1, len(access.cache.lessons.scans))
+        return max(end, start + min(most, room // _STRIDE_SHARE, _LONGEST_STRIDE))
+
+    def begins_scan(self, start: int, end: int) -> bool:
+        """A bet on a file's first read, which saves a scan one round trip.
+
+        It is made only where the guess costs little link time, and not again once it is lost.
+        """
+        access, bet_end, self._bet_end = self._stored.access, self._bet_end, None
+        lessons = access.cache.lessons
+        if bet_end is not None and 0 < start <= bet_end < end:
+            lessons.do_files_go_on = True
+        if start or not EDGE_BYTES < end <= access.link.trip // _BET_SHARE:
+            return False
+        is_likely, lessons.do_files_go_on, self._bet_end = lessons.do_files_go_on, False, end
+        return is_likely
+
+    def take_share_locked(self, trail: Hashable, reach: int) -> None:
+        """Count the scan among those that share the room for read-ahead, until it is finished."""
+        stored, lessons = self._stored, self._stored.access.cache.lessons
+        scans = lessons.scans
+        lessons.ticks += 1
+        scans.pop(trail, None)
+        if reach < stored.size:
+            scans[trail] = ActiveScan(lessons.ticks, stored.file, stored.size)
+        while scans and (
+            lessons.ticks - next(iter(scans.values())).moved_at > _TICKS_TO_LAPSE * len(scans)
+        ):
+            scans.popitem(last=False)
+
+    def leave_behind(self, start: int, end: int) -> None:
+        """What a scan has passed goes first if the objects cannot fit, or the host has a copy."""
+        stored, store = self._stored, self._stored.store
+        has_copy = False
+        if stored.access.has_cache_dir and self.covered_by(start) >= _KEPT_BESIDE_A_COPY:
+            host = stored.access.source.host_blocks(stored.path, stored.version)
+            index = start // store.block_size
+            has_copy = host is not None and host.has_room_for(store.max_bytes) and host.has(index)
+        if has_copy or self._is_crowded_out():
+            with books.lock, store:
+                store.spend_locked(stored.file, start, end, has_copy)
+
+    def _is_crowded_out(self) -> bool:
+        """Whether this object and the others that are being scanned exceed the budget.
+
+        By age alone, what a quick reader has passed would push out what a slow one reads next.
+        """
+        stored, most = self._stored, self._stored.store.max_bytes
+        scans = stored.access.cache.lessons.scans
+        if stored.size * max(1, len(scans)) <= most:
+            return False
+        with books.lock:
+            sizes = {each.file: each.size for each in scans.values()}
+        return sum({**sizes, stored.file: stored.size}.values()) > most
