@@ -191,7 +191,7 @@ def _metered(meter: Meter | None, size: int) -> Iterator[Progress]:
 
 
 def guess_content_type(name: str) -> str | None:
-    if sys.is_finalizing() and not mimetypes.inited:  # too late to read the system's tables
+    if sys.is_finalizing():  # too late to read the system's tables, or for the imports of a guess
         return mimetypes.types_map.get(os.path.splitext(name)[1].lower())
     return mimetypes.guess_type(name)[0]
 

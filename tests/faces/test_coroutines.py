@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import inspect
 import threading
 
 import fsspec
@@ -21,7 +22,7 @@ def test_every_coroutine_of_fsspec_is_our_own():
     inherited = {
         name
         for name, method in vars(AsyncFileSystem).items()
-        if asyncio.iscoroutinefunction(method) and getattr(GCSBlockFileSystem, name) is method
+        if inspect.iscoroutinefunction(method) and getattr(GCSBlockFileSystem, name) is method
     }
     assert inherited == {"_process_limits"}
 

@@ -34,6 +34,7 @@ def target(request, tmp_path):
     """The URL of an empty directory, and the options of a chain that ends there."""
     protocol, options = request.param, {}
     if protocol == "gcs":
+        pytest.importorskip("gcsfs")
         options = request.getfixturevalue("server").storage_options
     elif protocol == "s3":
         options = request.getfixturevalue("s3_options")

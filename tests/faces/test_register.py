@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import sys, fsspec, gcsblockfs
 from gcsblockfs import GCSBlockFileSystem
@@ -17,6 +19,7 @@ for url in ("gs://bucket/a", "gcs://bucket/a"):
 
 
 def test_register_gives_gs_urls_the_cache_and_importing_does_not(server):
+    pytest.importorskip("gcsfs")
     server.put("bucket/a", b"content")
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, server.url], text=True)
     assert output.splitlines() == ["content gs://bucket/a"] * 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+import sys
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -131,6 +132,8 @@ def _version_of(resource: Resource, size: int) -> ObjectVersion:
         if field in resource:
             resource[key] = datetime.fromisoformat(resource[field])
     is_growing = is_zonal(resource.get("storageClass")) and "timeFinalized" not in resource
+    # From Python 3.13 on, arithmetic on dates fails or crashes in a finaliser at exit.
+    has_age = "ctime" in resource and not sys.is_finalizing()
     return ObjectVersion(
         str(resource.get("generation", "")),
         size,
@@ -138,7 +141,7 @@ def _version_of(resource: Resource, size: int) -> ObjectVersion:
         content_encoding=resource.get("contentEncoding"),
         is_growing=is_growing,
         details=resource,
-        written_at=resource["ctime"].timestamp() if "ctime" in resource else None,
+        written_at=resource["ctime"].timestamp() if has_age else None,
         storage_class=resource.get("storageClass"),
     )
 
