@@ -97,13 +97,13 @@ class CachedObject:
                 is_direct = sum(list(pinned.values())) > store.max_bytes // 2
             else:
                 is_direct = False
-            self._keep_to_checked_bytes(start, end)
+            held = self._checked_blocks(start, end)
             if is_direct or not store.is_enabled or self._scheduler.is_alone():
                 pinned.pop(token, None)
-                data = await self._read_directly(start, end, view)
+                data = await self._read_directly(start, end, view, held)
             else:
                 taken, loaded = self._take_ahead(start, end)
-                blocks = await self._blocks([(start, taken)], loaded)
+                blocks = await self._blocks([(start, taken)], [*held, *loaded], loaded)
                 # A file sums whole blocks at once, so that its further reads of them are bare hits.
                 reach = blocks[-1].end if self._scan else end
                 if await self._check(start, reach, taken, partial(views, blocks)):
@@ -122,14 +122,14 @@ class CachedObject:
             end = self._store.ready_through(stored.file, end, limit)
         return end, [block for block in loaded if block.start < end]
 
-    def _keep_to_checked_bytes(self, start: int, end: int) -> None:
-        """If a block that a scan has summed was evicted, another copy must not take its place."""
+    def _checked_blocks(self, start: int, end: int) -> list[Block]:
+        """Those that a scan has summed, if any was evicted: no other copy may take its place."""
         summed, file = self._summed, self.stored.file
         if not summed or not summed[0].start <= start <= summed[-1].end:
-            return
+            return []
         self._summed = [block for block in summed if start < block.end]
         if self._store.find(file, summed[0].start, summed[-1].end)[0] == summed:
-            return
+            return []
         for block in summed:
             for copy in self._store.find(file, block.start, block.end)[0]:
                 span = max(copy.start, block.start), min(copy.end, block.end)
@@ -137,14 +137,16 @@ class CachedObject:
                     self._summed, self._is_scan_spoiled = [], True
                     message = f"{self.path!r}: two fetches of {span} differ"
                     raise CorruptError(Code.DATA_LOSS, message)
-        self.held = [block for block in summed if start < block.end and block.start < end]
+        return [block for block in summed if start < block.end and block.start < end]
 
-    async def _read_directly(self, start: int, end: int, given: memoryview | None) -> bytes:
+    async def _read_directly(
+        self, start: int, end: int, given: memoryview | None, held: list[Block]
+    ) -> bytes:
         """Use what is cached, and fetch the rest straight into its place."""
         # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
         own = io.BytesIO(bytes(0 if given is not None else end - start))
         view = own.getbuffer() if given is None else given
-        held, self.held = self.held, []
+        held, self.held = [*held, *self.held], []
         left = without([(start, end)], [(block.start, block.end) for block in held])
         if self._scheduler.is_alone():
             claim = Claim([], missing=left)
@@ -218,17 +220,19 @@ class CachedObject:
         return [found[span] for span in spans]
 
     async def _checked(self, spans: list[Span]) -> list[Block]:
-        blocks = await self._blocks(spans)
+        blocks = await self._blocks(spans, [])
         if len(spans) == 1:  # they may add up to the whole object, or continue a scan of it
             await self._check(spans[0][0], spans[0][1], spans[0][1], partial(views, blocks))
         return blocks
 
-    async def _blocks(self, spans: list[Span], loaded: list[Block] | None = None) -> list[Block]:
+    async def _blocks(
+        self, spans: list[Span], held: list[Block], loaded: list[Block] | None = None
+    ) -> list[Block]:
         """Ready blocks that hold the spans, each ending after the one before.
 
-        A read that predictors are to see gives `loaded`, its blocks from the host.
+        A read that predictors are to see gives `loaded`: those of `held` that the host served.
         """
-        held, self.held = [*self.held, *(loaded or ())], []
+        held, self.held = [*held, *self.held], []
         while spans:
             left = without(spans, merged((b.start, b.end) for b in held)) if held else spans
             claim = self.stored.claim(left)

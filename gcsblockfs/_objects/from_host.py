@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import mmap
 
-from gcsblockfs._base.ranges import Span, blocks_of
+from gcsblockfs._base.ranges import Span, blocks_of, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Block
 from gcsblockfs._objects.stored import Stored
@@ -17,6 +17,8 @@ from gcsblockfs._sources.fetcher import HostBlocks
 
 # A longer read gains more from several threads than it pays for them, and would hold up a loop.
 _LONGEST_READ = 4 * MiB
+# Over all threads. The store counts these blocks only once they are ready.
+_MOST_LOADING = 16 * MiB
 
 
 def load(stored: Stored, start: int, end: int) -> list[Block]:
@@ -27,12 +29,18 @@ def load(stored: Stored, start: int, end: int) -> list[Block]:
     host = stored.access.source.host_blocks(stored.path, stored.version)
     if host is None or not host.has(spans[0][0] // store.block_size):
         return []
-    loaded = []
-    for block in store.blank(stored.file, spans):
-        if not _fill(host, block.start // store.block_size, block):
-            break
-        loaded.append(block)
-    store.adopt(loaded)
+    loading, token, loaded = stored.access.cache.loading, object(), []
+    try:
+        loading[token] = total(spans)
+        if sum(list(loading.values())) > _MOST_LOADING + store.max_bytes // 8:
+            return []
+        for block in store.blank(stored.file, spans):
+            if not _fill(host, block.start // store.block_size, block):
+                break
+            loaded.append(block)
+        store.adopt(loaded)
+    finally:
+        loading.pop(token, None)
     return loaded
 
 
@@ -41,8 +49,9 @@ def _absent_blocks(stored: Stored, start: int, end: int) -> list[Span]:
     wanted = blocks_of(start, min(end, stored.size), size)
     found = store.find(stored.file, wanted.start * size, wanted.stop * size)[0]
     present = {block.start // size for block in found}
-    absent = (index * size for index in wanted if index not in present)
-    return [(first, min(first + size, stored.size)) for first in absent]
+    absent = [index * size for index in wanted if index not in present]
+    most = _LONGEST_READ // min(size, stored.size)
+    return [(first, min(first + size, stored.size)) for first in absent[:most]]
 
 
 def _fill(host: HostBlocks, index: int, block: Block) -> bool:

@@ -145,6 +145,7 @@ class ReadAhead:
 
     def stop(self) -> None:
         """Drop this reader's guesses. Safe in a finaliser."""
+        self._course.end()
         trails, self._trails = self._trails, {}
         if trails:
             access = self._stored.access

@@ -15,10 +15,13 @@ _LONGEST_STRIDE = 4 * MiB
 _STRIDE_SHARE = 8
 # A first read is worth a bet while it is at most this share of a trip.
 _BET_SHARE = 4
+_FILES_TO_BET_AGAIN = 2
 # A scan gives up its share of the room once the others have moved this often, on average.
 _TICKS_TO_LAPSE = 32
 # How much of a scan stays in memory although `cache_dir` has it too.
 _KEPT_BESIDE_A_COPY = 16 * MiB
+# In a folder of fewer budgets, a copy is too likely to be evicted sooner than our own would be.
+_BUDGETS_IN_A_FOLDER = 4
 
 
 def is_being_scanned(stored: Stored) -> bool:
@@ -29,13 +32,14 @@ def is_being_scanned(stored: Stored) -> bool:
 class Course:
     """One reader's latest run of reads that follow one another."""
 
-    __slots__ = ("_bet_end", "_run", "_stored")
+    __slots__ = ("__weakref__", "_bet", "_run", "_stored")
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
         # Where it began, and how far its blocks were taken. Replaced as one.
         self._run = (0, 0)
-        self._bet_end: int | None = None
+        # Where a sizeable first read ended, and how many files had gone on from one by then.
+        self._bet: tuple[int, int] | None = None
 
     def follow(self, start: int, reach: int) -> None:
         first, taken = self._run
@@ -55,22 +59,27 @@ class Course:
             return end
         if not access.may_guess or access.is_thrifty_with(stored.version):
             return end
-        room = access.room // max(1, len(access.cache.lessons.scans))
+        access.cache.striders.add(self)
+        room = access.room // max(1, len(access.cache.lessons.scans), len(access.cache.striders))
         return max(end, start + min(most, room // _STRIDE_SHARE, _LONGEST_STRIDE))
+
+    def end(self) -> None:
+        self._stored.access.cache.striders.discard(self)
 
     def begins_scan(self, start: int, end: int) -> bool:
         """A bet on a file's first read, which saves a scan one round trip.
 
-        It is made only where the guess costs little link time, and not again once it is lost.
+        It is made only where the guess costs little link time, and the last such files went on.
         """
-        access, bet_end, self._bet_end = self._stored.access, self._bet_end, None
+        access, bet, self._bet = self._stored.access, self._bet, None
         lessons = access.cache.lessons
-        if bet_end is not None and 0 < start <= bet_end < end:
-            lessons.do_files_go_on = True
+        if bet is not None and 0 < start <= bet[0] < end:
+            lessons.files_gone_on = max(lessons.files_gone_on, bet[1] + 1)
         if start or not EDGE_BYTES < end <= access.link.trip // _BET_SHARE:
             return False
-        is_likely, lessons.do_files_go_on, self._bet_end = lessons.do_files_go_on, False, end
-        return is_likely
+        gone_on, lessons.files_gone_on = lessons.files_gone_on, 0
+        self._bet = end, gone_on
+        return gone_on >= _FILES_TO_BET_AGAIN
 
     def take_share_locked(self, trail: Hashable, reach: int) -> None:
         """Count the scan among those that share the room for read-ahead, until it is finished."""
@@ -79,33 +88,20 @@ class Course:
         lessons.ticks += 1
         scans.pop(trail, None)
         if reach < stored.size:
-            scans[trail] = ActiveScan(lessons.ticks, stored.file, stored.size)
+            scans[trail] = ActiveScan(lessons.ticks, stored.file)
         while scans and (
             lessons.ticks - next(iter(scans.values())).moved_at > _TICKS_TO_LAPSE * len(scans)
         ):
             scans.popitem(last=False)
 
     def leave_behind(self, start: int, end: int) -> None:
-        """What a scan has passed goes first if the objects cannot fit, or the host has a copy."""
+        """What a scan has passed goes first if the object cannot fit, or the host has a copy."""
         stored, store = self._stored, self._stored.store
         has_copy = False
         if stored.access.has_cache_dir and self.covered_by(start) >= _KEPT_BESIDE_A_COPY:
             host = stored.access.source.host_blocks(stored.path, stored.version)
-            index = start // store.block_size
-            has_copy = host is not None and host.has_room_for(store.max_bytes) and host.has(index)
-        if has_copy or self._is_crowded_out():
+            if host is not None and host.has_room_for(_BUDGETS_IN_A_FOLDER * store.max_bytes):
+                has_copy = host.has(start // store.block_size)
+        if has_copy or stored.size > store.max_bytes:
             with books.lock, store:
                 store.spend_locked(stored.file, start, end, has_copy)
-
-    def _is_crowded_out(self) -> bool:
-        """Whether this object and the others that are being scanned exceed the budget.
-
-        By age alone, what a quick reader has passed would push out what a slow one reads next.
-        """
-        stored, most = self._stored, self._stored.store.max_bytes
-        scans = stored.access.cache.lessons.scans
-        if stored.size * max(1, len(scans)) <= most:
-            return False
-        with books.lock:
-            sizes = {each.file: each.size for each in scans.values()}
-        return sum({**sizes, stored.file: stored.size}.values()) > most

@@ -59,7 +59,6 @@ class ActiveScan(NamedTuple):
     # In `Lessons.ticks`.
     moved_at: int
     file: str
-    size: int
 
 
 class Lessons:
@@ -78,8 +77,8 @@ class Lessons:
         # The scans that share the room for read-ahead.
         self.scans: OrderedDict[Hashable, ActiveScan] = OrderedDict()
         self.ticks = 0
-        # Whether the last file that began with one sizeable read went on from there.
-        self.do_files_go_on = True
+        # Of the files that began with one sizeable read: how many in a row went on from there.
+        self.files_gone_on = sys.maxsize
         self.thrift = ThriftyAccount("thrifty")
 
     def __enter__(self) -> None:
@@ -107,6 +106,10 @@ class SharedCache:
         self.first_fetches: dict[Hashable, FirstFetch] = {}
         # The sizes of the large reads under way, whose blocks stay in memory even if evicted.
         self.pinned: dict[object, int] = {}
+        # The bytes that threads are reading from `cache_dir`, which the store does not count yet.
+        self.loading: dict[object, int] = {}
+        # The open files that hold on to a stride, even while they are idle.
+        self.striders: weakref.WeakSet[object] = weakref.WeakSet()
         # Calls that come back to these for cached bytes tell nothing about which object is next.
         self.recently_read: deque[str] = deque(maxlen=_RECENT_OBJECTS)
         # Told the scope and path of each object that is read. One that returns False is finished.

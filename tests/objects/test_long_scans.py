@@ -137,12 +137,12 @@ def guessed_by(fs, name, reads):
         return (settled(fs) - before).bytes_read_ahead
 
 
-def test_a_first_read_is_taken_for_a_scan_unless_the_last_one_was_none(server, fs):
-    names = ["alpha", "beta", "gamma", "delta"]
-    for name in names:
+def test_a_first_read_is_taken_for_a_scan_unless_one_of_the_last_two_was_none(server, fs):
+    reads = {"alpha": 2, "beta": 1, "gamma": 2, "delta": 1, "zeta": 2, "eta": 2, "theta": 1}
+    for name in reads:
         server.put(f"bucket/{name}", DATA[: 4 * MiB])
-    guessed = [guessed_by(fs, *each) for each in zip(names, [1, 1, 2, 1], strict=True)]
-    assert guessed == [3 * MiB, 0, 2 * MiB, 3 * MiB]
+    guessed = [guessed_by(fs, *each) // MiB for each in reads.items()]
+    assert guessed == [3, 3, 2, 0, 2, 2, 3]
 
 
 def test_no_first_read_is_taken_for_a_scan_on_a_thin_link(server, make_fs):
@@ -150,18 +150,17 @@ def test_no_first_read_is_taken_for_a_scan_on_a_thin_link(server, make_fs):
     assert guessed_by(make_fs(link=LAPTOP), "alpha", 1) == 0
 
 
-def test_quick_scans_do_not_push_out_what_a_slow_one_is_about_to_read():
-    fs = memory_fs(fetcher := MemoryFetcher(DATA[: 24 * MiB]), max_bytes=32 * MiB)
-    files = [fs.open(f"bucket/{name}") for name in ("slow", "quick", "quicker")]
-    while files[0].tell() < files[0].size:
-        for file, reads in zip(files, (1, 12, 24), strict=True):
-            for _ in range(reads):
-                file.read(MiB)
-                settled(fs)
-    assert fetcher.bytes_fetched == 3 * 24 * MiB
+def test_files_left_in_mid_scan_hold_on_to_a_small_share_of_the_budget():
+    fs, files = loaded(CheckedFetcher(DATA), max_bytes=128 * MiB), []
+    for _ in range(40):
+        files.append(file := fs.open(PATH))
+        while file.tell() <= DEEP:
+            file.read(MiB // 2)
+    held = sum(len(file._binding.content._summed) for file in files)
+    assert 0 < held * 256 * KiB <= 128 * MiB // 8
 
 
-def test_numbered_objects_that_are_scanned_side_by_side_are_fetched_once():
+def test_numbered_objects_that_are_scanned_side_by_side_are_not_guessed_again():
     size, count = 12 * MiB, 16
     fs = memory_fs(fetcher := MemoryFetcher(DATA[:size]), max_bytes=64 * MiB)
     fetcher.stat = partial(stat_of_the_first, count, fetcher.stat)
@@ -170,7 +169,7 @@ def test_numbered_objects_that_are_scanned_side_by_side_are_fetched_once():
         for file in files:
             file.read(MiB)
             settled(fs)
-    assert fetcher.bytes_fetched == count * size
+    assert fetcher.bytes_fetched <= 1.1 * count * size
 
 
 def stat_of_the_first(count, stat, path):

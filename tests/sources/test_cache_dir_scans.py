@@ -4,11 +4,12 @@ import errno
 import os
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import KiB, MiB, random_bytes
-from reading_tools import PATH, settled
+from helpers import PATIENCE, KiB, MiB, random_bytes
+from reading_tools import PATH, eventually, settled
 
 from gcsblockfs._sources.host.blocks import Blocks
 
@@ -26,7 +27,7 @@ def folder(tmp_path):
 @pytest.fixture
 def tiered(server, make_fs, folder):
     server.put(PATH, DATA)
-    defaults = {"cache_dir": folder, "cache_dir_max_bytes": "1GiB"}
+    defaults = {"cache_dir": folder, "cache_dir_max_bytes": "2GiB"}
     return lambda **options: make_fs(**{**defaults, **options})
 
 
@@ -100,7 +101,7 @@ def test_blocks_that_must_come_from_a_disk_are_read_ahead(
         raise OSError(outcome, os.strerror(outcome))
 
     fs = stored(tiered())
-    monkeypatch.delattr("fcntl.F_GET_SEALS", raising=False)
+    monkeypatch.setattr("gcsblockfs._sources.host.shared._F_GET_SEALS", -1)
     monkeypatch.setattr(os, "preadv", read_without_waiting, raising=False)
     spent = scan(fs)
     assert (spent.cache_dir_bytes_read, spent.bytes_fetched) == (len(DATA), 0)
@@ -125,7 +126,51 @@ def test_a_scan_reuses_the_memory_of_blocks_that_the_folder_keeps(tiered):
     assert scan(fs).bytes_fetched == 0
 
 
-def test_a_scan_stays_in_memory_if_the_folder_is_the_smaller(tiered):
-    fs = tiered(cache_dir_max_bytes="24MiB", max_bytes=48 * MiB + 4 * BLOCK)
-    scan(fs)
-    assert scan(fs).bytes_fetched == 0
+def test_a_scan_stays_in_memory_unless_the_folder_is_much_larger(tiered):
+    scan(fs := tiered(cache_dir_max_bytes="150MiB", max_bytes=49 * MiB))
+    assert fs.stats().bytes_cached == len(DATA)
+
+
+@on_tmpfs
+def test_blocks_too_large_for_each_caller_to_load_are_read_on_other_threads(tiered, readers):
+    fs = stored(tiered(cache_block_size=8 * MiB))
+    assert fs.cat_file(PATH, 5, 9) == DATA[5:9]
+    assert readers and threading.current_thread() not in readers
+
+
+@on_tmpfs
+def test_callers_load_only_so_much_at_once(tiered, monkeypatch):
+    fs, callers = stored(tiered(cache_block_size=4 * MiB, max_bytes=32 * MiB)), 12
+    fs.info(PATH)
+    release, loading, read = threading.Event(), [], Blocks.read_at_once
+
+    def held_up(*arguments):
+        loading.append(None)
+        release.wait(PATIENCE)
+        return read(*arguments)
+
+    monkeypatch.setattr(Blocks, "read_at_once", held_up)
+    with ThreadPoolExecutor(callers) as pool:
+        reads = []
+        for _ in range(callers):
+            reads.append(pool.submit(fs.cat_file, PATH, 5, 9))
+            eventually(lambda: len(loading) + sum(each.done() for each in reads) == len(reads))
+        release.set()
+    assert {each.result() for each in reads} == {DATA[5:9]}
+    assert len(loading) == 5
+
+
+@on_tmpfs
+def test_an_interrupt_in_the_folder_does_not_spoil_the_next_scan(tiered, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    file = (fs := stored(tiered())).open(PATH)
+    while file.tell() < 20 * MiB + 64 * KiB:
+        file.read(64 * KiB)
+    fs.flush_caches()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Blocks, "read_at_once", interrupted)
+        file.read(64 * KiB)
+    file.seek(0)
+    assert b"".join(iter(lambda: file.read(64 * KiB), b"")) == DATA

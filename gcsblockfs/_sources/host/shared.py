@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,16 +16,20 @@ from gcsblockfs._sources.host.ledger import Ledger
 
 logger = logging.getLogger("gcsblockfs")
 
+# Linux's numbers. Pythons that were built on an old system, as conda's are, lack the names.
+_F_GET_SEALS = 1034
+_RWF_NOWAIT = 8
+
 
 def _read_from_memory(descriptor: int, buffers: Sequence[memoryview | bytearray]) -> int | None:
     """A whole file, if the kernel is known to have it in memory."""
-    # tmpfs never waits, but refuses to promise so. Only its files can be asked for their seals.
-    if hasattr(fcntl, "F_GET_SEALS") and succeeds(fcntl.fcntl, descriptor, fcntl.F_GET_SEALS):
-        return os.readv(descriptor, buffers)
-    if not hasattr(os, "RWF_NOWAIT"):
+    if sys.platform != "linux":
         return None
+    # tmpfs never waits, but refuses to promise so. Only its files can be asked for their seals.
+    if succeeds(fcntl.fcntl, descriptor, _F_GET_SEALS):
+        return os.readv(descriptor, buffers)
     try:
-        count = os.preadv(descriptor, buffers, 0, os.RWF_NOWAIT)
+        count = os.preadv(descriptor, buffers, 0, _RWF_NOWAIT)
     except NotImplementedError:
         return None
     except OSError as error:
