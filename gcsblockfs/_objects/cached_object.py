@@ -6,13 +6,13 @@ Threads may share it. Each way of reading is a coroutine of `_base.waiting`.
 from __future__ import annotations
 
 import bisect
-import io
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
+from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.ranges import Span, merged, without
 from gcsblockfs._base.status import Code, StatusError, own_copy
 from gcsblockfs._base.waiting import Steps, block_on, gather
@@ -143,8 +143,7 @@ class CachedObject:
         self, start: int, end: int, given: memoryview | None, held: list[Block]
     ) -> bytes:
         """Use what is cached, and fetch the rest straight into its place."""
-        # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
-        own = io.BytesIO(bytes(0 if given is not None else end - start))
+        own = BytesToFill(bytes(0 if given is not None else end - start))
         view = own.getbuffer() if given is None else given
         held, self.held = [*held, *self.held], []
         left = without([(start, end)], [(block.start, block.end) for block in held])

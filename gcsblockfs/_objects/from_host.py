@@ -6,9 +6,9 @@ the server, is left to the scheduler.
 
 from __future__ import annotations
 
-import io
 import mmap
 
+from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.ranges import Span, blocks_of, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Block
@@ -60,8 +60,7 @@ def _fill(host: HostBlocks, index: int, block: Block) -> bool:
             return False
         block.fill(None)
     else:
-        # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
-        own = io.BytesIO(bytes(block.end - block.start))
+        own = BytesToFill(bytes(block.end - block.start))
         with own.getbuffer() as view:
             if not host.read_at_once(index, view):
                 return False

@@ -59,6 +59,8 @@ class ReadAhead:
         self._trails: dict[Hashable, _Trail] = {}
 
     def stride(self, start: int, end: int) -> int:
+        if not self._is_file:
+            return end
         if self._history is not None and self._history.has_had_layout:
             return end  # in Parquet, what lies beyond a read is a column that it does not want
         return self._course.stride(start, end)

@@ -6,11 +6,11 @@ body that breaks off is resumed at the same generation.
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.link import Meter
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import Code
@@ -132,9 +132,8 @@ class Download(Body):
         return extent.start, extent.end
 
     def read(self, count: int) -> bytes:
-        # As the only owner of its bytes, a BytesIO lets them be filled and returned with no copy.
         count = min(count, self.end - self.position)
-        target, filled = io.BytesIO(bytes(count)), 0
+        target, filled = BytesToFill(bytes(count)), 0
         view = target.getbuffer()
         while filled < count and (received := self.readinto(view[filled:])):
             filled += received
