@@ -89,11 +89,14 @@ class ParquetColumns:
         self._runs.update(dict.fromkeys(columns, (group, length)))
         if 2 * len(self._runs) > layout.width > 1 and len(columns) < layout.width:
             return None  # most columns are read, so this is as good as a scan
+        window = min(scale.window // 8, _UNPROVEN_BYTES)
+        if group < last - 1:  # no filter goes back: they come in the order that threads win a lock
+            first = max(0, group - _ROW_GROUPS_AHEAD // 2)
+            around = range(first, min(layout.groups, first + _ROW_GROUPS_AHEAD))
+            return Prediction(limited(layout.chunks(around, columns), window), self)
         if is_repeat or not length:
             return Prediction([], self)
-        if last < 0:
-            window = min(scale.window // 8, _UNPROVEN_BYTES)
-        else:
+        if last >= 0:
             window = max(scale.window, 2 * (read.end - read.start))
             window = min(window, scale.room) * len(columns) // len(self._runs)
         depth = _ROW_GROUPS_AHEAD if length > 1 or last < 0 else 2

@@ -159,6 +159,11 @@ def test_parquet_reader_that_skips_row_groups_must_show_that_it_wants_more(parqu
     assert found == [[], [], [spans[9][1], spans[10][1]], [spans[10][1], spans[11][1]]]
 
 
+def test_parquet_reader_that_steps_back_wants_the_row_groups_around(parquet):
+    data, spans = parquet
+    assert ahead_of(data, [spans[7][1], spans[3][1]]) == [[], [group[1] for group in spans]]
+
+
 def test_parquet_footer_is_parsed_only_once_it_is_cached_and_data_is_read(parquet):
     data, _ = parquet
     assert Layout.read(len(data), lambda start, end: None, 0) is True
