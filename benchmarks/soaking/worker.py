@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from gcsblockfs import Code, StatusError
 from harness import MiB
@@ -33,13 +33,13 @@ Operations = dict[Callable[[int], None], float]
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
-    #: Each generation that was written or read, with the version that it held.
-    claims: set[tuple[str, Version]] = field(default_factory=set)
+    #: Each generation that was written or read, with the version that it held. One set for all
+    #: threads: a copy in each would count as the filesystem's growth.
+    claims: ClassVar[set[tuple[str, Version]]] = set()
 
     def add(self, other: Self) -> None:
         self.counts.update(other.counts)
         self.errors.update(other.errors)
-        self.claims |= other.claims
 
     def mislabelled_generations(self) -> int:
         """How many times one generation of an object was seen to hold a second version."""
