@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from gcsblockfs import Code, StatusError
 from harness import MiB
@@ -27,19 +27,21 @@ LONGEST_READ = 2 * MiB
 
 #: With their weights. Each takes the slot of an object.
 Operations = dict[Callable[[int], None], float]
+# A copy in each thread would count as the filesystem's growth.
+_claims_of_all_threads: set[tuple[str, Version]] = set()
 
 
 @dataclass
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
-    #: Each generation that was written or read, with the version that it held. One set for all
-    #: threads: a copy in each would count as the filesystem's growth.
-    claims: ClassVar[set[tuple[str, Version]]] = set()
+    #: Each generation that was written or read, with the version that it held.
+    claims: set[tuple[str, Version]] = field(default_factory=lambda: _claims_of_all_threads)
 
     def add(self, other: Self) -> None:
         self.counts.update(other.counts)
         self.errors.update(other.errors)
+        self.claims |= other.claims
 
     def mislabelled_generations(self) -> int:
         """How many times one generation of an object was seen to hold a second version."""
@@ -167,7 +169,7 @@ class Worker:
         try:
             # Ends a hung child before the watchdog would count its waiting parent too.
             signal.alarm(HANG_SECONDS - 5)
-            self.tally = Tally()
+            self.tally = Tally(claims=set())
             for operation in (read_inherited_handle, self.cat_file, self.scan, self.cat_ranges):
                 self.attempt(operation)
             report.write_bytes(pickle.dumps(self.tally))
