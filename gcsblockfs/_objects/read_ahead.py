@@ -15,7 +15,7 @@ from gcsblockfs._objects.scans import Course
 from gcsblockfs._objects.shared import History
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._prediction.credit import Advisor
-from gcsblockfs._prediction.events import Read
+from gcsblockfs._prediction.events import Prediction, Read
 from gcsblockfs._prediction.parquet import Layout
 from gcsblockfs._prediction.sizing import EDGE_BYTES
 from gcsblockfs._scheduler.jobs import Job
@@ -111,16 +111,15 @@ class ReadAhead:
         with books.lock, lessons:
             advisor = history.advisor = history.advisor or Advisor()
             scale = access.scale(stored.version, max(1, len(lessons.scans)))
-            advice = advisor.advise(read, scale, layout)
-            left = self._move(advice[1].trail if advice else None, read.missed)
-            if advice is not None and advice[1].behind is not None:
-                self._course.take_share_locked(advice[1].trail, read.reach)
+            account, prediction = advisor.advise(read, scale, layout) or (None, Prediction([]))
+            left = self._move(prediction.trail, read.missed)
+            if prediction.behind is not None:
+                self._course.take_share_locked(prediction.trail, read.reach)
         if left:
             access.scheduler.cancel(left)
-        if advice is not None and advice[1].behind is not None:
-            self._course.leave_behind(*advice[1].behind)
-        if advice is not None and advice[1].ahead and may_guess:
-            account, prediction = advice
+        if prediction.behind is not None:
+            self._course.leave_behind(*prediction.behind)
+        if account is not None and prediction.ahead and may_guess:
             ahead = prediction.ahead
             if seen is not None and prediction.behind is not None:
                 with books.lock, lessons:
