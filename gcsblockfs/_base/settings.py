@@ -78,10 +78,23 @@ def _parse_folder(name: str, value: Any) -> str:
     return os.path.abspath(os.path.expanduser(value))
 
 
+def parse_prefixes(value: Any, strip_protocol: Callable[[Any], str]) -> tuple[str, ...]:
+    """Read the option `immutable` as paths that each end in one slash."""
+    if value is None:
+        return ()
+    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    for each in given:
+        is_path = isinstance(each, str | os.PathLike) or hasattr(each, "path")
+        if not (is_path and str(each).strip() and strip_protocol(each)) or "*" in str(each):
+            raise invalid(f"immutable={each!r}: expected a folder such as 'bucket/dataset'")
+    return tuple(f"{strip_protocol(each).rstrip('/')}/" for each in given)
+
+
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "max_bytes": parse_size,
     "cache_block_size": parse_size,
     "metadata_ttl": parse_seconds,
+    "immutable": lambda _, prefixes: prefixes,  # each filesystem parses its own paths
     "read_ahead": _parse_read_ahead,
     "hedge": parse_flag,
     "inflate": parse_flag,
@@ -105,7 +118,8 @@ class Settings:
 
     max_bytes: int = field(default_factory=lambda: default_budget(memory_limit()))
     cache_block_size: int = 256 * KiB
-    metadata_ttl: float = 5.0
+    metadata_ttl: float | None = None
+    immutable: tuple[str, ...] = ()
     read_ahead: bool | Literal["thrifty"] = True
     hedge: bool = True
     inflate: bool = True

@@ -16,6 +16,7 @@ from gcsblockfs._base.trace import Tracer
 _FEW = 16
 _LITTLE = 16 * MiB
 _WORTH_ADVICE = 0.2
+_MOST = 0.75
 
 
 class Setting(NamedTuple):
@@ -26,7 +27,10 @@ class Setting(NamedTuple):
     max_bytes: int
     is_thrifty: bool
     is_worker_without_cache_dir: bool
-    renewals: int
+    # Reads that waited only to learn that nothing had changed: how many, and the seconds under
+    # each folder.
+    confirmations: int
+    confirming: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,11 @@ class Stats(Mapping[str, Any]):
     def _combined(self, other: Stats, sign: int) -> Stats:
         setting = self._setting
         if setting and other._setting:
-            setting = setting._replace(renewals=setting.renewals + sign * other._setting.renewals)
+            ours, theirs = setting.confirming, other._setting.confirming
+            setting = setting._replace(
+                confirmations=setting.confirmations + sign * other._setting.confirmations,
+                confirming={k: ours.get(k, 0) + sign * theirs.get(k, 0) for k in {*ours, *theirs}},
+            )
         totals = {name: self[name] + sign * other[name] for name in self}
         return replace(self, _setting=setting, **totals)
 
@@ -121,9 +129,16 @@ class Stats(Mapping[str, Any]):
             doubled = format_size(2 * setting.max_bytes)
             text = f"max_bytes of {doubled} would have avoided {self.avoidable_misses} misses"
             shares[text] = self.avoidable_misses / max(1, self.misses)
-        if setting.renewals >= _FEW:
-            text = f"a longer metadata_ttl: {setting.renewals} reads waited to renew a name"
-            shares[text] = setting.renewals / max(1, self.requests)
+        if setting.confirmations >= _FEW and self.seconds_waiting > 0 and setting.confirming:
+            # The deepest folder with most of it, so that a checkpoint beside the data stays out.
+            enough = _MOST * max(setting.confirming.values())
+            folder = max((k for k, v in setting.confirming.items() if v >= enough), key=len)
+            seconds = setting.confirming[folder]
+            text = (
+                f"immutable={folder!r}, if its objects are never replaced: "
+                f"reads waited {seconds:.2f} s to confirm them"
+            )
+            shares[text] = seconds / self.seconds_waiting
         if unused >= _LITTLE and not setting.is_thrifty:
             text = f'read_ahead="thrifty": {format_size(unused)} was fetched and not read'
             shares[text] = unused / max(1, self.bytes_fetched)

@@ -6,7 +6,8 @@ import dataclasses
 import marshal
 from typing import NamedTuple
 
-from gcsblockfs._catalog.freshness import SETTLING_SECONDS, Ticket
+from gcsblockfs._catalog.freshness import SETTLING_SECONDS
+from gcsblockfs._catalog.tickets import Ticket
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 
@@ -26,8 +27,9 @@ class Fact:
         "described",
         "first_seen",
         "is_listed",
+        "is_overtaken",
         "is_settled",
-        "since",
+        "is_stored",
         "ticket",
         "version",
     )
@@ -43,10 +45,12 @@ class Fact:
         self.ticket = ticket
         self.is_settled = is_settled
         self.is_listed = is_listed
-        # The start of its time to live: minus infinity once it is known to be overtaken.
-        self.since = ticket.time
+        # Whether the name is known to have changed since.
+        self.is_overtaken = False
+        # Whether `cache_dir` has it too, as it has whatever a request for the name learned.
+        self.is_stored = not is_listed
         # The details can be older than the version, which a data request also confirms.
-        self.described = ticket.time
+        self.described = ticket
         self.first_seen: float | None = None
         # The `MetadataCache.epoch` in which it was last found to be the latest word.
         self.checked: object = None

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.status import StatusError, own_copy
-from gcsblockfs._catalog.freshness import Ticket
+from gcsblockfs._catalog.tickets import Ticket
 
 T = TypeVar("T")
 
@@ -43,13 +43,16 @@ class Flights:
     def after_fork(self) -> None:
         self._flying: dict[Hashable, _Flight] = {}
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._flying
+
     def share(
         self,
         key: Hashable,
         take_ticket: Callable[[], Ticket],
         ask: Callable[[Ticket], T],
         may_join: Callable[[Ticket], bool],
-        may_reuse: Callable[[T | None], bool],
+        may_reuse: Callable[[Ticket, T | None], bool],
     ) -> T:
         """Call `ask`, or take the outcome of a call in progress.
 
@@ -75,7 +78,8 @@ class Flights:
                 mine.land()
             outcome = theirs.outcome  # None if its asker was interrupted
             if isinstance(outcome, StatusError):
-                if is_later or not isinstance(outcome, FileNotFoundError) or may_reuse(None):
+                is_absence = isinstance(outcome, FileNotFoundError)
+                if is_later or not is_absence or may_reuse(theirs.ticket, None):
                     raise own_copy(outcome)
-            elif outcome is not None and (is_later or may_reuse(outcome[0])):
+            elif outcome is not None and (is_later or may_reuse(theirs.ticket, outcome[0])):
                 return outcome[0]  # type: ignore[no-any-return]

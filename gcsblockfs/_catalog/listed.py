@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gcsblockfs._catalog.facts import Fact
-from gcsblockfs._catalog.freshness import Ticket, is_settled
+from gcsblockfs._catalog.freshness import is_settled
 from gcsblockfs._catalog.listing import Listing
+from gcsblockfs._catalog.tickets import Ticket
 
 
 class Query(NamedTuple):

@@ -74,6 +74,9 @@ class _Objects:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def __contains__(self, path: str) -> bool:
+        return self.index(path) is not None
+
     def path(self, index: int) -> str:
         return self.paths[index]
 

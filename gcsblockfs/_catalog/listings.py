@@ -1,15 +1,17 @@
-"""GCS's listings, folders and buckets, for one source and one `metadata_ttl`."""
+"""GCS's listings, folders and buckets, as one call may see them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from gcsblockfs._catalog.facts import Name
-from gcsblockfs._catalog.freshness import Ticket
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Members
 from gcsblockfs._catalog.metadata import MAX_NAMES
 from gcsblockfs._catalog.paging import GoOn, list_parts
+from gcsblockfs._catalog.tickets import Ticket
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.resources import Resource
@@ -17,12 +19,12 @@ from gcsblockfs._sources.paths import common_start, folder_of
 
 
 class Listings:
-    def __init__(self, versions: Versions, api: Api) -> None:
+    def __init__(self, versions: Versions, api: Api, trust: Trust) -> None:
         self._versions = versions
         self._metadata = versions.metadata
-        self._freshness = versions.freshness
+        self._trust = trust
         self._scope = versions.scope
-        self._api = versions.renewal.api = api
+        self._api = api
         self._folder_kind = ("is a folder", self._scope)
 
     # Listings
@@ -61,18 +63,17 @@ class Listings:
         return self._cached(Query(prefix, flat))
 
     def _is_current(self, ticket: Ticket, prefix: str) -> bool:
-        is_fresh = self._freshness.allows(ticket.time)
-        return is_fresh and not self._metadata.has_changed_under(ticket, prefix)
+        return self._trust.allows(ticket) and not self._metadata.has_changed_under(ticket, prefix)
 
-    def _may_reuse(self, listing: Listing | None) -> bool:
+    def _may_reuse(self, ticket: Ticket, listing: Listing | None) -> bool:
         """An empty listing reports a name as missing."""
-        return not self._freshness.is_careful or not (listing is None or listing.is_empty)
+        return not (listing is None or listing.is_empty) or self._trust.allows_unsettled(ticket)
 
     def _cached(self, query: Query) -> Listing | None:
         listing, stored = self._in_memory(query), self._versions.stored
-        if listing is not None or stored is None or not self._freshness.ttl:
+        if listing is not None or stored is None or not self._trust.ttl:
             return listing
-        stored.load_listings(query.prefix)
+        stored.load_listings(query.prefix, self._trust)
         return self._in_memory(query)
 
     def _in_memory(self, query: Query) -> Listing | None:
@@ -92,19 +93,19 @@ class Listings:
             return None
         newest = max(found, key=lambda listed: listed.ticket)
         if newest.query == query:
-            return newest.listing if self._may_reuse(newest.listing) else None
+            return newest.listing if self._may_reuse(newest.ticket, newest.listing) else None
         part = newest.listing.cut(query.prefix)
-        return None if part.is_empty else part
+        return None if part.is_empty and newest.ticket <= self._trust.began else part
 
     def _list(self, query: Query, ticket: Ticket, go_on: GoOn | None = None) -> Listing | None:
         if (parts := list_parts(self._api, query, go_on)) is None:
             return None
         listing = Listing.of(query.prefix, parts)
-        seen_at = self._freshness.server_time_at(ticket, self._versions.source)
+        seen_at = self._versions.freshness.server_time_at(ticket, self._versions.source)
         page_objects = max(len(part.paths) for part in parts) if len(parts) > 1 else None
         listed = Listed(query, listing, ticket, seen_at, page_objects)
         self._metadata.keep_listing(self._scope, listed)
-        if self._versions.stored is not None:
+        if self._versions.stored is not None and self._versions.freshness.ttl:
             self._versions.stored.keep_listing(listed)
         return listing
 
@@ -137,7 +138,7 @@ class Listings:
 
     def _is_seen_folder(self, prefix: str) -> bool:
         note = self._metadata.note(prefix, self._folder_kind)
-        if note is not None and self._freshness.allows(note.ticket.time) and note.value:
+        if note is not None and self._trust.allows(note.ticket) and note.value:
             return True
         return any(
             not listed.query.all_versions
@@ -150,21 +151,24 @@ class Listings:
     def has_children(self, prefix: str) -> bool:
         """Whether `prefix`, which ends in a slash, is a folder."""
         return self._is_seen_folder(prefix) or self._metadata.remembered(
-            prefix,
-            self._folder_kind,
-            self._freshness.ttl,
-            lambda: self._api.is_directory(prefix),
-            lambda is_folder: bool(is_folder) or not self._freshness.is_careful,
+            prefix, self._folder_kind, self._trust, lambda: self._api.is_directory(prefix)
         )
 
+    def was_folder(self, prefix: str) -> bool:
+        """Whether `prefix` was a folder when it was last seen, however long ago. No request."""
+        if (note := self._metadata.note(prefix, self._folder_kind)) is not None:
+            return bool(note.value)
+        listings = self._metadata.listings_above(self._scope, prefix)
+        return any(each.listing.has_under(prefix) for each in listings)
+
     def is_known_folder(self, path: str) -> bool:
-        """Whether `path` was seen, within the TTL, to be a folder and no file. No request."""
+        """Whether `path` may be taken for a folder, and no file, without a request."""
         fact = self._metadata.latest(self._scope, Name(path))
-        if fact is None or not self._freshness.allows(fact.since):
+        if fact is None or fact.is_overtaken or not self._trust.allows(fact.ticket):
             return False
         is_file = fact.version is not None and (fact.version.size or not path.endswith("/"))
         return not is_file and self._is_seen_folder(path if path.endswith("/") else f"{path}/")
 
     def bucket(self, name: str) -> Resource:
-        kind, ttl = ("bucket", self._scope), self._freshness.ttl
-        return dict(self._metadata.remembered(name, kind, ttl, lambda: self._api.get_bucket(name)))
+        kind, ask = ("bucket", self._scope), partial(self._api.get_bucket, name)
+        return dict(self._metadata.remembered(name, kind, self._trust, ask))

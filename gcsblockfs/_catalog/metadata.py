@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
@@ -12,10 +10,12 @@ from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._catalog.changes import Changes
 from gcsblockfs._catalog.facts import Fact, Name
 from gcsblockfs._catalog.flights import Flights
-from gcsblockfs._catalog.freshness import Ticket
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listed import Listed
+from gcsblockfs._catalog.loops import Loops
 from gcsblockfs._catalog.shown import Shown
 from gcsblockfs._catalog.table import Table
+from gcsblockfs._catalog.tickets import Ticket, serials, take_ticket
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folder_of, folders_above
 
@@ -53,14 +53,14 @@ class MetadataCache:
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
         self.flights = Flights()
         self.shown = Shown()
+        self.loops = Loops(clock)
         # Replaced whenever a fact may have been overtaken, by a change or by a listing.
         self.epoch = object()
         # For each `cache_dir` in use, how to tell it of a change. It returns whether it could.
         self.folders: dict[Hashable, Callable[[str, bool], bool]] = {}
         # What those hold from before this time is not to be used.
         self.cleared_ns = 0
-        self._serials = itertools.count(1)
-        self._changes = Changes(self._serials)
+        self._changes = Changes(serials)
         self.facts: Table[Name, dict[str, Fact]] = Table()
         self._packed: Table[str, bytes] = Table(
             lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
@@ -71,7 +71,7 @@ class MetadataCache:
         self._notes: Table[tuple[str, Hashable], Note] = Table()
 
     def ticket(self) -> Ticket:
-        return Ticket(self.clock(), next(self._serials), time.time_ns())
+        return take_ticket(self.clock)
 
     # Changes
 
@@ -106,6 +106,7 @@ class MetadataCache:
         """After our own write. Returns the scope, path and version of what was recently used."""
         OWN_WRITES.note(path, below)
         self.doubt(path, below)
+        self.loops.note_change(None if below else path)
         names = [Name(path)]
         if below:
             names = [name for name in self.facts.snapshot() if name.path.startswith(path)]
@@ -121,6 +122,7 @@ class MetadataCache:
         self._changes.note("", below=True)
         for table in (self.facts, self._packed, self._listings, self._notes, self.shown):
             table.clear()
+        self.loops.clear()
         self.epoch = object()
 
     # Names
@@ -146,7 +148,7 @@ class MetadataCache:
         if fact is None:
             return None
         if self.has_changed(fact.ticket, path):
-            fact.since = -math.inf
+            fact.is_overtaken = True
         fact.checked = epoch
         if fact is not kept:
             self.keep(scope, name, fact)
@@ -212,18 +214,14 @@ class MetadataCache:
         has_changed = self.has_changed_under if path.endswith("/") else self.has_changed
         return has_changed(ticket, path)
 
-    def remembered(
-        self,
-        path: str,
-        kind: Hashable,
-        ttl: float,
-        ask: Callable[[], T],
-        may_reuse: Callable[[T | None], bool] = lambda answer: answer is not None,
-    ) -> T:
-        """The answer of `ask`, from a call within `ttl` or in progress if there is one."""
+    def remembered(self, path: str, kind: Hashable, trust: Trust, ask: Callable[[], T]) -> T:
+        """The answer of `ask`, from an earlier call if `trust` allows. False is an absence."""
 
         def is_current(ticket: Ticket) -> bool:
-            return self.clock() - ticket.time < ttl and not self._is_overtaken(ticket, path)
+            return trust.allows(ticket) and not self._is_overtaken(ticket, path)
+
+        def may_reuse(ticket: Ticket, answer: T | None) -> bool:
+            return bool(answer) or trust.allows_unsettled(ticket)
 
         def ask_and_note(ticket: Ticket) -> T:
             answer = ask()
@@ -232,6 +230,6 @@ class MetadataCache:
             return answer
 
         note = self._notes.get((path, kind))
-        if note is not None and is_current(note.ticket) and may_reuse(note.value):
+        if note is not None and is_current(note.ticket) and may_reuse(note.ticket, note.value):
             return note.value  # type: ignore[no-any-return]
         return self.flights.share((path, kind), self.ticket, ask_and_note, is_current, may_reuse)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._catalog.freshness import Freshness, Ticket
+from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
 from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Part
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.paging import pages_of
+from gcsblockfs._catalog.tickets import EARLIEST, Ticket
 from gcsblockfs._sources.fetcher import Source
 from gcsblockfs._sources.gcs.api import Api
+from gcsblockfs._sources.gcs.resources import written_at
 
 # One after another, each name costs a round trip, as a whole page does.
 _IN_A_ROW = 3
@@ -35,17 +37,19 @@ class Window(NamedTuple):
 class Renewal:
     """A scope that turns out to lack the right to list has its names asked for one by one."""
 
-    def __init__(self, metadata: MetadataCache, source: Source, freshness: Freshness) -> None:
+    def __init__(
+        self, metadata: MetadataCache, source: Source, api: Api | None, freshness: Freshness
+    ) -> None:
         self._metadata = metadata
         self._source = source
         self._scope = source.scope
         self._freshness = freshness
         # None for a source that cannot list.
-        self.api: Api | None = None
-        self._row: tuple[Window | None, frozenset[str], float] = (None, frozenset(), -math.inf)
+        self._api = api
+        self._row: tuple[Window | None, frozenset[str], Ticket] = (None, frozenset(), EARLIEST)
 
-    def window_of(self, path: str) -> Window | None:
-        if self.api is None or not self._freshness.ttl:
+    def _window_of(self, path: str, trust: Trust) -> Window | None:
+        if self._api is None or not trust.ttl:
             return None
         listings = self._metadata.listings_above(self._scope, path)
         for listed in sorted(listings, key=lambda each: each.ticket, reverse=True):
@@ -55,43 +59,39 @@ class Renewal:
                 continue
             objects = listed.page_objects or len(listing)
             first = listing.path(index - index % objects)
-            if any(self._has_just_begun(each, first) for each in listings):
+            if any(self._has_just_begun(each, first, trust) for each in listings):
                 # Names were added, and have pushed this one off its page.
                 return Window(query._replace(start=path), objects)
             return Window(query._replace(start=first if index >= objects else None), objects)
         return None
 
-    def _has_just_begun(self, listed: Listed, first: str) -> bool:
+    def _has_just_begun(self, listed: Listed, first: str, trust: Trust) -> bool:
         return (
-            not listed.is_whole and self._is_current(listed.ticket, first) and listed.covers(first)
+            not listed.is_whole
+            and trust.allows(listed.ticket)
+            and not self._metadata.has_changed(listed.ticket, first)
+            and listed.covers(first)
         )
 
-    def _is_current(self, ticket: Ticket, path: str) -> bool:
-        return self._freshness.allows(ticket.time) and not self._metadata.has_changed(ticket, path)
-
-    def before_asking(self, path: str) -> bool:
-        """Fetch the page of an expired name if its neighbours were just asked for. True if so."""
-        if (window := self.window_of(path)) is None:
-            return False
-        last_window, paths, time = self._row
-        is_in_row = last_window == window and self._freshness.allows(time)
+    def page_due(self, path: str, trust: Trust) -> Window | None:
+        """The page of an expired name, if that is on its way or its neighbours were just asked."""
+        if (window := self._window_of(path, trust)) is None:
+            return None
+        last_window, paths, asked = self._row
+        began = EARLIEST if trust.loop is None else trust.loop.began
+        is_in_row = last_window == window and trust._replace(floor=began).allows(asked)
         paths = paths | {path} if is_in_row else frozenset([path])
-        self._row = (window, paths, self._freshness.clock())
-        if len(paths) < _IN_A_ROW:
-            return False
-        self.fetch(window)
-        self._row = (None, frozenset(), -math.inf)
-        return True
+        self._row = (window, paths, self._metadata.ticket())
+        is_due = len(paths) >= _IN_A_ROW or (self._scope, window) in self._metadata.flights
+        return window if is_due else None
 
-    def worth_fetching(self, paths: Iterable[str]) -> list[Window]:
-        counts: dict[Window, int] = {}
-        for window in filter(None, map(self.window_of, paths)):
-            counts[window] = counts.get(window, 0) + 1
-        return [window for window, count in counts.items() if window.is_worth(count)]
+    def worth_fetching(self, paths: Iterable[str], trust: Trust) -> list[Window]:
+        counts = Counter(self._window_of(path, trust) for path in paths)
+        return [window for window, count in counts.items() if window and window.is_worth(count)]
 
-    def fetch(self, window: Window) -> None:
+    def fetch(self, trust: Trust, window: Window) -> None:
         """If it fails, the names stay expired and are asked for one by one."""
-        if (api := self.api) is None:
+        if (api := self._api) is None:
             return
         query, metadata = window.query, self._metadata
         bucket = query.prefix.partition("/")[0]
@@ -103,12 +103,16 @@ class Renewal:
             # A first page is told from the whole listing by its start.
             asked = query if page.is_last else query._replace(start=query.start or query.prefix)
             listed = Listed(asked, listing, ticket, seen_at, is_finished=page.is_last)
+            for item in page.items if trust.loop is not None else ():
+                if not is_settled(written_at(item), seen_at):
+                    metadata.loops.note_recent(f"{bucket}/{item['name']}", is_listed=True)
             metadata.keep_listing(self._scope, listed)
 
         try:
             key = (self._scope, window)
-            metadata.flights.share(key, metadata.ticket, ask, lambda _: True, lambda _: True)
+            metadata.flights.share(key, metadata.ticket, ask, trust.allows, lambda *_: True)
         except PermissionError:
-            self.api = None
+            self._api = None
         except StatusError:
             pass
+        self._row = (None, frozenset(), EARLIEST)

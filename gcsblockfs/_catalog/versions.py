@@ -1,22 +1,26 @@
-"""Which version a name means, for one source and one `metadata_ttl`."""
+"""Which version a name means, for one source under one filesystem's rule of freshness."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import math
 from collections.abc import Iterable
+from functools import partial
 
+from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.status import NotFoundError, StatusError, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.facts import Fact, Name
-from gcsblockfs._catalog.freshness import Freshness, Ticket, is_settled
+from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
 from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.listing import Members
+from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.renewal import Renewal, Window
 from gcsblockfs._catalog.stored import Stored
+from gcsblockfs._catalog.tickets import Ticket
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
+from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.host.records import Records
 
 __all__ = ["Members", "Name", "Versions"]
@@ -27,44 +31,54 @@ _RENEWALS_AT_ONCE = 16
 
 
 class Versions:
-    def __init__(self, metadata: MetadataCache, source: Source, ttl: float) -> None:
+    """`api` is given if the source is GCS itself, whose listings and preconditions then apply."""
+
+    def __init__(
+        self, metadata: MetadataCache, source: Source, settings: Settings, api: Api | None
+    ) -> None:
         self.metadata = metadata
         self.source = source
         self.scope = source.scope
-        self.ttl = ttl
-        self.freshness = Freshness(metadata.clock, ttl)
-        self.renewal = Renewal(metadata, source, self.freshness)
+        self.api = api
+        self.freshness = Freshness(
+            metadata.clock, metadata.loops, settings.metadata_ttl, settings.immutable
+        )
+        self._renewal = Renewal(metadata, source, api, self.freshness)
         records: Records | None = getattr(source, "records", None)
-        self.stored = Stored(records, metadata, self.scope, self.freshness) if records else None
+        self.stored = Stored(records, metadata, self.scope) if records else None
+
+    def trust_for(self, name: Name) -> Trust:
+        """For a call about this one name."""
+        if name.generation is not None:
+            return self.freshness.for_call()
+        return self.freshness.for_name(name.path, self.scope)
 
     # Without a request
 
-    def known(self, name: Name) -> ObjectVersion | None:
+    def known(self, name: Name, trust: Trust) -> ObjectVersion | None:
         """The version, if it may be used without asking. Raises for an absence that may."""
-        metadata = self.metadata
-        by_scope = metadata.facts.get(name)
-        fact = by_scope.get(self.scope) if by_scope else None
-        if fact is None or fact.checked is not metadata.epoch:
-            fact = metadata.latest(self.scope, name)
-        if fact is None or not metadata.clock() - fact.since < self.ttl:
-            fact = self._load(name) if self.stored else None
-        if fact is None:
+        wider = self.freshness.widened(trust, name.path)
+        if (fact := self._allowed(name, wider)) is None:
             return None
         if (version := fact.version) is None:
-            # What a listing lacks is asked for: it may be the very file that is being waited for.
-            if self.freshness.is_careful or fact.is_listed:
+            # What an earlier listing lacks may be the very file that is being waited for.
+            is_earlier_listing = fact.is_listed and fact.ticket <= trust.began
+            if is_earlier_listing or not trust.allows_unsettled(fact.ticket):
                 return None
             raise not_found(name.path)
-        if version.is_growing or (not fact.is_settled and self.freshness.is_careful):
+        if version.is_growing or not (fact.is_settled or wider.allows_unsettled(fact.ticket)):
             return None
+        if wider is not trust and self.stored is not None and not fact.is_stored:
+            self.stored.keep_listed(name.path, fact)
         return version
 
-    def _load(self, name: Name) -> Fact | None:
-        """A fresh answer that another process of this host has left."""
-        if self.stored is not None and self.ttl:
-            self.stored.load(name)
+    def _allowed(self, name: Name, trust: Trust) -> Fact | None:
+        """The latest answer if `trust` allows it, or else one from another process of this host."""
         fact = self.metadata.latest(self.scope, name)
-        return fact if fact is not None and self.freshness.allows(fact.since) else None
+        if self.stored is not None and trust.ttl and not trust.loop and not _serves(fact, trust):
+            self.stored.load(name, trust)
+            fact = self.metadata.latest(self.scope, name)
+        return fact if _serves(fact, trust) else None
 
     def last_seen(self, name: Name) -> ObjectVersion | None:
         """However old, unless it is known to be gone."""
@@ -82,15 +96,28 @@ class Versions:
         ticket = self.ticket()
         self.metadata.doubt(name.path)
         self.metadata.keep(self.scope, name, Fact(None, ticket))
+        unconfirmed_reads.discard(name.path)
+
+    def note_read(self, name: Name, version: ObjectVersion, trust: Trust) -> None:
+        """A call has been given `version` to read."""
+        if self.api is None or name.generation is not None:
+            return
+        if trust.loop is not None and not self.freshness.is_immutable(name.path):
+            fact = self.metadata.latest(self.scope, name)
+            if fact is None or fact.ticket <= trust.began or fact.differs(version):
+                unconfirmed_reads.add(self.api.endpoint, name.path, version.generation)
+                return
+        unconfirmed_reads.discard(name.path)
 
     # What other requests learn
 
     def ticket(self) -> Ticket:
         return self.metadata.ticket()
 
-    def is_current(self, ticket: Ticket, path: str) -> bool:
-        """Whether an answer begun at `ticket` is within the TTL and not known to be overtaken."""
-        return self.freshness.allows(ticket.time) and not self.metadata.has_changed(ticket, path)
+    def is_current(self, ticket: Ticket, path: str, trust: Trust) -> bool:
+        """Whether `trust` allows an answer begun at `ticket` that is not known to be overtaken."""
+        trust = self.freshness.widened(trust, path)
+        return trust.allows(ticket) and not self.metadata.has_changed(ticket, path)
 
     def may_have_written(self, ticket: Ticket, path: str) -> bool:
         return self.metadata.may_have_written(ticket, path)
@@ -105,48 +132,59 @@ class Versions:
         fact.first_seen = freshness.clock()
         older = metadata.latest(self.scope, name)
         if older is not None and not metadata.may_have_written(older.ticket, name.path):
-            is_valid = older.since > -math.inf
-            fact.inherit(older, with_details=is_valid and freshness.allows(older.described))
+            is_valid = not older.is_overtaken
+            lasting = freshness.lasting(name.path)
+            fact.inherit(older, with_details=is_valid and lasting.allows(older.described))
             if is_valid and older.ticket < ticket and older.differs(version) and not is_fixed:
                 metadata.doubt_folders(name.path)
+        if version is not None and not fact.is_settled:
+            metadata.loops.note_recent(name.path, is_listed=False)
         metadata.keep(self.scope, name, fact)
 
     # With requests
 
-    def get(self, name: Name, with_details: bool = False) -> ObjectVersion:
-        version = self._usable(name, with_details)
-        if version is None and self._has_expired(name) and self.renewal.before_asking(name.path):
-            version = self._usable(name, with_details)
-        return version or self._stat(name)
+    def get(self, name: Name, trust: Trust, with_details: bool = False) -> ObjectVersion:
+        version = self._usable(name, trust, with_details)
+        if version is None and (window := self._page_due(name, trust)) is not None:
+            self._renewal.fetch(trust, window)
+            version = self._usable(name, trust, with_details)
+        return version or self._stat(name, trust)
 
-    def _usable(self, name: Name, with_details: bool) -> ObjectVersion | None:
-        version = self.known(name)
+    def shares_request(self, name: Name, trust: Trust) -> bool:
+        """Whether `get` would take its answer from a request that serves other calls too."""
+        is_being_asked = bool(trust.ttl) and (self.scope, name) in self.metadata.flights
+        return is_being_asked or self._page_due(name, trust) is not None
+
+    def _usable(self, name: Name, trust: Trust, with_details: bool) -> ObjectVersion | None:
+        version = self.known(name, trust)
         if version is None or not with_details:
             return version
         fact = self.metadata.latest(self.scope, name)
-        is_described = fact is not None and self.freshness.allows(fact.described)
+        is_described = fact and self.freshness.widened(trust, name.path).allows(fact.described)
         return version if is_described and version.details is not None else None
 
-    def _has_expired(self, name: Name) -> bool:
-        """Whether a listing would make the name usable, because age is all that is wrong."""
+    def _page_due(self, name: Name, trust: Trust) -> Window | None:
+        """A page of a listing can help only where age is all that is wrong with an answer."""
+        if not trust.ttl or name.generation is not None:
+            return None
         fact = self.metadata.latest(self.scope, name)
-        if name.generation is not None or fact is None or fact.version is None:
-            return False
-        is_fresh = self.freshness.allows(min(fact.since, fact.described))
-        return not is_fresh and self._is_worth_renewing(fact)
+        if fact is None or fact.version is None or not self._is_worth_renewing(fact, trust):
+            return None
+        is_fresh = _serves(fact, trust) and trust.allows(fact.described)
+        return None if is_fresh else self._renewal.page_due(name.path, trust)
 
-    def _is_worth_renewing(self, fact: Fact | None) -> bool:
+    def _is_worth_renewing(self, fact: Fact | None, trust: Trust) -> bool:
         """False where the reader would have to ask again all the same."""
         if fact is None or fact.version is None:
             return True
         if fact.version.is_growing:
             return False
-        if fact.is_settled or not self.freshness.is_careful:
+        if fact.is_settled or not trust.is_careful:
             return True
         seen_at = self.source.server_time()
         return is_settled(fact.version.written_at, seen_at)
 
-    def _stat(self, name: Name) -> ObjectVersion:
+    def _stat(self, name: Name, trust: Trust) -> ObjectVersion:
         """Learn and record a version. Threads that ask for the same name share one request."""
 
         def ask_and_record(ticket: Ticket) -> ObjectVersion:
@@ -158,52 +196,61 @@ class Versions:
             self.record(ticket, name, version)
             return version
 
-        def may_reuse(version: ObjectVersion | None) -> bool:
-            return self.known(name) == version if version else not self.freshness.is_careful
+        def may_reuse(ticket: Ticket, version: ObjectVersion | None) -> bool:
+            return self.known(name, trust) == version if version else trust.allows_unsettled(ticket)
 
         return self.metadata.flights.share(
             (self.scope, name),
             self.ticket,
             ask_and_record,
-            lambda ticket: self.is_current(ticket, name.path),
+            lambda ticket: self.is_current(ticket, name.path, trust),
             may_reuse,
         )
 
-    def renew(self, paths: Iterable[str]) -> None:
+    def renew(self, paths: Iterable[str], trust: Trust) -> None:
         """Bring expired names up to date, by the page or side by side. Never raises."""
 
         def renew_one(path: str) -> None:
             with contextlib.suppress(StatusError):
-                self._stat(Name(path))
+                self._stat(Name(path), trust)
 
         try:
-            expired = [*filter(self._needs_renewal, paths)] if self.ttl else []
-            run_all(self.renewal.fetch, self.renewal.worth_fetching(expired), _RENEWALS_AT_ONCE)
-            run_all(renew_one, [*filter(self._needs_renewal, expired)], _RENEWALS_AT_ONCE)
+            expired = self._expired(paths, trust) if trust.ttl else []
+            pages = self._renewal.worth_fetching(expired, trust)
+            run_all(partial(self._renewal.fetch, trust), pages, _RENEWALS_AT_ONCE)
+            run_all(renew_one, self._expired(expired, trust), _RENEWALS_AT_ONCE)
         except Exception:
             logger.debug("renewing names failed", exc_info=True)
 
-    def survey(self, prefix: str, paths: list[str]) -> list[str]:
+    def survey(self, prefix: str, paths: list[str], trust: Trust) -> list[str]:
         """Learn of names under `prefix` by a listing. Returns those that it left in doubt.
 
         It never raises, and a caller who may not list gets them all back.
         """
         for from_the_first in (False, True):
-            paths = [*filter(self._needs_renewal, paths)]
-            if not paths or not self.ttl:
+            paths = self._expired(paths, trust)
+            if not paths or not trust.ttl:
                 break
             if from_the_first or not self._is_known_to_be_long(prefix):
                 # With a start, it never passes for the answer to the caller's own listing.
                 start = min(paths) if from_the_first else prefix
-                self.renewal.fetch(Window(Query(prefix, flat=True, start=start), len(paths)))
-        return [*filter(self._needs_renewal, paths)]
+                query = Query(prefix, flat=True, start=start)
+                self._renewal.fetch(trust, Window(query, len(paths)))
+        return self._expired(paths, trust)
 
     def _is_known_to_be_long(self, prefix: str) -> bool:
         listings = self.metadata.listings_above(self.scope, prefix)
         return any(each.query.prefix == prefix and not each.is_finished for each in listings)
 
-    def _needs_renewal(self, path: str) -> bool:
-        fact = self.metadata.latest(self.scope, name := Name(path))
-        if fact is not None and self.freshness.allows(fact.since):
-            return False
-        return self._is_worth_renewing(fact) and self._load(name) is None
+    def _expired(self, paths: Iterable[str], trust: Trust) -> list[str]:
+        """Those of the names that a new answer would make usable."""
+        return [
+            name.path
+            for name in map(Name, paths)
+            if self._allowed(name, trust) is None
+            and self._is_worth_renewing(self.metadata.latest(self.scope, name), trust)
+        ]
+
+
+def _serves(fact: Fact | None, trust: Trust) -> bool:
+    return fact is not None and not fact.is_overtaken and trust.allows(fact.ticket)

@@ -18,7 +18,7 @@ import google_crc32c
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
 from gcsblockfs._sources.gcs.faults import Fault
-from gcsblockfs._sources.gcs.resources import encode_crc32c
+from gcsblockfs._sources.gcs.resources import encode_crc32c, nonce
 from gcsblockfs._sources.gcs.session import Session
 
 SMALL_BYTES = 64 * KiB
@@ -116,7 +116,8 @@ class Probe:
         self, name: str, span: str | None = None, *, encoding: str = "gzip", **query: Any
     ) -> Answer:
         headers = {"Accept-Encoding": encoding} | ({"Range": f"bytes={span}"} if span else {})
-        return self.ask("GET", f"/download{self.object_route(name)}", headers, alt="media", **query)
+        route = f"/download{self.object_route(name)}"
+        return self.ask("GET", route, headers, alt="media", nonce=nonce(), **query)
 
     def ask(
         self,

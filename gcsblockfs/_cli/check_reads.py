@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
+from functools import partial
 from typing import Any
 
 from gcsblockfs._cli.check_probe import (
@@ -17,6 +18,7 @@ from gcsblockfs._cli.check_probe import (
     require,
 )
 from gcsblockfs._cli.check_site import Assumptions, Site
+from gcsblockfs._sources.gcs.resources import nonce
 from gcsblockfs._sources.gcs.wire import parse_http_date
 
 ASSUMPTIONS = Assumptions()
@@ -154,6 +156,25 @@ def compressed_listing(site: Site) -> str:
         start = b""
     require(start.lstrip().startswith(b"{"), "it does not inflate to JSON")
     return "compressed"
+
+
+@_assume("A read with a nonce passes the cache of public objects by", is_confirmed=False)
+def public_cache(site: Site) -> str | None:
+    probe, name = site.probe, site.sample("plain")["name"]
+    for _ in range(2):
+        require("age" not in probe.read(name, "0-0").expect(206).headers, "a cached reply came")
+    ask = partial(probe.ask, "GET", probe.xml_route(name), {"Range": "bytes=0-0"})
+    is_cached = any("age" in ask(nonce=nonce()).headers for _ in range(2))
+    return "not on the XML API, so first reads use the JSON API" if is_cached else None
+
+
+@_assume("A read for any other generation gives 304, bytes, or 404", is_confirmed=False)
+def confirming_read(site: Site) -> None:
+    item = site.sample("plain")
+    read, generation = partial(site.probe.read, span="0-0"), int(item["generation"])
+    read(item["name"], ifGenerationNotMatch=generation).expect(304)
+    _require_span(read(item["name"], ifGenerationNotMatch=generation + 1), 0, 1, item)
+    read(site.absent_name(), ifGenerationNotMatch=generation).expect(404, 412, *DENIED)
 
 
 @_assume("A read of a zonal object tells its whole size", is_confirmed=False)

@@ -8,7 +8,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import IO, Any, Literal, cast
+from typing import IO, Any, Literal, TypeVar, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
@@ -21,6 +21,8 @@ from gcsblockfs._base.stats import Counters, Stats
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.trace import Tracer
 from gcsblockfs._base.waiting import Steps, block_on, gather
+from gcsblockfs._catalog.freshness import Trust, steps_of
+from gcsblockfs._catalog.tickets import Ticket
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.construction import FileSystemClass
 from gcsblockfs._faces.local_files import staged
@@ -32,9 +34,12 @@ from gcsblockfs._namespace.transfers import FILES_AT_ONCE, Expansion, as_text, g
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.plans import prefetch_many, prefetch_one
 from gcsblockfs._objects.reader import Content, Reader
-from gcsblockfs._objects.shared import shared_cache
+from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import Source
+from gcsblockfs._sources.gcs.api import Api
+
+T = TypeVar("T")
 
 # One bound for all ranges, or one for each.
 Bounds = int | Iterable[int | None] | None
@@ -46,15 +51,17 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
     def __init__(
         self,
         settings: Settings,
-        create_source: Callable[[Counters], Source],
-        is_billed: Callable[[], bool] = bool,
+        cache: SharedCache,
+        source: Source,
+        api: Api | None = None,
+        is_billed: bool = False,
     ) -> None:
+        """`api` is given if `source` is GCS itself."""
         AbstractFileSystem.__init__(self)  # not `AsyncFileSystem`'s, which starts an event loop
-        cache = shared_cache(settings)
-        source = create_source(cache.store.counters)
         if settings.cache_dir is not None:
             source = _with_host_tier(source, settings.cache_dir, settings, cache.store.counters)
-        self._reader = Reader(Access(cache, source, settings, is_billed()))
+        self._reader = Reader(Access(cache, source, settings, api, is_billed))
+        self._freshness = self._reader.versions.freshness
 
     def _name(self, path: Any, generation: Any = None) -> Name:
         """The object that a user's path means."""
@@ -121,12 +128,13 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         except (TypeError, ValueError):
             raise invalid(f"{path!r}: ranges must be (start, end) pairs: {ranges!r}") from None
         slices, access = [_slice(path, *each) for each in pairs], self._reader.access
+        began = self._freshness.start()
+        trust = _as_step(began, self._freshness.for_call)
         if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable):
-            prefetch_one(
-                access, self._prefetchable(path), partial(self._files_of, path), slices, wait
-            )
+            expand = partial(_as_step, began, self._files_of, path)
+            prefetch_one(access, self._prefetchable(path), expand, slices, wait, trust)
         else:
-            prefetch_many(access, [self._name(each) for each in path], slices, wait)
+            prefetch_many(access, [self._name(each) for each in path], slices, wait, trust)
 
     def _prefetchable(self, path: Path) -> Name | None:
         """None for what can only be a directory."""
@@ -144,7 +152,8 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         version = content.version
         if version.details is None:
             with contextlib.suppress(FileNotFoundError):
-                live = self._reader.versions.get(Name(content.path), with_details=True)
+                name, versions = Name(content.path), self._reader.versions
+                live = versions.get(name, versions.trust_for(name), with_details=True)
                 version = live if live.generation == version.generation else version
         return file_info(content.path, version, content.size)
 
@@ -167,7 +176,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         **kwargs: Any,
     ) -> bytes:
         """The bytes that `content[start:end]` would give."""
-        return block_on(self._reading_file(path, False, start, end, generation, **kwargs))
+        return block_on(self._reading_file(path, None, start, end, generation, **kwargs))
 
     def head(self, path: Path, size: int = 1024) -> bytes:
         """The first `size` bytes."""
@@ -201,20 +210,21 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
         `callback` counts objects.
         """
-        paths = self._paths_to_cat(path, recursive, kwargs.pop("maxdepth", None))
-        return block_on(self._reading_files(path, paths, on_error, callback, **kwargs))
+        paths, trust = self._paths_to_cat(path, recursive, kwargs.pop("maxdepth", None))
+        return block_on(self._reading_files(paths, trust, on_error, callback, **kwargs))
 
-    # The reads that the blocking methods and the coroutines share
+    # The reads that the blocking methods and the coroutines share. `bulk` is the trust of a call
+    # that names many objects.
 
     async def _reading_slices(
-        self, name: Name, slices: list[Slice], is_in_bulk: bool
+        self, name: Name, slices: list[Slice], bulk: Trust | None
     ) -> list[bytes]:
-        return await self._reader.cat(name, [_slice(name.path, *s) for s in slices], is_in_bulk)
+        return await self._reader.cat(name, [_slice(name.path, *s) for s in slices], bulk)
 
     async def _reading_file(
         self,
         path: Path,
-        is_in_bulk: bool,
+        bulk: Trust | None,
         start: int | None = None,
         end: int | None = None,
         generation: int | str | None = None,
@@ -223,13 +233,15 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         if kwargs:
             refuse_unknown(repr(str(path)), kwargs)
         name = self._name(path, generation)
-        return (await self._reading_slices(name, [(start, end)], is_in_bulk))[0]
+        return (await self._reading_slices(name, [(start, end)], bulk))[0]
 
-    def _reading_as_cat_file(self, path: Path, is_in_bulk: bool, **kwargs: Any) -> Steps[bytes]:
+    def _reading_as_cat_file(self, path: Path, bulk: Trust | None, **kwargs: Any) -> Steps[bytes]:
         """Through `cat_file` itself, where a subclass or a patch has replaced it."""
         if getattr(self.cat_file, "__func__", None) is _OWN_CAT_FILE:
-            return self._reading_file(path, is_in_bulk, **kwargs)
-        return background.call(partial(self.cat_file, path, **kwargs))
+            return self._reading_file(path, bulk, **kwargs)
+        return background.call(
+            partial(_as_step, bulk and bulk.began, self.cat_file, path, **kwargs)
+        )
 
     async def _reading_ranges(
         self, paths: Sequence[Path], starts: Bounds, ends: Bounds, on_error: str, **kwargs: Any
@@ -249,11 +261,12 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         for position, path in enumerate(paths):
             positions.setdefault(path, []).append(position)
         found: dict[int, bytes | Exception] = {}
+        bulk = self._freshness.for_call() if len(positions) > 1 else None
 
         async def fetch(path: Path) -> None:
             try:
                 slices = [(firsts[position], lasts[position]) for position in positions[path]]
-                pieces = await self._reading_slices(self._name(path), slices, len(positions) > 1)
+                pieces = await self._reading_slices(self._name(path), slices, bulk)
                 found.update(zip(positions[path], pieces, strict=True))
             except Exception as error:
                 if on_error != "return" or raised_by_signal_handler(error):
@@ -265,31 +278,35 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     def _paths_to_cat(
         self, path: Path | list[Path] | list[str], recursive: bool, maxdepth: Any
-    ) -> list[str]:
+    ) -> tuple[list[str], Trust | None]:
+        """The objects that `cat` reads, and their shared trust unless `path` is the only one."""
         if isinstance(path, list) and not path:
-            return []
-        expansion = self._expand(path, recursive, maxdepth)
-        return sorted(name for name, kind in expansion.items() if kind != "directory")
+            return [], None
+        began = self._freshness.start()
+        expansion = _as_step(began, self._expand, path, recursive, maxdepth)
+        paths = sorted(name for name, kind in expansion.items() if kind != "directory")
+        is_single = not isinstance(path, list) and paths == [as_given(self._strip_protocol(path))]
+        return paths, None if is_single else _as_step(began, self._freshness.for_call)
 
     async def _reading_files(
         self,
-        given: Path | list[Path] | list[str],
         paths: list[str],
+        bulk: Trust | None,
         on_error: str,
         callback: Callback | None,
         **kwargs: Any,
     ) -> bytes | dict[str, bytes | Exception]:
         progress = callback or DEFAULT_CALLBACK
         progress.set_size(len(paths))
-        if not isinstance(given, list) and paths == [as_given(self._strip_protocol(given))]:
-            data = await self._reading_as_cat_file(paths[0], False, **kwargs)
+        if paths and bulk is None:
+            data = await self._reading_as_cat_file(paths[0], None, **kwargs)
             progress.relative_update()
             return data
 
         async def fetch(name: str) -> bytes | Exception:
             data: bytes | Exception
             try:
-                data = await self._reading_as_cat_file(name, len(paths) > 1, **kwargs)
+                data = await self._reading_as_cat_file(name, bulk, **kwargs)
             except Exception as error:
                 if on_error == "raise" or raised_by_signal_handler(error):
                     raise
@@ -315,14 +332,19 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         if outfile is None and isfilelike(lpath):
             outfile = cast("IO[bytes]", lpath)
         progress = callback or DEFAULT_CALLBACK
-        try:  # before any folder is made
-            name = self._name(rpath, generation)
-            version = self._reader.versions.get(name, with_details=True)
-        except StatusError:
-            if outfile is not None or not self.isdir(rpath):
-                raise
-            version = None
-        if version is None or (outfile is None and name.path.endswith("/") and self.isdir(rpath)):
+        versions, is_directory = self._reader.versions, partial(self.isdir, rpath)
+        with steps_of(self._freshness.start(), names_many=False):
+            try:  # before any folder is made
+                name = self._name(rpath, generation)
+                trust = versions.trust_for(name)
+                version = versions.get(name, trust, with_details=True)
+            except StatusError:
+                if outfile is not None or not is_directory():
+                    raise
+                version = None
+            if version and outfile is None and name.path.endswith("/") and is_directory():
+                version = None
+        if version is None:
             os.makedirs(cast("Path", lpath), exist_ok=True)
             return
 
@@ -331,8 +353,9 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
                 progress.set_size(size)
             progress.absolute_update(written)
 
-        with staged(name.path, lpath, outfile) as file:
-            self._reader.download(name, version, file, report)
+        # What the callback asks of the filesystem are calls of its own.
+        with steps_of(None), staged(name.path, lpath, outfile) as file:
+            self._reader.download(name, version, trust, file, report)
 
     def get(
         self,
@@ -345,12 +368,25 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
     ) -> None:
         """Download objects, patterns or, with `recursive`, directories, many at a time."""
         source = as_text(rpath, self._strip_protocol)
-        expand = partial(self._expand, source, recursive, maxdepth)
-        is_whole_tree, get_file = recursive and maxdepth is None, partial(self.get_file, **kwargs)
-        get_all(source, lpath, expand, self.isdir, is_whole_tree, get_file, callback)
+        step = partial(_as_step, self._freshness.start())
+        get_all(
+            source,
+            lpath,
+            partial(step, self._expand, source, recursive, maxdepth),
+            partial(step, self.isdir),
+            recursive and maxdepth is None,
+            partial(step, self.get_file, **kwargs),
+            callback,
+        )
 
 
 _OWN_CAT_FILE = CachingFileSystem.cat_file
+
+
+def _as_step(began: Ticket | None, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call a method as one step of a call that names many objects."""
+    with steps_of(began):
+        return method(*args, **kwargs)
 
 
 def _slice(path: object, start: Any, end: Any) -> Slice:

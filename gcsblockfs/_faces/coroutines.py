@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -18,6 +19,7 @@ from fsspec.callbacks import Callback
 from gcsblockfs._base.settings import parse_flag
 from gcsblockfs._base.status import invalid
 from gcsblockfs._base.waiting import on_loop
+from gcsblockfs._catalog.loops import awaiting_thread
 from gcsblockfs._faces.async_files import AsyncReadFile, AsyncWriteFile
 from gcsblockfs._faces.caching_fs import Bounds, CachingFileSystem
 from gcsblockfs._faces.options import refuse_unknown
@@ -89,9 +91,10 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         return None if self.asynchronous else self._loop or get_loop()
 
     async def _in_background(self, function: Callable[[], T]) -> T:
-        transaction = self._intrans, self._transaction
+        transaction, thread = (self._intrans, self._transaction), threading.get_ident()
 
         def call() -> T:
+            awaiting_thread.set(thread)
             theirs = self._intrans, self._transaction
             self._intrans, self._transaction = transaction
             try:
@@ -105,7 +108,7 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         self, path: Path, start: int | None = None, end: int | None = None, **kwargs: Any
     ) -> bytes:
         """`cat_file`, as a coroutine."""
-        return await on_loop(self._reading_as_cat_file(path, False, start=start, end=end, **kwargs))
+        return await on_loop(self._reading_as_cat_file(path, None, start=start, end=end, **kwargs))
 
     async def _cat_ranges(
         self,
@@ -131,8 +134,8 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
     ) -> bytes | dict[str, bytes | Exception]:
         """`cat`, as a coroutine."""
         expand = partial(self._paths_to_cat, path, recursive, kwargs.pop("maxdepth", None))
-        paths = await self._in_background(expand)
-        return await on_loop(self._reading_files(path, paths, on_error, callback, **kwargs))
+        paths, trust = await self._in_background(expand)
+        return await on_loop(self._reading_files(paths, trust, on_error, callback, **kwargs))
 
     async def _walk(self, path: Path, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """`walk`, as an asynchronous generator."""

@@ -16,20 +16,20 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 from google.auth.credentials import Credentials
 
-from gcsblockfs._base.settings import KiB, MiB, Settings, parse_flag, parse_size
-from gcsblockfs._base.stats import Counters
+from gcsblockfs._base.settings import KiB, MiB, Settings, parse_flag, parse_prefixes, parse_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.freshness import Trust, steps_of
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._faces.account import Account
 from gcsblockfs._faces.construction import Default, Overridable
 from gcsblockfs._faces.coroutines import Coroutines
 from gcsblockfs._faces.options import (
-    listing_lifetime,
     refuse_unknown,
     refuse_unknown_in_question,
     token_for,
+    turns_caching_off,
 )
 from gcsblockfs._faces.read_file import ReadFile
 from gcsblockfs._faces.scheme_tables import enter_scheme_tables
@@ -58,10 +58,11 @@ from gcsblockfs._namespace.transfers import (
 from gcsblockfs._namespace.urls import PROTOCOL, Generation, split_generation, strip_protocol
 from gcsblockfs._namespace.walking import walk
 from gcsblockfs._objects import writing
+from gcsblockfs._objects.shared import shared_cache
 from gcsblockfs._objects.writer import as_bytes_view, checked_fields
 from gcsblockfs._objects.writing import Batch, Defer, Write
 from gcsblockfs._sources.adapter import FetcherSource
-from gcsblockfs._sources.fetcher import ObjectFetcher, Source
+from gcsblockfs._sources.fetcher import ObjectFetcher
 from gcsblockfs._sources.gcs.download import GCSSource
 from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.resources import split_object_path
@@ -99,7 +100,8 @@ class GCSBlockFileSystem(Coroutines):
         *,
         max_bytes: int | str | None = None,
         cache_block_size: int | str | None = 256 * KiB,
-        metadata_ttl: float | None = Default(5),
+        metadata_ttl: float | None = None,
+        immutable: Paths | None = None,
         read_ahead: bool | Literal["thrifty"] | None = True,
         hedge: bool | None = True,
         inflate: bool | None = True,
@@ -129,7 +131,10 @@ class GCSBlockFileSystem(Coroutines):
             max_bytes: All that the cache holds; 0 turns it off. By default 512 MiB, or a quarter
                 of the memory limit of the process's control group if that is less.
             cache_block_size: The unit of caching.
-            metadata_ttl: Seconds for which versions and listings are trusted.
+            metadata_ttl: Seconds for which versions and listings are trusted. By default each
+                call asks, and only a loop over many objects that are not changing reads ahead.
+            immutable: A folder, or a list of them, whose objects are never replaced. They are
+                read again with no request.
             read_ahead: Fetch what is predicted; with "thrifty", only while that wastes little.
             hedge: Send a second copy of a read that is much slower than its peers.
             inflate: Decompress objects that have `Content-Encoding: gzip`.
@@ -154,12 +159,13 @@ class GCSBlockFileSystem(Coroutines):
         if kwargs.get("session_kwargs") == {"trust_env": True}:  # proxies are always honoured
             del kwargs["session_kwargs"]
         refuse_unknown(type(self).__name__, kwargs)
-        if isinstance(metadata_ttl, Default | None):
-            metadata_ttl = listing_lifetime(kwargs, Settings.metadata_ttl)
+        if metadata_ttl is None and turns_caching_off(kwargs):
+            metadata_ttl = 0
         settings = self._settings = Settings.parse(
             max_bytes=max_bytes,
             cache_block_size=cache_block_size,
             metadata_ttl=metadata_ttl,
+            immutable=parse_prefixes(immutable, strip_protocol),
             read_ahead=read_ahead,
             hedge=hedge,
             inflate=inflate,
@@ -171,33 +177,31 @@ class GCSBlockFileSystem(Coroutines):
             clock=clock,
         )
         token, access = token_for(token, anon), access or "full_control"
-
-        def create_source(counters: Counters) -> Source:
-            self._session = Session(
-                settings,
-                counters,
-                project=project,
-                access=access,
-                token=token,
-                endpoint_url=endpoint_url,
-                requester_pays=requester_pays or False,
-            )
-            self._gcs = GCSSource(self._session)
-            if fetcher is None:
-                return self._gcs
-            return FetcherSource(fetcher, counters, is_shared_by_host=cache_dir is not None)
-
-        super().__init__(settings, create_source, lambda: bool(self._session.requester_pays))
+        cache = shared_cache(settings)
+        counters = cache.store.counters
+        self._session = Session(
+            settings,
+            counters,
+            project=project,
+            access=access,
+            token=token,
+            endpoint_url=endpoint_url,
+            requester_pays=requester_pays or False,
+        )
+        self._gcs = GCSSource(self._session)
+        self._api, is_billed = self._gcs.api, bool(self._session.requester_pays)
+        if fetcher is None:
+            super().__init__(settings, cache, self._gcs, self._api, is_billed)
+            self._gcs_versions = self._reader.versions
+        else:
+            source = FetcherSource(fetcher, counters, is_shared_by_host=cache_dir is not None)
+            super().__init__(settings, cache, source, None, is_billed)
+            # A listing's versions are GCS's, which another fetcher's need not be.
+            self._gcs_versions = Versions(cache.metadata, self._gcs, settings, self._api)
         self._take_async_options(kwargs)
         self.version_aware = parse_flag("version_aware", version_aware or False)
         self.requester_pays = self._session.requester_pays
         self.credentials = self._account = Account(self._session, token, access, settings.timeout)
-        self._api = self._gcs.api
-        # A listing's versions are GCS's, which another fetcher's need not be.
-        gcs_versions = self._reader.versions
-        if fetcher is not None:
-            gcs_versions = Versions(self._reader.cache.metadata, self._gcs, settings.metadata_ttl)
-        self._listings = Listings(gcs_versions, self._api)
         self._default_location = default_location
         largest_request = parse_size("block_size", block_size or _UPLOAD_CHUNK_BYTES)
         self._write_defaults = WriteDefaults(
@@ -209,11 +213,24 @@ class GCSBlockFileSystem(Coroutines):
         """The `project` option, or else that of the credentials, which are then looked for."""
         return self._account.project
 
-    @property
-    def _ns(self) -> stat.Namespace:
+    # The namespace, as one call may see it
+
+    def _namespace(self, of_listings: Trust, of_names: Trust) -> stat.Namespace:
+        listings = Listings(self._gcs_versions, self._api, of_listings)
         return stat.Namespace(
-            self._reader, self._listings, self._api, self._split_generation, self.invalidate_cache
+            self._reader, listings, self._api, self._split_generation, of_names, self._for_change
         )
+
+    def _for_call(self) -> stat.Namespace:
+        return self._namespace(trust := self._freshness.for_call(), trust)
+
+    def _for_change(self) -> stat.Namespace:
+        return self._namespace(trust := self._freshness.for_change(), trust)
+
+    def _about(self, name: Name) -> tuple[stat.Namespace, Name]:
+        """For a question about one name. A loop is trusted with versions, but not with folders."""
+        trust = self._reader.versions.trust_for(name)
+        return self._namespace(trust.without_loop(), trust), name
 
     # Paths
 
@@ -277,7 +294,7 @@ class GCSBlockFileSystem(Coroutines):
         return name
 
     def _lands_inside(self, path: str) -> bool:
-        return stat.lands_inside(self._ns, path)
+        return stat.lands_inside(self._for_call(), path)
 
     def info(
         self,
@@ -288,7 +305,7 @@ class GCSBlockFileSystem(Coroutines):
         **kwargs: Any,
     ) -> Info:
         """An object's metadata under gcsfs's keys, or a directory's. The object wins."""
-        return stat.info(self._ns, self._asked(path, refresh, kwargs, generation))
+        return stat.info(*self._about(self._asked(path, refresh, kwargs, generation)))
 
     def exists(
         self,
@@ -299,31 +316,38 @@ class GCSBlockFileSystem(Coroutines):
         **kwargs: Any,
     ) -> bool:
         """Whether it is a file or a directory. Raises on a refusal or an outage."""
-        return stat.look_up(self._ns, self._asked(path, refresh, kwargs, generation)) is not None
+        name = self._asked(path, refresh, kwargs, generation)
+        return stat.look_up(*self._about(name)) is not None
 
     def isfile(self, path: Path) -> bool:
         """Whether it is an object, and no marker. Raises on a refusal or an outage."""
-        return stat.is_file(self._ns, self._split_generation(path))
+        return stat.is_file(*self._about(self._split_generation(path)))
 
     def isdir(self, path: Path) -> bool:
         """Whether it is a directory, and no object. Raises on a refusal or an outage."""
-        return stat.is_directory(self._ns, self._split_generation(path))
+        return stat.is_directory(*self._about(self._split_generation(path)))
 
     def size(self, path: Path) -> int:
         """How many bytes a read of the whole object gives; 0 for a directory."""
-        return stat.size(self._ns, self._split_generation(path))
+        return stat.size(*self._about(self._split_generation(path)))
 
     def sizes(self, paths: Iterable[Path]) -> list[int]:
         """The `size` of each, asked side by side."""
-        return run_all(self.size, list(paths), FILES_AT_ONCE)
+        began = self._freshness.start()
+
+        def size(path: Path) -> int:
+            with steps_of(began):
+                return self.size(path)
+
+        return run_all(size, list(paths), FILES_AT_ONCE)
 
     def modified(self, path: Path) -> datetime:
         """When the object or its metadata last changed."""
-        return stat.time(self._ns, self._split_generation(path), "mtime")
+        return stat.time(*self._about(self._split_generation(path)), "mtime")
 
     def created(self, path: Path) -> datetime:
         """When this version of the object was stored."""
-        return stat.time(self._ns, self._split_generation(path), "ctime")
+        return stat.time(*self._about(self._split_generation(path)), "ctime")
 
     def getxattr(self, path: Path, attr: str) -> str:
         """One value of the object's custom metadata. Raises `KeyError` if there is none."""
@@ -334,7 +358,7 @@ class GCSBlockFileSystem(Coroutines):
     @property
     def buckets(self) -> list[str]:
         """The project's buckets, each with a trailing slash."""
-        return [info["name"] for info in listing.buckets(self._ns)]
+        return [info["name"] for info in listing.buckets(self._for_call())]
 
     # fmt: off
     @overload
@@ -367,10 +391,10 @@ class GCSBlockFileSystem(Coroutines):
         """The names in a directory, or their `info` with `detail`. Sizes are the stored ones.
 
         `prefix` keeps those whose last part starts so, `versions` adds old generations, and
-        `max_results` stops after that many. `refresh` asks again, whatever `metadata_ttl` says.
+        `max_results` stops after that many. `refresh` asks again, whatever the options say.
         """
         name = self._asked(path, refresh, kwargs)
-        return listing.ls(self._ns, name, Level.of(prefix, versions, max_results), detail)
+        return listing.ls(self._for_call(), name, Level.of(prefix, versions, max_results), detail)
 
     # fmt: off
     @overload
@@ -405,7 +429,7 @@ class GCSBlockFileSystem(Coroutines):
     ) -> list[str] | dict[str, Info]:
         """The sorted names under `path`; with `detail`, a dict of their `info`."""
         name = self._asked(path, refresh, kwargs)
-        return listing.find(self._ns, name, prefix, maxdepth, versions, withdirs, detail)
+        return listing.find(self._for_call(), name, prefix, maxdepth, versions, withdirs, detail)
 
     # fmt: off
     @overload
@@ -446,7 +470,7 @@ class GCSBlockFileSystem(Coroutines):
         `on_error="omit"` passes over only what is missing, not refusals or outages.
         """
         name, level = self._asked(path, refresh, kwargs), Level.of(prefix, versions, max_results)
-        return walk(self._ns, name, level, maxdepth, topdown, on_error, detail)
+        return walk(self._for_call(), name, level, maxdepth, topdown, on_error, detail)
 
     # fmt: off
     @overload
@@ -480,7 +504,7 @@ class GCSBlockFileSystem(Coroutines):
     ) -> int | dict[str, int]:
         """The stored bytes under `path`: their `total`, or those of each name."""
         name = self._asked(path, refresh, kwargs)
-        return listing.du(self._ns, name, prefix, maxdepth, versions, withdirs, total)
+        return listing.du(self._for_call(), name, prefix, maxdepth, versions, withdirs, total)
 
     # fmt: off
     @overload
@@ -512,7 +536,7 @@ class GCSBlockFileSystem(Coroutines):
         """The sorted matches of a pattern; with `detail`, a dict of their `info`."""
         pattern = as_given(self._strip_protocol(path))
         self._asked(literal_start(pattern), refresh, kwargs)
-        return glob(self._ns, pattern, maxdepth, withdirs, detail)
+        return glob(self._for_call(), pattern, maxdepth, withdirs, detail)
 
     def expand_path(
         self,
@@ -525,11 +549,11 @@ class GCSBlockFileSystem(Coroutines):
     ) -> list[str]:
         """The names that paths and patterns mean, with all under them if `recursive`."""
         refuse_unknown("expand_path", kwargs)
-        expander = Expander(self._ns, recursive, maxdepth, is_literal=assume_literal)
+        expander = Expander(self._for_call(), recursive, maxdepth, is_literal=assume_literal)
         return sorted(expander.expand(as_text(path, self._strip_protocol)))
 
     def _expand(self, path: Paths, recursive: bool, maxdepth: int | None) -> Expansion:
-        expander = Expander(self._ns, recursive, maxdepth)
+        expander = Expander(self._for_call(), recursive, maxdepth)
         return kinds(expander.expand(as_text(path, self._strip_protocol)))
 
     # Opening and writing
@@ -753,7 +777,7 @@ class GCSBlockFileSystem(Coroutines):
         """Copy one object on the server, with its metadata and its KMS key."""
         destination = self._live_path(path2)
         refuse_unknown(repr(destination), kwargs)
-        copying.copy_file(self._ns, self._name(path1), destination)
+        copying.copy_file(self._for_change(), self._name(path1), destination)
 
     def copy(
         self,
@@ -768,13 +792,13 @@ class GCSBlockFileSystem(Coroutines):
         """Copy objects, trees or the matches of a pattern on the server, side by side."""
         refuse_unknown("copy", kwargs)
         source, target = (as_text(each, self._strip_protocol) for each in (path1, path2))
-        copying.copy(self._ns, source, target, recursive, maxdepth, on_error, callback)
+        copying.copy(self._for_change(), source, target, recursive, maxdepth, on_error, callback)
 
     def mv_file(self, path1: Path, path2: Path, **kwargs: Any) -> None:
         """Move one object, atomically within a bucket. A failure keeps the source."""
         destination = self._live_path(path2)
         refuse_unknown(repr(destination), kwargs)
-        copying.move_file(self._ns, self._name(path1), destination)
+        copying.move_file(self._for_change(), self._name(path1), destination)
 
     def mv(
         self,
@@ -788,11 +812,11 @@ class GCSBlockFileSystem(Coroutines):
         """Move objects side by side, or a hierarchical bucket's folder in one operation."""
         refuse_unknown("mv", kwargs)
         source, target = (as_text(each, self._strip_protocol) for each in (path1, path2))
-        copying.move(self._ns, source, target, recursive, maxdepth, callback)
+        copying.move(self._for_change(), source, target, recursive, maxdepth, callback)
 
     def rm_file(self, path: Path) -> None:
         """Delete one object. The path is never a pattern."""
-        removing.remove_file(self._ns, self._name(path))
+        removing.remove_file(self._for_change(), self._name(path))
 
     def rm(
         self,
@@ -805,7 +829,7 @@ class GCSBlockFileSystem(Coroutines):
         """Delete in batches. Raises if any delete is refused, or if nothing was there."""
         refuse_unknown("rm", kwargs)
         given = as_text(path, self._strip_protocol)
-        removing.remove(self._ns, given, recursive, maxdepth, callback)
+        removing.remove(self._for_change(), given, recursive, maxdepth, callback)
 
     def mkdir(
         self,
@@ -834,7 +858,7 @@ class GCSBlockFileSystem(Coroutines):
             iam_configuration,
         )
         making.make_directory(
-            self._ns,
+            self._for_call(),
             self._split_generation(path).path,
             create_parents,
             {**resource, **kwargs},
@@ -845,7 +869,7 @@ class GCSBlockFileSystem(Coroutines):
 
     def makedirs(self, path: Path, exist_ok: bool = False) -> None:
         """Let this process see a directory until `rm` or `rmdir`. Nothing is stored or asked."""
-        making.make_directories(self._ns, as_given(self._strip_protocol(path)))
+        making.make_directories(self._for_call(), as_given(self._strip_protocol(path)))
 
     def _create_directory(self, path: str) -> None:
         if is_bucket(path):
@@ -855,7 +879,7 @@ class GCSBlockFileSystem(Coroutines):
 
     def rmdir(self, path: Path) -> None:
         """Delete an empty bucket, or an empty directory with its marker or folder."""
-        removing.remove_directory(self._ns, as_given(self._strip_protocol(path)))
+        removing.remove_directory(self._for_change(), as_given(self._strip_protocol(path)))
 
 
 class GSFileSystem(GCSBlockFileSystem):

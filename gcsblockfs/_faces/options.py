@@ -121,16 +121,15 @@ def _words(name: str) -> str:
     return re.sub(r"[_-]|(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
-def listing_lifetime(options: Mapping[str, Any], longest: float) -> float:
-    """The `metadata_ttl` that the options of gcsfs's listing cache ask for, up to `longest`."""
+def turns_caching_off(options: Mapping[str, Any]) -> bool:
+    """Whether the options of gcsfs's listing cache ask for `metadata_ttl=0`."""
     is_cached = options.get("use_listings_cache")
     if is_cached is not None and not parse_flag("use_listings_cache", is_cached):
-        return 0
+        return True
     for name in ("cache_timeout", "listings_expiry_time"):
         if (value := options.get(name)) is not None:
-            is_off = value is False or str(value).startswith("-")
-            return 0 if is_off else min(longest, parse_seconds(name, value))
-    return longest
+            return value is False or str(value).startswith("-") or not parse_seconds(name, value)
+    return False
 
 
 def token_for(token: Any, anon: Any) -> Any:

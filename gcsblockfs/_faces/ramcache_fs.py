@@ -14,15 +14,16 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.chained import ChainedFileSystem
 
 from gcsblockfs._base.ranges import Slice
-from gcsblockfs._base.settings import Settings
+from gcsblockfs._base.settings import Settings, parse_prefixes
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given, literal_start
 from gcsblockfs._namespace.transfers import Expansion
-from gcsblockfs._objects.shared import changing
+from gcsblockfs._objects.shared import changing, shared_cache
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fsspec_fetcher import FsspecFetcher, UncacheableError
@@ -63,20 +64,29 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         """
         if (fs is None) == (target_protocol is None):
             raise invalid("ramcache needs one target: ramcache::URL, target_protocol= or fs=")
-        settings = Settings.parse(**{name: kwargs.pop(name, None) for name in _OPTIONS})
+        options = {name: kwargs.pop(name, None) for name in _OPTIONS}
         refuse_unknown(f"ramcache (the target's go under {target_protocol}=)", kwargs, _OPTIONS)
         create = partial(fsspec.filesystem, target_protocol, **(target_options or {}))
         self._fetcher = FsspecFetcher(create if fs is None else lambda: fs)
-        super().__init__(settings, partial(FetcherSource, self._fetcher, is_shared_by_host=True))
-        self.root_marker = self.fs.root_marker
         # fsspec parses a chain with the class's method, and paths with the instance's.
         self._strip_protocol = partial(_strip_both, self.fs._strip_protocol)
         self._parent = self.fs._parent
+        options["immutable"] = parse_prefixes(options["immutable"], self._strip_protocol)
+        cache = shared_cache(settings := Settings.parse(**options))
+        source = FetcherSource(self._fetcher, cache.store.counters, is_shared_by_host=True)
+        super().__init__(settings, cache, source)
+        self.root_marker = self.fs.root_marker
 
     @property
     def fs(self) -> AbstractFileSystem:
         """The target: the filesystem that is cached."""
         return self._fetcher.target
+
+    def _lister(self) -> AbstractFileSystem:
+        """The target, which by default must not answer from listings that it has cached."""
+        if self._freshness.ttl is None:
+            self.fs.invalidate_cache()
+        return self.fs
 
     def unstrip_protocol(self, name: str) -> str:
         """`name` as a chained URL."""
@@ -87,7 +97,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         return Name(as_given(self._strip_protocol(path)))
 
     def _expand(self, path: Any, recursive: bool, maxdepth: int | None) -> Expansion:
-        names = self.fs.expand_path(self._strip_protocol(path), recursive, maxdepth)
+        names = self._lister().expand_path(self._strip_protocol(path), recursive, maxdepth)
         return {n: "directory" if recursive and self.isdir(n) else None for n in names}
 
     def invalidate_cache(self, path: Path | None = None) -> None:
@@ -125,10 +135,10 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
             return self.fs.open(path, mode)
 
     async def _reading_slices(
-        self, name: Name, slices: list[Slice], is_in_bulk: bool
+        self, name: Name, slices: list[Slice], bulk: Trust | None
     ) -> list[bytes]:
         try:
-            return await super()._reading_slices(name, slices, is_in_bulk)
+            return await super()._reading_slices(name, slices, bulk)
         except UncacheableError:
             data: bytes = await background.call(partial(self.fs.cat_file, name.path))
             return [data[start:end] for start, end in slices]
@@ -143,10 +153,10 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
             self.fs.get_file(rpath, lpath, *args, **kwargs)
 
     def info(self, path: Path, **kwargs: Any) -> Info:
-        """A file's metadata, trusted for `metadata_ttl`, or the target's for a directory."""
-        name = self._name(path)
+        """A file's metadata, or the target's for a directory."""
+        name, versions = self._name(path), self._reader.versions
         try:
-            version = self._reader.versions.get(name, with_details=True)
+            version = versions.get(name, versions.trust_for(name), with_details=True)
         except StatusError as error:
             if error.code not in (Code.FAILED_PRECONDITION, Code.UNIMPLEMENTED):
                 raise
@@ -183,27 +193,28 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def ls(self, path: Path = "", *args: Any, **kwargs: Any) -> list[str] | list[Info]:
         """The names in a directory, or their `info` with `detail`. HTTP calls the path `url`."""
-        return cast("list[str] | list[Info]", self.fs.ls(kwargs.pop("url", path), *args, **kwargs))
+        path = kwargs.pop("url", path)
+        return cast("list[str] | list[Info]", self._lister().ls(path, *args, **kwargs))
 
     def find(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
         """The names under `path`; with `detail`, a dict of their `info`."""
-        return cast("list[str] | dict[str, Info]", self.fs.find(path, *args, **kwargs))
+        return cast("list[str] | dict[str, Info]", self._lister().find(path, *args, **kwargs))
 
     def glob(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
         """The matches of a pattern; with `detail`, a dict of their `info`."""
-        return cast("list[str] | dict[str, Info]", self.fs.glob(path, *args, **kwargs))
+        return cast("list[str] | dict[str, Info]", self._lister().glob(path, *args, **kwargs))
 
     def du(self, path: Path, *args: Any, **kwargs: Any) -> int | dict[str, int]:
         """The bytes under `path`: their `total`, or those of each name."""
-        return cast("int | dict[str, int]", self.fs.du(path, *args, **kwargs))
+        return cast("int | dict[str, int]", self._lister().du(path, *args, **kwargs))
 
     def modified(self, path: Path, *args: Any, **kwargs: Any) -> datetime:
         """When the file last changed."""
-        return cast("datetime", self.fs.modified(path, *args, **kwargs))
+        return cast("datetime", self._lister().modified(path, *args, **kwargs))
 
     def created(self, path: Path, *args: Any, **kwargs: Any) -> datetime:
         """When the file was created."""
-        return cast("datetime", self.fs.created(path, *args, **kwargs))
+        return cast("datetime", self._lister().created(path, *args, **kwargs))
 
     def sign(self, path: Path, *args: Any, **kwargs: Any) -> str:
         """A URL that works without credentials, if the target can make one."""
@@ -234,7 +245,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
     def rm(self, path: Paths, *args: Any, **kwargs: Any) -> object:
         """Delete files, trees or the matches of a pattern."""
         with self._changing_trees(path):
-            return self.fs.rm(path, *args, **kwargs)
+            return self._lister().rm(path, *args, **kwargs)
 
     def rm_file(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Delete one file."""
@@ -254,7 +265,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
     def copy(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Copy files, trees or the matches of a pattern."""
         with self._changing_trees(path2):
-            return self.fs.copy(path1, path2, *args, **kwargs)
+            return self._lister().copy(path1, path2, *args, **kwargs)
 
     def cp_file(self, path1: Path, path2: Path, *args: Any, **kwargs: Any) -> object:
         """Copy one file."""
@@ -264,7 +275,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
     def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Move files, trees or the matches of a pattern."""
         with self._changing_trees(path1, path2):
-            return self.fs.mv(path1, path2, *args, **kwargs)
+            return self._lister().mv(path1, path2, *args, **kwargs)
 
     mv_file = mv
 

@@ -17,6 +17,7 @@ from gcsblockfs._base.status import (
     invalid,
 )
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.freshness import steps_of
 from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.status_files import RandomAccessFile, WritableFile
 from gcsblockfs._namespace.paths import as_given, literal_start
@@ -24,7 +25,7 @@ from gcsblockfs._namespace.transfers import FILES_AT_ONCE
 from gcsblockfs._objects.binding import Binding
 
 P = ParamSpec("P")
-S = TypeVar("S")
+S = TypeVar("S", bound="StatusFileSystem")
 T = TypeVar("T")
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -39,12 +40,13 @@ class FileStatistics(NamedTuple):
 
 
 def _coded(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
-    """Give a status code to what a `ramcache::` target raises."""
+    """Run an operation's steps as one call. What a `ramcache::` target raises gets a code."""
 
     @functools.wraps(method)
     def call(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            return method(self, *args, **kwargs)
+            with steps_of(self._fs._freshness.start(), names_many=False):
+                return method(self, *args, **kwargs)
         except (OSError, ValueError) as error:
             raise as_status_error(error, method.__name__)  # noqa: B904 (it chains the cause)
 
@@ -252,10 +254,12 @@ class StatusFileSystem:
 
     def paths_exist(self, paths: Iterable[str]) -> list[Status]:
         """For each path, in order: `OK`, `NOT_FOUND`, or what kept it from being checked."""
+        began = self._fs._freshness.start()
 
         def check(path: str) -> Status:
             try:
-                is_there = self.path_exists(path)
+                with steps_of(began):
+                    is_there = self.path_exists(path)
             except StatusError as error:
                 return error.status
             return OK if is_there else Status(Code.NOT_FOUND, f"{path}: no such file or directory")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gcsblockfs._base.settings import parse_flag, parse_size
 from gcsblockfs._base.status import invalid
+from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._namespace.paths import Path
 from gcsblockfs._namespace.urls import checked_generation
@@ -54,6 +55,9 @@ def checked_write(
         if required:
             raise invalid(f"{path!r}: if_generation_match contradicts creating the object")
         required = 0
+    if required is None and mode != "ab":  # an append has a precondition of its own
+        generation = unconfirmed_reads.precondition(defaults.api.endpoint, path)
+        required = int(generation) if generation else None
     if content_type is None and named_like is not None:
         content_type = guess_content_type(named_like)
     fields = checked_fields(path, content_type, metadata, fixed_key_metadata)

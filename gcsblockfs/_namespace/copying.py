@@ -10,6 +10,7 @@ from fsspec.callbacks import Callback
 
 from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.entries import DIRECTORY
@@ -34,20 +35,30 @@ def _ends(ns: Namespace, source: str, destination: str) -> tuple[Name, str]:
 
 
 def copy_file(ns: Namespace, origin: Name, target: str) -> None:
+    required = unconfirmed_reads.precondition(ns.api.endpoint, target)
     # Only metadata tells the source's key, and what is cached counts if its version is still live.
     known = ns.reader.versions.last_seen(origin)
     if known is not None and "bucket" in (known.details or {}):
         try:
-            return _rewrite(ns, origin, target, known, ifSourceGenerationMatch=known.generation)
+            return _rewrite(
+                ns, origin, target, known, required, ifSourceGenerationMatch=known.generation
+            )
         except StatusError as error:
             if error.code is not Code.FAILED_PRECONDITION:
                 raise
-    return _rewrite(ns, origin, target, ns.api.stat(*origin))
+    return _rewrite(ns, origin, target, ns.api.stat(*origin), required)
 
 
 def _rewrite(
-    ns: Namespace, source: Name, target: str, version: ObjectVersion, **query: str
+    ns: Namespace,
+    source: Name,
+    target: str,
+    version: ObjectVersion,
+    required: str | None,
+    **query: str | None,
 ) -> None:
+    """`required` is the generation that `target` must have."""
+    query["ifGenerationMatch"] = required
     key = kms_key_of(version.details or {})
     with changing(target):
         try:
@@ -66,17 +77,17 @@ def move_file(ns: Namespace, origin: Name, target: str) -> None:
 
 
 def _move_object(ns: Namespace, origin: Name, target: str) -> None:
-    bucket = bucket_of(target)
+    bucket, required = bucket_of(target), unconfirmed_reads.precondition(ns.api.endpoint, target)
     is_rename = origin.generation is None and bucket_of(origin.path) == bucket
     is_rename = is_rename and origin.path != target and bucket not in ns.api.buckets_without_move
     if is_rename:
         with changing(origin.path, target):
-            if ns.api.move(origin.path, target):
+            if ns.api.move(origin.path, target, required):
                 return
     # Copy, then delete the very generation that was copied. A failure keeps the source.
     version = ns.api.stat(*origin)
     if origin.path != target:
-        _rewrite(ns, Name(origin.path, version.generation), target, version)
+        _rewrite(ns, Name(origin.path, version.generation), target, version, required)
         with changing(origin.path), contextlib.suppress(FileNotFoundError):
             ns.api.delete(origin, if_generation_match=version.generation)
         if is_rename:
@@ -91,7 +102,7 @@ def _plan(
     if isinstance(source, list) and isinstance(target, list):
         pairs = paired(source, target)
     else:
-        found = Expander(ns, recursive, maxdepth, is_live=True).expand(source)
+        found = Expander(ns, recursive, maxdepth, with_markers=True).expand(source)
         for name in found if isinstance(source, str) else ():
             if found[name] is None and stat.is_directory(ns, ns.parse(name), with_made=False):
                 found[name] = DIRECTORY
@@ -123,8 +134,7 @@ def copy(
         except FileNotFoundError:
             # A source may vanish after the listing; a missing destination bucket never passes.
             may_skip = on_error == "ignore" or (on_error is None and recursive)
-            ns.refresh(origin)
-            if not may_skip or stat.look_up(ns, ns.parse(origin), with_made=False):
+            if not may_skip or stat.look_up(ns.anew(), ns.parse(origin), with_made=False):
                 raise
 
     transfer_all(_plan(ns, source, target, recursive, maxdepth)[0], copy_one, callback)
@@ -167,7 +177,6 @@ def _move_without_listing(ns: Namespace, source: Given, target: Given) -> bool:
     is_folder = ns.api.folders.exists(origin)
     if not is_folder and not made.has(ns.api.endpoint, origin):
         return False
-    ns.refresh(source)
     if not is_folder and stat.look_up(ns, Name(source), with_made=False):
         return False
     destination = prefix_of(target)

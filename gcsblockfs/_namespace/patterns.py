@@ -85,8 +85,7 @@ class Expander:
     ns: Namespace
     recursive: bool
     maxdepth: int | None
-    # For a change: afresh, since a stale listing would leave objects behind, and with markers.
-    is_live: bool = False
+    with_markers: bool = False
     with_made: bool = False
     is_literal: bool = False
 
@@ -95,8 +94,6 @@ class Expander:
         check_depth(self.maxdepth)
         paths = [given] if isinstance(given, str) else given
         searches = [path for path in paths if self.recursive or has_magic(path)]
-        for path in searches if self.is_live else ():
-            self.ns.refresh(literal_start(path))
         parts = run_all(lambda path: self._one(path, paths is given), searches, FILES_AT_ONCE)
         searched = dict(zip(searches, parts, strict=True))
         expanded: Expanded = {}
@@ -128,7 +125,7 @@ class Expander:
 
     def _tree(self, path: str, depth: int | None) -> Found:
         name = self.ns.parse(path)
-        search = Search(root_of(name), depth=depth, with_markers=self.is_live)
+        search = Search(root_of(name), depth=depth, with_markers=self.with_markers)
         found = gather(self.ns, name, search._replace(with_made=self.with_made), True)
         return {path.rstrip("/"): DIRECTORY, **found} if is_bucket(path) else found
 

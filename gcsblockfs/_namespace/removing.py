@@ -40,7 +40,7 @@ def remove(
     paths = [given] if isinstance(given, str) else given
     if not paths:
         return
-    found = Expander(ns, recursive, maxdepth, is_live=True, with_made=True).expand(given)
+    found = Expander(ns, recursive, maxdepth, with_markers=True, with_made=True).expand(given)
     trees = top_directories(found) if recursive else []
     folders = begin(lambda: folders_under(ns, trees)) if trees else list
     for path in paths:

@@ -12,6 +12,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.workers import begin
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made
@@ -24,15 +26,17 @@ from gcsblockfs._sources.gcs.resources import split_object_path
 
 
 class Namespace(NamedTuple):
-    """What the functions of this layer work with."""
+    """What the functions of this layer work with, for one call."""
 
     reader: Reader
     listings: Listings
     api: Api
     # Tells a path from the generation that it may end in.
     parse: Callable[[str], Name]
-    # Distrusts what is known of all paths that start so.
-    refresh: Callable[[str], None]
+    # For the versions of names. `listings` has its own.
+    trust: Trust
+    # The same for a step that must see every change up to now.
+    anew: Callable[[], Namespace]
 
 
 def file_version(ns: Namespace, name: Name, with_details: bool = False) -> ObjectVersion | None:
@@ -41,7 +45,7 @@ def file_version(ns: Namespace, name: Name, with_details: bool = False) -> Objec
         return None
     split_object_path(name.path)
     try:
-        version = ns.reader.versions.get(name, with_details)
+        version = ns.reader.versions.get(name, ns.trust, with_details)
     except FileNotFoundError:
         return None
     return None if is_marker(name.path, version.size) else version
@@ -82,6 +86,9 @@ def look_up(
     try:
         if _is_known_folder(ns, name):
             return directory_info(prefix_of(name.path))
+        if _is_plain(name) and ns.listings.was_folder(prefix_of(name.path)):
+            as_directory = begin(lambda: directory(ns, name, with_made))  # in the same round trip
+            return file_version(ns, name, with_details) or as_directory()
         return file_version(ns, name, with_details) or directory(ns, name, with_made)
     except PermissionError:
         # Rights on the prefix "team/" do not cover the name "team".
@@ -90,9 +97,12 @@ def look_up(
         return found
 
 
+def _is_plain(name: Name) -> bool:
+    return name.generation is None and not is_bucket(name.path)
+
+
 def _is_known_folder(ns: Namespace, name: Name) -> bool:
-    is_plain = name.generation is None and not is_bucket(name.path)
-    return is_plain and ns.listings.is_known_folder(name.path)
+    return _is_plain(name) and ns.listings.is_known_folder(name.path)
 
 
 def is_file(ns: Namespace, name: Name) -> bool:
@@ -130,14 +140,15 @@ def info(ns: Namespace, name: Name) -> Info:
         return found
     if found.content_encoding != "gzip":
         return file_info(name.path, found, found.size)
-    content = ns.reader.describe(name, with_details=True)
+    content = ns.reader.describe(name, ns.trust, with_details=True)
     return file_info(name.path, content.version, content.size)
 
 
 def size(ns: Namespace, name: Name) -> int:
     if isinstance(found := _existing(ns, name, with_details=False), dict):
         return 0
-    return found.size if found.content_encoding != "gzip" else ns.reader.describe(name).size
+    is_encoded = found.content_encoding == "gzip"
+    return ns.reader.describe(name, ns.trust).size if is_encoded else found.size
 
 
 def time(ns: Namespace, name: Name, key: str) -> datetime:

@@ -1,8 +1,8 @@
 """A tree, one directory at a time.
 
 The top costs one listing of its level. What lies under it comes from a flat listing, if the caller
-prunes nothing there and a few pages cover it. That stays in the catalog, so a slow walk is never
-staler than `ls`, and sees this process's writes.
+prunes nothing there and a few pages cover it. That stays in the catalog, so a slow walk sees
+this process's writes.
 """
 
 from __future__ import annotations
@@ -93,7 +93,7 @@ class _Walk:
 
     @property
     def _may_cache(self) -> bool:
-        return self.level == Level() and self.ns.reader.versions.ttl > 0
+        return self.level == Level() and self.ns.reader.versions.freshness.ttl != 0
 
     def _level(self, path: str) -> list[tuple[str, Entry]]:
         if not path:

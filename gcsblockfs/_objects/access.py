@@ -6,19 +6,24 @@ import math
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
 from gcsblockfs._base.stats import Setting, Stats
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._catalog.freshness import is_settled
+from gcsblockfs._catalog.freshness import Trust, is_settled
+from gcsblockfs._catalog.loops import LoopMembers
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._prediction.credit import LARGEST_WINDOW
 from gcsblockfs._prediction.events import Scale
+from gcsblockfs._prediction.order import Numbered
 from gcsblockfs._prediction.sizing import request_cost, unit_for
 from gcsblockfs._scheduler.scheduler import scheduler_of
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
+from gcsblockfs._sources.gcs.api import Api
+from gcsblockfs._sources.paths import folders_above
 
 # Reading these is billed by the byte.
 _COLD_CLASSES = frozenset({"NEARLINE", "COLDLINE", "ARCHIVE"})
@@ -26,15 +31,34 @@ _COLD_CLASSES = frozenset({"NEARLINE", "COLDLINE", "ARCHIVE"})
 _SHARE_OF_BUDGET = 4
 # A thrifty reader rounds its misses as if a round trip were worth no more than this.
 _THRIFTY_TRIP = 512 * KiB
+_FOLDERS_TIMED = 1000
 
 
 def is_cold(version: ObjectVersion) -> bool:
     return version.storage_class in _COLD_CLASSES
 
 
+def _loop_members(
+    cache: SharedCache, scope: str, may_predict: bool, path: str
+) -> LoopMembers | None:
+    """The names among which a `prefetch`, or else a predictor, follows the reader of `path`."""
+    for plan in reversed(cache.plans.copy()) if cache.plans else ():
+        if plan.scope == scope and path in plan:
+            return plan
+    if not may_predict:
+        return None
+    listed = cache.metadata.shown.siblings(scope, path)
+    return Numbered.of(path) if listed is None else listed[0]
+
+
 class Access:
     def __init__(
-        self, cache: SharedCache, source: Source, settings: Settings, is_billed: bool
+        self,
+        cache: SharedCache,
+        source: Source,
+        settings: Settings,
+        api: Api | None,
+        is_billed: bool,
     ) -> None:
         self.cache = cache
         self.store = cache.store
@@ -42,11 +66,14 @@ class Access:
         self.scope = source.scope
         self.link = source.link
         self.scheduler = scheduler_of(source.link)
-        self.versions = Versions(cache.metadata, source, settings.metadata_ttl)
+        self.versions = Versions(cache.metadata, source, settings, api)
         self._inflate = settings.inflate
         self.has_cache_dir = settings.cache_dir is not None
         self.may_guess = bool(settings.read_ahead) and cache.store.is_enabled
         self.may_guess_objects = self.may_guess and not is_billed
+        if api is not None:  # elsewhere no precondition could guard a write after a stale read
+            members = partial(_loop_members, cache, self.scope, self.may_guess_objects)
+            self.versions.freshness.members_with = members
         self.is_thrifty = settings.read_ahead == "thrifty" or is_billed
         self.room = min(LARGEST_WINDOW, cache.store.max_bytes // _SHARE_OF_BUDGET)
 
@@ -61,26 +88,27 @@ class Access:
             max_bytes=store.max_bytes,
             is_thrifty=self.is_thrifty or not self.may_guess,
             is_worker_without_cache_dir=bool(is_worker) and not self.has_cache_dir,
-            renewals=store.counters.totals()["renewals"],
+            confirmations=store.counters.totals()["confirmations"],
+            confirming=dict(self.cache.seconds_confirming),
         )
         return replace(store.stats(), _setting=setting)
 
     def inflates(self, version: ObjectVersion) -> bool:
         return version.content_encoding == "gzip" and self._inflate
 
-    def known(self, name: Name) -> ObjectVersion | None:
+    def known(self, name: Name, trust: Trust) -> ObjectVersion | None:
         """For guesses: the version if it needs no request, and never an error."""
         try:
-            return self.versions.known(name)
+            return self.versions.known(name, trust)
         except FileNotFoundError:
             return None
 
-    def look_up(self, name: Name, is_unasked: bool = False) -> ObjectVersion | None:
+    def look_up(self, name: Name, trust: Trust, is_unasked: bool = False) -> ObjectVersion | None:
         """For guesses. An absence is not kept: the object may exist by the time it is wanted.
 
         Nor is the version of an object that nobody asked for trusted, if it may still be changing.
         """
-        if (known := self.known(name)) is not None:
+        if (known := self.known(name, trust)) is not None:
             return known
         ticket = self.versions.ticket()
         try:
@@ -102,6 +130,14 @@ class Access:
         if counters.tracer is not None:
             details = {"start": span[0], "end": span[1]} if span else {"for": "version"}
             counters.tracer.add("wait", path, began, details)
+
+    def note_confirmation(self, path: str, began: float) -> None:
+        """A caller has waited since `began` only to learn that its cached bytes were right."""
+        self.store.counters.add("confirmations")
+        seconds, by_folder = time.perf_counter() - began, self.cache.seconds_confirming
+        for folder in reversed(folders_above(path)[:-1]):
+            if folder in by_folder or len(by_folder) < _FOLDERS_TIMED:
+                by_folder[folder] = by_folder.get(folder, 0.0) + seconds
 
     def request_cost(self) -> int:
         return request_cost(self.rounding_trip(self.is_thrifty))

@@ -85,7 +85,8 @@ class Binding:
         if self.is_final or is_own_write:
             return
         try:
-            live = self._reader.describe(self._name, with_details=True)
+            trust = self._reader.versions.freshness.for_call()
+            live = self._reader.describe(self._name, trust, with_details=True)
         except FileNotFoundError:
             return
         # Skewed clocks can only turn a recovery into an error, or the reverse: never mix versions.

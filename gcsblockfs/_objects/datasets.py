@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Span, limited, merged
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import Access, is_cold
 from gcsblockfs._objects.guessing import layout_of, place_guesses
@@ -49,7 +50,7 @@ def note(
     """An object was opened, or these parts or Parquet columns of it were needed."""
     access, cache = stored.access, stored.access.cache
     for plan in cache.plans.copy() if cache.plans else ():
-        if not plan(access.scope, stored.path):
+        if not plan.note_read(access.scope, stored.path):
             with contextlib.suppress(ValueError):
                 cache.plans.remove(plan)
     if is_in_bulk or not access.may_guess_objects or is_cold(stored.version):
@@ -62,10 +63,11 @@ def note(
     if cache.reads_since_request > _MEMORY_IN_READS or cache.reads_since_wide < _MEMORY_IN_READS:
         return None
     # With no metadata trusted, a small object costs its round trip whatever was guessed.
-    if not access.versions.ttl and stored.size <= EDGE_BYTES:
+    trust = access.versions.freshness.for_prefetch(stored.path, access.scope)
+    if not trust.ttl and stored.size <= EDGE_BYTES:
         return None
     listed = access.versions.siblings(stored.path)
-    sighting = _Sighting(stored, spans, frozenset(columns))
+    sighting = _Sighting(stored, spans, frozenset(columns), trust)
     if listed is None:
         return sighting.follow_counter(is_listed=False)
     seen = sighting.follow_listing(*listed)
@@ -84,7 +86,10 @@ def extend(stored: Stored, seen: Seen, spans: list[Span]) -> None:
 
 
 class _Sighting:
-    def __init__(self, stored: Stored, spans: list[Span], columns: frozenset[int]) -> None:
+    def __init__(
+        self, stored: Stored, spans: list[Span], columns: frozenset[int], trust: Trust
+    ) -> None:
+        self._trust = trust
         self._stored = stored
         self._access = stored.access
         self._lessons = stored.access.cache.lessons
@@ -103,7 +108,7 @@ class _Sighting:
 
     def _next_locked(self, series: Series, visit: Visit) -> tuple[list[Place], _Guesser]:
         places, shape, most = series.next_places(visit, self._scale)
-        return places, _Guesser(self._access, series, shape, most, self._scale)
+        return places, _Guesser(self._access, series, shape, most, self._scale, self._trust)
 
     def follow_listing(self, members: Members, index: int) -> Seen:
         access, lessons = self._access, self._lessons
@@ -123,11 +128,12 @@ class _Sighting:
             if place[0] >= len(members) or not guesser.take(place):
                 break
             name = Name(members.path(place[0]))
-            if (version := access.known(name)) is None:
+            if (version := access.known(name, self._trust)) is None:
                 expired.append(name.path)
             guesser.guess(name.path, version or members.version(place[0]))
         if expired:
-            access.scheduler.submit(Call(partial(access.versions.renew, expired), is_demand=False))
+            renew = partial(access.versions.renew, expired, self._trust)
+            access.scheduler.submit(Call(renew, is_demand=False))
         access.scheduler.dispatch()
         return Seen(series, visit)
 
@@ -160,7 +166,7 @@ class _Sighting:
         unknown: dict[str | None, list[str]] = {}
         for place in places:
             name = Name(template.name(place))
-            if (version := access.known(name)) is None and series.was_guessed(place):
+            if (version := access.known(name, self._trust)) is None and series.was_guessed(place):
                 continue  # it is being looked up, or does not exist
             if not guesser.take(place):
                 break
@@ -179,8 +185,9 @@ class _Guesser:
     """Guesses one shape of other objects, out of their series' credit."""
 
     def __init__(
-        self, access: Access, series: Series, shape: Shape, most: int, scale: Scale
+        self, access: Access, series: Series, shape: Shape, most: int, scale: Scale, trust: Trust
     ) -> None:
+        self._trust = trust
         self._access = access
         self._series = series
         self._shape = shape
@@ -208,7 +215,7 @@ class _Guesser:
 
     def _list(self, prefix: str, paths: list[str]) -> None:
         access = self._access
-        doubtful = set(access.versions.survey(prefix, paths))
+        doubtful = set(access.versions.survey(prefix, paths, self._trust))
         for path in paths:
             if path in doubtful:
                 access.scheduler.submit(Call(partial(self._stat, path), is_demand=False))
@@ -218,7 +225,7 @@ class _Guesser:
     def _stat(self, path: str) -> None:
         if self._access.is_being_opened(Name(path)):
             self._series.account.pay(-LEAST_COST)
-        elif (version := self._access.look_up(Name(path), is_unasked=True)) is not None:
+        elif version := self._access.look_up(Name(path), self._trust, is_unasked=True):
             self._found(path, version)
 
     def _found(self, path: str, version: ObjectVersion) -> None:

@@ -67,10 +67,21 @@ def covers(request: Request, other: Request) -> bool:
 class FirstFetch(BlockFetch):
     """`answered` opens when `version` or `error` is set, or neither will be.
 
-    If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`.
+    If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`. If the
+    version is still `unless`, whose bytes are cached, none need come.
     """
 
-    __slots__ = ("_name", "_wanted", "answered", "error", "held", "request", "ticket", "version")
+    __slots__ = (
+        "_name",
+        "_wanted",
+        "answered",
+        "error",
+        "held",
+        "request",
+        "ticket",
+        "unless",
+        "version",
+    )
 
     def __init__(
         self,
@@ -79,10 +90,12 @@ class FirstFetch(BlockFetch):
         request: Request,
         guess: Guess | None = None,
         wanted: Slice = (0, 0),
+        unless: ObjectVersion | None = None,
     ) -> None:
         start, end = request
         super().__init__(access, name.path, (start, end or 0), guess)
-        self.remaining = min(_LIKELY_BYTES, self.remaining)
+        self.remaining = 0 if unless else min(_LIKELY_BYTES, self.remaining)
+        self.unless = unless
         self._own([])
         self._name, self._wanted, self.request = name, wanted, request
         self.ticket = access.versions.ticket()
@@ -102,7 +115,7 @@ class FirstFetch(BlockFetch):
     def _transfer(self, retry: bool) -> None:
         access, name = self.access, self._name
         try:
-            version, body = access.source.open_first(*name, *self.request, retry)
+            version, body = access.source.open_first(*name, *self.request, retry, self.unless)
         except NotFoundError:
             if self.is_demand:  # a guess comes early, and the object may exist when it is wanted
                 access.versions.record(self.ticket, name, None)

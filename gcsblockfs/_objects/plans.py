@@ -13,10 +13,12 @@ from gcsblockfs._base.ranges import Slice, Span, clamp, limited, merged, slice_s
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import Access, is_cold
 from gcsblockfs._objects.fetches import Guess
 from gcsblockfs._objects.first_fetch import FirstFetch, request_for
+from gcsblockfs._objects.shared import file_key
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prediction.sizing import LARGEST_REQUEST
 from gcsblockfs._scheduler.jobs import Call, Job
@@ -26,6 +28,8 @@ _OBJECTS_AT_ONCE = 96
 _LEAST_SIZE = 64 * KiB
 # Unread blocks are older than those just read, so with more ahead the LRU would evict them.
 _SHARE_OF_BUDGET = 3
+# So many of the names ahead of the reader are confirmed, again whenever half have been read.
+_CONFIRMED_AHEAD = 64
 
 Item = tuple[Name, ObjectVersion | None]
 
@@ -53,6 +57,7 @@ class Plan:
         reason: str,
     ) -> None:
         self._access = access
+        self.scope = access.scope
         self._count = count
         self._item = item
         self._slices = slices
@@ -71,12 +76,18 @@ class Plan:
         self._flushes = access.cache.flushes
         self._is_pumping = False
         self._positions: dict[str, list[int]] = {}
+        self._paths: Sequence[str] = ()
+        self._confirm_at = 0
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._positions
 
     def follow(self, paths: Sequence[str]) -> None:
         """Move on as these are read."""
         for position in reversed(range(len(paths))):
             self._positions.setdefault(paths[position], []).append(position)
-        self._access.cache.plans.append(self._note_read)
+        self._paths = paths
+        self._access.cache.plans.append(self)
 
     @classmethod
     def of_epoch(cls, access: Access, members: Members) -> Plan:
@@ -89,8 +100,9 @@ class Plan:
 
         return cls(access, len(members), item, [(None, None)], sys.maxsize, "epoch")
 
-    def _note_read(self, scope: str, path: str) -> bool:
-        if scope == self._access.scope and (positions := self._positions.get(path)):
+    def note_read(self, scope: str, path: str) -> bool:
+        """Move on past `path`. Returns whether there is more to do."""
+        if scope == self.scope and (positions := self._positions.get(path)):
             with books.lock:
                 # A name may come again in the plan, and a file is noted more than once.
                 while positions and positions[-1] < self._passed - 1:
@@ -101,11 +113,23 @@ class Plan:
                 self._next = max(self._next, self._passed)
                 while self._ahead and self._ahead[0].position < self._passed:
                     self._bytes_ahead -= self._ahead.popleft().size
+            self._confirm_ahead(path)
             self.start()
         return self._has_more()
 
+    def _confirm_ahead(self, path: str) -> None:
+        """Renew the next names, whose answers may be too old for the reader to use."""
+        if (passed := self._passed) >= self._confirm_at:
+            versions = self._access.versions
+            self._confirm_at = passed + _CONFIRMED_AHEAD // 2
+            paths = self._paths[passed : passed + _CONFIRMED_AHEAD]
+            renew = partial(
+                versions.renew, paths, versions.freshness.for_prefetch(path, self.scope)
+            )
+            self._access.scheduler.submit(Call(renew, is_demand=False))
+
     def _has_more(self) -> bool:
-        return self._next < self._count or bool(self._put_off or self._running)
+        return self._passed < self._count
 
     def start(self) -> None:
         """Start whatever may start now. It never waits."""
@@ -171,8 +195,10 @@ class Plan:
         if request is not None and request[1] is not None:  # no more than it was charged
             request = request[0], min(request[1], request[0] + max(step.size, _LEAST_SIZE))
         job: Job
-        if request is None or access.versions.last_seen(name) is not None:
-            access.scheduler.submit(job := Call(partial(access.look_up, name), False))
+        last = access.versions.last_seen(name)
+        if request is None or (last and access.store.holds(file_key(self.scope, name.path, last))):
+            trust = access.versions.freshness.lasting(name.path)
+            access.scheduler.submit(job := Call(partial(access.look_up, name, trust), False))
         else:
             job = FirstFetch(access, name, request, Guess(self._reason)).queue()
         job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
@@ -220,10 +246,10 @@ class Plan:
 
 
 def prefetch_many(
-    access: Access, names: Sequence[Name], slices: Sequence[Slice], wait: bool
+    access: Access, names: Sequence[Name], slices: Sequence[Slice], wait: bool, trust: Trust
 ) -> None:
     def item(position: int) -> Item:
-        return names[position], access.known(names[position])
+        return names[position], access.known(names[position], trust)
 
     most = access.store.max_bytes // (2 if len(names) == 1 else _SHARE_OF_BUDGET)
     plan = Plan(access, len(names), item, slices, most, "prefetch")
@@ -238,21 +264,22 @@ def prefetch_one(
     expand: Callable[[], list[Name]],
     slices: Sequence[Slice],
     wait: bool,
+    trust: Trust,
 ) -> None:
     """An object if there is one of that name, and otherwise what `expand` finds."""
 
     def look_up() -> None:
         try:
-            version = name and (access.versions.get(name) if wait else access.look_up(name))
+            version = name and (access.versions.get if wait else access.look_up)(name, trust)
         except FileNotFoundError:
             version = None
         if name is None or version is None:
-            prefetch_many(access, expand(), slices, wait)
+            prefetch_many(access, expand(), slices, wait, trust)
             return
         most = access.store.max_bytes // 2
         _run(access, Plan(access, 1, lambda _: (name, version), slices, most, "prefetch"), wait)
 
-    if wait or (name is not None and access.known(name)):
+    if wait or (name is not None and access.known(name, trust)):
         look_up()
     elif not access.scheduler.is_alone():
         spawn(look_up)

@@ -9,9 +9,11 @@ from functools import partial
 from typing import BinaryIO, TypeVar
 
 from gcsblockfs._base.bookkeeping import books
-from gcsblockfs._base.ranges import Slice, merged, slice_span, total
+from gcsblockfs._base.ranges import Slice, Span, blocks_of, merged, overlaps, slice_span, total
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block
+from gcsblockfs._catalog.freshness import Trust, is_settled
+from gcsblockfs._catalog.tickets import LATEST
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects import datasets
 from gcsblockfs._objects.access import Access
@@ -51,9 +53,9 @@ class Reader:
         measure = partial(inflated_size, CachedObject(stored))
         if self._scheduler.is_alone():
             return InflatedObject(CachedObject(stored), measure())
-        size = self.cache.metadata.remembered(
-            path, ("inflated size", stored.file), math.inf, measure
-        )
+        metadata = self.cache.metadata
+        for_ever = Trust(metadata.clock, LATEST, math.inf)
+        size = metadata.remembered(path, ("inflated size", stored.file), for_ever, measure)
         return InflatedObject(CachedObject(stored), size)
 
     async def _recovering(self, name: Name, attempt: Callable[[], Steps[T]]) -> T:
@@ -65,9 +67,9 @@ class Reader:
                 self.versions.forget(name)
         return await attempt()
 
-    def describe(self, name: Name, with_details: bool = False) -> Content:
+    def describe(self, name: Name, trust: Trust, with_details: bool = False) -> Content:
         async def attempt() -> Content:
-            return self.content(name.path, self.versions.get(name, with_details))
+            return self.content(name.path, self.versions.get(name, trust, with_details))
 
         return block_on(self._recovering(name, attempt))
 
@@ -76,9 +78,12 @@ class Reader:
         return block_on(self.opening(name))
 
     async def opening(self, name: Name) -> tuple[Content, bool]:
+        trust = self.versions.trust_for(name)
+
         async def attempt() -> tuple[Content, bool]:
-            known = self.versions.known(name)
-            version = known or (await self._resolve(name, None))[0]
+            known = self.versions.known(name, trust)
+            version = known or (await self._resolve(name, None, trust))[0]
+            self.versions.note_read(name, version, trust)
             if self.access.inflates(version):
                 return await background.call(partial(self.content, name.path, version)), not known
             stored = Stored(self.access, name.path, version)
@@ -88,16 +93,21 @@ class Reader:
 
         return await self._recovering(name, attempt)
 
-    async def cat(self, name: Name, slices: Sequence[Slice], is_in_bulk: bool) -> list[bytes]:
+    async def cat(self, name: Name, slices: Sequence[Slice], bulk: Trust | None) -> list[bytes]:
+        """`bulk` is the trust of a call that names many objects, if this is a part of one."""
+        trust, is_in_bulk = bulk or self.versions.trust_for(name), bulk is not None
+        if slices == [(None, None)]:  # whoever asks for all of it again is looking for a change
+            self.cache.metadata.loops.end_visit()
+
         async def attempt() -> list[bytes]:
-            known = self.versions.known(name)
-            version, held = (known, []) if known else await self._resolve(name, slices)
+            known = self.versions.known(name, trust)
+            version, held = (known, []) if known else await self._resolve(name, slices, trust)
+            self.versions.note_read(name, version, trust)
             if self.access.inflates(version):
                 return await background.call(partial(self._inflate, name.path, version, slices))
             content = CachedObject(Stored(self.access, name.path, version), False, is_in_bulk)
             spans = [slice_span(*each, version.size) for each in slices]
-            wanted = merged(spans)
-            content.held = [b for b in held if wanted and b.start <= wanted[0][0] < b.end]
+            content.held = [b for b in held if overlaps(merged(spans)[:1], b.start, b.end)]
             if len(spans) == 1:
                 return [await content.reading(*spans[0])]
             return await content.reading_spans(spans)
@@ -110,35 +120,96 @@ class Reader:
         in_order = {span: content.read(*span) for span in sorted(spans)}
         return [in_order[span] for span in spans]
 
-    async def _resolve(self, name: Name, slices: Sequence[Slice] | None) -> Resolved:
+    async def _resolve(self, name: Name, slices: Sequence[Slice] | None, trust: Trust) -> Resolved:
         """Learn the version, with the bytes of the slices if they are not here. None is an open."""
         if self._scheduler.is_alone():
             return self.source.stat(*name), []
         began, self.cache.reads_since_request = time.perf_counter(), 0
         try:
-            requests = self._requests(slices)
-            if len(requests) == 1 and (other := self._under_way(name, requests[0])):
-                # An answer that began before this call may be too old for a young object.
-                is_later = other.state is not State.STARTED
-                await self._scheduler.wait((other,), (other.answered,))
-                if known := (other.version if is_later else None) or self.versions.known(name):
-                    return known, []
-                if other.version is not None:  # ask at once, not behind another's question
-                    confirmed = await self._scheduler.call(partial(self.access.look_up, name))
-                    if confirmed is not None:
-                        return confirmed, []
-            if self._has_cached_bytes(name, slices):
-                self.access.store.counters.add("renewals")
-            elif requests:
-                wanted = slices[0] if slices and len(requests) == 1 else (0, 0)
-                fetches = (self._first_fetch(name, each, wanted) for each in requests)
-                # Each is of whichever version was live. Bytes of another are simply not used.
-                return (
-                    await next(fetches) if len(requests) == 1 else (await gather(fetches, WIDTH))[0]
-                )
-            return await self._scheduler.call(partial(self.versions.get, name)), []
+            if (version := await self._from_another_call(name, slices, trust)) is not None:
+                return version, []
+            last = self.versions.last_seen(name)
+            missing = slices if last is None else self._missing(name.path, last, slices)
+            if last is None or missing != []:
+                return await self._fetch_first(name, missing, slices, trust)
+            version, held = await self._confirm(name, last, slices, trust)
+            if version == last and is_settled(last.written_at, self.source.server_time()):
+                self.access.note_confirmation(name.path, began)
+            return version, held
         finally:
             self.access.note_wait(name.path, began)
+
+    async def _from_another_call(
+        self, name: Name, slices: Sequence[Slice] | None, trust: Trust
+    ) -> ObjectVersion | None:
+        """The version, if another call's first fetch is bringing the same bytes."""
+        other = self.cache.first_fetches.get((self.access.scope, name))
+        if other is None or self.versions.may_have_written(other.ticket, name.path):
+            return None
+        if len(requests := self._requests(slices)) != 1 or not covers(other.request, requests[0]):
+            return None
+        with books.lock:
+            self._scheduler.promote_locked(other)
+            is_later = other.state is not State.STARTED
+        version = None
+        if not is_later and not self.versions.is_current(other.ticket, name.path, trust):
+            if other.unless is not None:
+                return None
+            # Its answer is too old, but its bytes need not come twice.
+            version = await self._look_up(name, trust)
+        await self._scheduler.wait((other,), (other.answered,))
+        return version or (other.version if is_later else None) or self.versions.known(name, trust)
+
+    def _missing(
+        self, path: str, version: ObjectVersion, slices: Sequence[Slice] | None
+    ) -> Sequence[Slice] | None:
+        """Those parts of the slices that this host lacks of `version`. An open needs any part."""
+        store, file = self.access.store, file_key(self.access.scope, path, version)
+        if not slices or self.access.inflates(version):
+            is_here = store.holds(file) or not self._absent(
+                path, version, (0, min(1, version.size))
+            )
+            return [] if is_here else slices
+        spans = merged(slice_span(*each, version.size) for each in slices)
+        gaps = [gap for span in spans for gap in store.find(file, *span)[1]]
+        gaps = [rest for gap in gaps for rest in self._absent(path, version, gap)]
+        return slices if gaps and gaps == spans else gaps
+
+    def _absent(self, path: str, version: ObjectVersion, span: Span) -> list[Span]:
+        """A span from its first block that `cache_dir` lacks."""
+        host, size = self.source.host_blocks(path, version), self.access.store.block_size
+        for index in blocks_of(*span, size):
+            if host is None or not host.has(index):
+                return [(max(span[0], index * size), span[1])]
+        return []
+
+    async def _confirm(
+        self, name: Name, last: ObjectVersion, slices: Sequence[Slice] | None, trust: Trust
+    ) -> Resolved:
+        """Ask whether `last` is live. If not, the same request brings the new version's bytes."""
+        request = request_for(self.access, slices[0] if slices else None)
+        # A generation alone tells neither whether an object has grown, nor if an old one is kept.
+        is_plain = name.generation is None and last.generation and not last.is_growing
+        if request is None or not is_plain or self.versions.shares_request(name, trust):
+            return await self._look_up(name, trust), []
+        return await self._first_fetch(name, request, slices[0] if slices else (0, 0), last)
+
+    async def _fetch_first(
+        self,
+        name: Name,
+        missing: Sequence[Slice] | None,
+        slices: Sequence[Slice] | None,
+        trust: Trust,
+    ) -> Resolved:
+        if not (requests := self._requests(missing)):
+            return await self._look_up(name, trust), []
+        if len(requests) == 1:
+            return await self._first_fetch(name, requests[0], slices[0] if slices else (0, 0))
+        # Each is of whichever version was live. Bytes of another are simply not used.
+        return (await gather((self._first_fetch(name, r, (0, 0)) for r in requests), WIDTH))[0]
+
+    def _look_up(self, name: Name, trust: Trust) -> Steps[ObjectVersion]:
+        return self._scheduler.call(partial(self.versions.get, name, trust))
 
     def _requests(self, slices: Sequence[Slice] | None) -> list[Request]:
         """Slices that name their own ends go out at once, rather than wait for the version."""
@@ -153,31 +224,11 @@ class Reader:
         wanted = (request_for(access, span, len(slices)) for span in spans[:WIDTH])
         return [*merged((each[0], each[1] or 0) for each in wanted if each)]
 
-    def _has_cached_bytes(self, name: Name, slices: Sequence[Slice] | None) -> bool:
-        """Whether the version last seen has the wanted bytes here, so that it is worth renewing."""
-        last = self.versions.last_seen(name)
-        if last is None:
-            return False
-        store, file = self.access.store, file_key(self.access.scope, name.path, last)
-        if not slices or self.access.inflates(last):
-            return store.holds(file)
-        start, end = slice_span(*slices[0], last.size)
-        return start == end or not store.find(file, start, start + 1)[1]
-
-    def _under_way(self, name: Name, request: Request) -> FirstFetch | None:
-        """A first fetch that brings the same bytes. It is a demand from now on."""
-        other = self.cache.first_fetches.get((self.access.scope, name))
-        if other is None or not covers(other.request, request):
-            return None
-        if not self.versions.is_current(other.ticket, name.path):
-            return None
-        with books.lock:
-            self._scheduler.promote_locked(other)
-        return other
-
-    async def _first_fetch(self, name: Name, request: Request, wanted: Slice) -> Resolved:
+    async def _first_fetch(
+        self, name: Name, request: Request, wanted: Slice, unless: ObjectVersion | None = None
+    ) -> Resolved:
         while True:
-            job = FirstFetch(self.access, name, request, None, wanted).queue()
+            job = FirstFetch(self.access, name, request, None, wanted, unless).queue()
             await self._scheduler.wait((job,), (job.answered,))
             if job.version is not None:
                 held, job.held = job.held, []
@@ -192,6 +243,7 @@ class Reader:
         self,
         name: Name,
         version: ObjectVersion,
+        trust: Trust,
         file: BinaryIO,
         on_progress: Callable[[int, int], None],
     ) -> None:
@@ -203,7 +255,9 @@ class Reader:
 
         async def attempt() -> None:
             nonlocal is_first
-            content = self.content(name.path, version if is_first else self.versions.get(name))
+            live = version if is_first else self.versions.get(name, trust)
+            self.versions.note_read(name, live, trust)
+            content = self.content(name.path, live)
             is_first = False
             on_progress(0, content.size)
             try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,7 +17,9 @@ from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import MiB, Settings
+from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._cache.store import BlockStore
+from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.versions import Members
 from gcsblockfs._objects.integrity import ScanCheck
@@ -29,6 +31,7 @@ from gcsblockfs._sources.fetcher import ObjectVersion
 
 if TYPE_CHECKING:
     from gcsblockfs._objects.first_fetch import FirstFetch
+    from gcsblockfs._objects.plans import Plan
 
 _OBJECTS_REMEMBERED = 512
 _CHECKSUMS_REMEMBERED = 25_000
@@ -98,6 +101,8 @@ class SharedCache:
         self.reads_since_request, self.reads_since_wide = 0, sys.maxsize
         # A plan ends when this changes.
         self.flushes = 0
+        # Under each folder, how long reads have waited to learn that nothing had changed.
+        self.seconds_confirming: dict[str, float] = {}
         self._forget_work()
         repair_after_fork(self)
 
@@ -112,8 +117,8 @@ class SharedCache:
         self.striders: weakref.WeakSet[object] = weakref.WeakSet()
         # Calls that come back to these for cached bytes tell nothing about which object is next.
         self.recently_read: deque[str] = deque(maxlen=_RECENT_OBJECTS)
-        # Told the scope and path of each object that is read. One that returns False is finished.
-        self.plans: deque[Callable[[str, str], bool]] = deque(maxlen=_PLANS)
+        # Those that follow their reader, and so are told of each object that is read.
+        self.plans: deque[Plan] = deque(maxlen=_PLANS)
 
     def after_fork(self) -> None:
         self._forget_work()
@@ -151,6 +156,12 @@ def changing(*paths: str, below: bool = False) -> Iterator[None]:
     """
     try:
         yield
+    except StatusError as error:
+        if error.code is Code.FAILED_PRECONDITION:  # the caller has been told, and may insist
+            unconfirmed_reads.discard(*paths)
+        raise
+    else:
+        unconfirmed_reads.discard(*paths)
     finally:
         for cache in _caches.members():
             for path in paths:

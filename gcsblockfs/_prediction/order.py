@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 Place = tuple[int, ...]
 
@@ -46,6 +47,20 @@ class Template:
         """With fewer numbers, what all the names that begin with them have in common."""
         rest = zip(place, self._widths, self._texts[1:], strict=False)
         return self._texts[0] + "".join([f"{n:0{width}}{text}" for n, width, text in rest])
+
+
+class Numbered(NamedTuple):
+    """All the names that fit one template."""
+
+    texts: tuple[str, ...]
+
+    @classmethod
+    def of(cls, path: str) -> Numbered | None:
+        parts = Template.split(path)
+        return parts and cls(parts[0])
+
+    def __contains__(self, path: object) -> bool:
+        return isinstance(path, str) and path.startswith(self.texts[0]) and self.of(path) == self
 
 
 class Run:

@@ -143,9 +143,18 @@ class Source(abc.ABC):
         """A non-empty range within `version`. Reading raises `VersionGoneError` if it is gone."""
 
     def open_first(
-        self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
+        self,
+        path: str,
+        generation: str | None,
+        start: int,
+        end: int | None,
+        retry: bool = True,
+        unless: ObjectVersion | None = None,
     ) -> tuple[ObjectVersion, Body | None]:
-        """`stat`, with a range (a suffix if `start` is negative) if that costs no more requests."""
+        """`stat`, with a range (a suffix if `start` is negative) if that costs no more requests.
+
+        The range is not wanted if the version is still `unless`.
+        """
         return self.stat(path, generation), None
 
     def host_blocks(self, path: str, version: ObjectVersion) -> HostBlocks | None:

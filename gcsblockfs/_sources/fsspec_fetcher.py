@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import time
 import uuid
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -12,6 +14,7 @@ from fsspec import AbstractFileSystem
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._sources.fetcher import ObjectVersion, version_gone
+from gcsblockfs._sources.gcs.wire import parse_http_date
 
 # `info` keys that change with the content, the strongest first. Filesystems spell them many ways.
 _VERSION_KEYS = (
@@ -28,6 +31,11 @@ _VERSION_KEYS = (
     "crc",
     "created",
 )
+_TIME_KEYS = ("mtime", "lastmodified", "last_modified", "last-modified")
+# Two writes this close together can get the same time: in a kernel, and in whole seconds.
+_TICK_SECONDS = 0.01
+_COARSE_TICK_SECONDS = 2.0
+# Begins a generation that no later answer shares.
 _UNVERSIONED = "unversioned"
 
 
@@ -35,11 +43,32 @@ class UncacheableError(StatusError):
     """The target's ranges cannot be addressed, so the file is read straight from it."""
 
 
-def _generation_of(info: Mapping[str, Any]) -> str | None:
+def _version_key(info: Mapping[str, Any]) -> tuple[str | None, Any]:
     known = {key.lower(): value for key, value in info.items() if value is not None}
-    key = next((key for key in _VERSION_KEYS if key in known), None)
+    return next(((key, known[key]) for key in _VERSION_KEYS if key in known), (None, ""))
+
+
+def _generation_of(info: Mapping[str, Any]) -> str:
+    key, value = _version_key(info)
     # A file renamed into place can keep its time and size, but not its inode.
-    return key and f"{known[key]} {known.get('ino', '')} {info['size']}"
+    return f"{value} {info.get('ino', '')} {info['size']}" if key else str(info["size"])
+
+
+def _shows_next_change(info: Mapping[str, Any]) -> bool:
+    """Whether a write from now on will change the generation. It may wait for one tick."""
+    key, value = _version_key(info)
+    if key not in _TIME_KEYS:
+        return key is not None
+    seconds = value.timestamp() if isinstance(value, datetime) else value
+    seconds = parse_http_date(seconds) if isinstance(seconds, str) else seconds
+    if not isinstance(seconds, int | float):
+        return True
+    age = time.time() - seconds
+    if seconds == int(seconds):
+        return abs(age) >= _COARSE_TICK_SECONDS
+    if 0 <= age < _TICK_SECONDS:
+        time.sleep(_TICK_SECONDS - age)
+    return True
 
 
 class FsspecFetcher:
@@ -84,8 +113,9 @@ class FsspecFetcher:
             raise IsADirectoryError(path)
         if info.get("size") is None or info.get("contentEncoding") == "gzip":
             raise UncacheableError(Code.UNIMPLEMENTED, f"{path}: its length is not known")
-        # With nothing to compare, blocks are trusted only as long as this answer is.
-        generation = _generation_of(info) or f"{_UNVERSIONED} {uuid.uuid4().hex} {info['size']}"
+        generation = _generation_of(info)
+        if not _shows_next_change(info):  # then blocks are trusted only as long as this answer is
+            generation = f"{_UNVERSIONED} {uuid.uuid4().hex} {generation}"
         return ObjectVersion(generation, int(info["size"]), details=info)
 
     def fetch(self, path: str, generation: str, start: int, end: int) -> bytes:
@@ -99,10 +129,7 @@ class FsspecFetcher:
 
     def _check_version(self, path: str, generation: str) -> int:
         info = self._info(path)
-        if generation.startswith(_UNVERSIONED):
-            is_same = generation.endswith(f" {info['size']}")
-        else:
-            is_same = generation == _generation_of(info)
-        if not is_same:
+        told = generation.split(" ", 2)[2] if generation.startswith(_UNVERSIONED) else generation
+        if told != _generation_of(info):
             raise version_gone(path, generation)
         return int(info["size"])

@@ -205,12 +205,16 @@ class LocalGCS:
         requester_pays: bool = False,
         hierarchical: bool = False,
         zonal: bool = False,
+        public: bool = False,
     ) -> None:
-        """Create a bucket, or give an existing one these settings. Zonal implies hierarchical."""
+        """Create a bucket, or give an existing one these settings. Zonal implies hierarchical.
+
+        The downloads of a `public` bucket pass a cache, which may serve them stale for an hour.
+        """
         with _as_builtin_errors(name), self._store.lock:
             bucket = self._store.ensure_bucket(name)
             bucket.versioning, bucket.requester_pays = versioning, requester_pays
-            bucket.zonal = zonal
+            bucket.zonal, bucket.public = zonal, public
             bucket.set_hierarchical_locked(hierarchical or zonal)
 
     def put(

@@ -5,12 +5,14 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from functools import partial
 
 from gcsblockfs.testing._connection import Disconnected
 from gcsblockfs.testing._encryption import KEY_HASH_HEADER, check_key
 from gcsblockfs.testing._faults import Fault
 from gcsblockfs.testing._messages import ApiError, Reply, json_reply
 from gcsblockfs.testing._network import SLICE_BYTES
+from gcsblockfs.testing._public_cache import PublicCache
 from gcsblockfs.testing._resources import StoredObject
 from gcsblockfs.testing._routes import Call
 from gcsblockfs.testing._store import Store
@@ -29,13 +31,19 @@ _COMPRESSED_TYPES = frozenset(
 
 def stat(store: Store, call: Call, fault: Fault) -> Reply:
     if call.api == "xml":
-        return read(store, call, fault)  # a HEAD, so the body stays behind
+        return _media_reply(call, fault, _select(store, call, fault))  # a HEAD: no body is sent
     return json_reply(_select(store, call, fault).encoded_resource)
 
 
-def read(store: Store, call: Call, fault: Fault) -> Reply:
+def read(store: Store, cache: PublicCache, call: Call, fault: Fault) -> Reply:
+    select, send = partial(_select, store, call, fault), partial(_media_reply, call, fault)
+    bucket = store.bucket(call.bucket)
+    is_cached = bucket.public and not bucket.requester_pays
+    return cache.answer(call, select, send) if is_cached else send(select())
+
+
+def _media_reply(call: Call, fault: Fault, stored: StoredObject) -> Reply:
     request_headers = call.request.headers
-    stored = _select(store, call, fault)
     check_key(stored, request_headers.get(KEY_HASH_HEADER))
     headers = stored.media_headers()
     if call.api == "xml":

@@ -20,6 +20,7 @@ from gcsblockfs.testing._log import TrafficLog
 from gcsblockfs.testing._messages import ApiError, Reply, Request, json_reply
 from gcsblockfs.testing._network import Network, Pacer
 from gcsblockfs.testing._parts import MultipartUploads
+from gcsblockfs.testing._public_cache import PublicCache
 from gcsblockfs.testing._replays import Replays
 from gcsblockfs.testing._routes import Call, route
 from gcsblockfs.testing._store import Store
@@ -55,6 +56,7 @@ class Service:
         self.log = TrafficLog()
         self._control = Control(self.store, network, self.faults, self.log)
         self._replays = Replays(clock)
+        self._public_cache = PublicCache(clock)
         self._scheme = scheme
 
     def serve(self, connection: Connection) -> None:
@@ -160,7 +162,7 @@ class Service:
     def _perform(self, call: Call, fault: Fault) -> Reply:
         match call.operation:
             case "read":
-                return _reads.read(self.store, call, fault)
+                return _reads.read(self.store, self._public_cache, call, fault)
             case "stat":
                 return _reads.stat(self.store, call, fault)
             case "list":

@@ -35,6 +35,7 @@ class Bucket:
     requester_pays: bool = False
     hierarchical: bool = False
     zonal: bool = False
+    public: bool = False
     created: float = field(init=False)
     names: list[str] = field(default_factory=list)
     live: dict[str, StoredObject] = field(default_factory=dict)

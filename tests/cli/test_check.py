@@ -110,6 +110,8 @@ BREAKS = {
     "missing_name": fault("status", "read", status=400),
     "prefix_rights": fault("status", "stat", status=400),
     "compressed_listing": header("list", "Content-Encoding", "gzip"),
+    "public_cache": header("read", "Age", "7"),
+    "confirming_read": ignoring("read", "ifGenerationNotMatch"),
     "zonal_size": header("read", "Content-Range", "bytes 0-0/1"),
     "zonal_generation": new_generation_on_append,
     "deleted_generation": fault("status", "delete", status=204),
@@ -174,7 +176,7 @@ def test_by_default_it_only_reads_and_little(server, run):
     assert "objects.get" in facts["may"]
     assert facts["download"].endswith("MB/s on one stream")
     assert out.index("Not confirmed") < out.index("A suffix longer") < out.index("Documented")
-    assert f"17 ok, 0 failed, 20 skipped, in {server.request_count} requests" in out
+    assert f"19 ok, 0 failed, 20 skipped, in {server.request_count} requests" in out
 
 
 def test_a_server_that_ignores_ranges_fails_within_the_budget(server, run):

@@ -183,12 +183,13 @@ class Api:
                 progress = state.get("totalBytesRewritten")
             raise Fault(Code.UNKNOWN, f"the copy made no progress in {idle} requests")
 
-    def move(self, source: str, destination: str) -> bool:
+    def move(self, source: str, destination: str, if_generation_match: str | None) -> bool:
         """Rename within a bucket, at once. False if nothing moved, and a copy may do better."""
         name = quote(split_object_path(destination)[1], safe="")
         with about(f"{source!r} -> {destination!r}"):
             try:
-                url = self._session.url(f"{object_route(source)}/moveTo/o/{name}")
+                route = f"{object_route(source)}/moveTo/o/{name}"
+                url = self._session.url(route, ifGenerationMatch=if_generation_match)
                 self._session.call("POST", url, {}, b"")
             except Fault as fault:
                 if fault.status not in (400, 404, 405, 409, 412, 501):

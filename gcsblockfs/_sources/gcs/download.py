@@ -24,6 +24,7 @@ from gcsblockfs._sources.gcs.faults import Fault, about
 from gcsblockfs._sources.gcs.resources import (
     crc32c_in,
     is_zonal,
+    nonce,
     object_route,
     quoted_parts,
 )
@@ -47,6 +48,8 @@ class _Endpoint:
         # Without it, an object that is likely to be small is asked for with no range.
         self.is_range_unchecked = True
         self.expects_small = True
+        # Those whose replies have come from Google's cache of public objects, even with a nonce.
+        self.cached_buckets: set[str] = set()
 
 
 _endpoints: Registry[_Endpoint] = Registry()
@@ -101,9 +104,9 @@ class GCSSource(Source):
             raise version_gone(path, version.generation) from None
         return described.crc32c
 
-    def media_url(self, path: str, generation: str | None) -> str:
+    def media_url(self, path: str, generation: str | None, **query: str | None) -> str:
         route = f"/download{object_route(path)}"
-        return self.session.url(route, alt="media", generation=generation or None)
+        return self.session.url(route, alt="media", generation=generation or None, **query)
 
     def _get(self, url: str, headers: dict[str, str], accept: tuple[int, ...] = ()) -> Metered:
         meter = Meter(self.link)
@@ -131,13 +134,21 @@ class GCSSource(Source):
         return Download(self.session, request, path, version, (start, end), retry)
 
     def open_first(
-        self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
+        self,
+        path: str,
+        generation: str | None,
+        start: int,
+        end: int | None,
+        retry: bool = True,
+        unless: ObjectVersion | None = None,
     ) -> tuple[ObjectVersion, Body | None]:
         attempts = 0
 
         def attempt() -> _FirstReply:
             nonlocal attempts
             attempts += 1
+            if unless is not None:
+                return self._reply_if_changed(path, unless, start, end)
             return self._first_reply(path, generation, start, end, is_retry=attempts > 1)
 
         with about(repr(path)):
@@ -149,22 +160,36 @@ class GCSSource(Source):
                 body.adopt(reply, extent)
                 return version, body
         reply.close()
-        # An empty object, or a reply that does not identify what it holds, as some proxies send.
+        # An empty or deleted object, or a proxy's reply that does not say what it holds.
         return version or self.stat(path, generation), None
+
+    def _reply_if_changed(
+        self, path: str, known: ObjectVersion, start: int, end: int | None
+    ) -> _FirstReply:
+        """One request that confirms `known`, or else brings a range of the live version."""
+        headers = _range_headers(start, end)
+        if start == 0 and end is not None and 0 < known.size <= end:
+            del headers["Range"]  # the JSON API sends a checksum only with the whole object
+        url = self.media_url(path, None, ifGenerationNotMatch=known.generation, nonce=nonce())
+        reply, _, _ = answer = self._identified(url, None, headers, (304, 412))
+        if reply.response.status != 304:
+            return answer
+        # The metadata may have changed within the generation.
+        return reply, replace(known, details=None), None
 
     def _first_reply(
         self, path: str, generation: str | None, start: int, end: int | None, is_retry: bool
     ) -> _FirstReply:
-        span = str(start) if end is None else f"{start}-{end - 1}"
-        headers = {"Range": f"bytes={span}", "Accept-Encoding": "gzip"}
-        endpoint = self._endpoint
+        headers, endpoint = _range_headers(start, end), self._endpoint
         tries_xml = endpoint.has_xml or (endpoint.has_xml is None and not is_retry)
+        tries_xml = tries_xml and path.partition("/")[0] not in endpoint.cached_buckets
         if tries_xml and (answer := self._xml_reply(path, generation, headers)):
             return answer
         is_unranged = endpoint.is_range_unchecked and endpoint.expects_small and start == 0
-        if is_unranged and not endpoint.has_xml:
+        if is_unranged and not (tries_xml and endpoint.has_xml):
             del headers["Range"]
-        answer = self._identified(self.media_url(path, generation), generation, headers)
+        url = self.media_url(path, generation, nonce=nonce())
+        answer = self._identified(url, generation, headers)
         reply, version, _ = answer
         if tries_xml and endpoint.has_xml is None:
             endpoint.has_xml = False
@@ -178,7 +203,8 @@ class GCSSource(Source):
         self, path: str, generation: str | None, headers: dict[str, str]
     ) -> _FirstReply | None:
         """None where the JSON API has to decide."""
-        url = self.session.url("/{}/{}".format(*quoted_parts(path)), generation=generation or None)
+        bucket, name = quoted_parts(path)
+        url = self.session.url(f"/{bucket}/{name}", generation=generation or None, nonce=nonce())
         try:
             reply, version, _ = answer = self._identified(url, generation, headers, (404,))
         except Fault as fault:
@@ -189,6 +215,10 @@ class GCSSource(Source):
             if is_unclear:
                 return None
             raise
+        if "age" in reply.response.headers:  # only on the JSON API is the nonce known to work
+            self._endpoint.cached_buckets.add(bucket)
+            reply.close()
+            return None
         if reply.response.status == 404:
             is_missing = _NO_SUCH_KEY in _short_body(reply.response)
             reply.close()
@@ -225,6 +255,11 @@ class GCSSource(Source):
             return self._get(url, {"Accept-Encoding": "identity"})
 
         return TranscodedDownload(self.session, request, path, version, (0, sys.maxsize), True)
+
+
+def _range_headers(start: int, end: int | None) -> dict[str, str]:
+    span = str(start) if end is None else f"{start}-{end - 1}"
+    return {"Range": f"bytes={span}", "Accept-Encoding": "gzip"}
 
 
 def _short_body(response: Response) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -67,6 +68,11 @@ def quoted_parts(path: str) -> tuple[str, str]:
     return bucket, quote(name, safe="")
 
 
+def nonce() -> str:
+    """A value that no URL has had. Google may serve a public object's URL stale for an hour."""
+    return os.urandom(8).hex()
+
+
 def encode_crc32c(value: int) -> str:
     return base64.b64encode(value.to_bytes(4, "big")).decode()
 
@@ -110,6 +116,14 @@ def size_of(bucket: str, resource: Resource) -> int:
     except (ValueError, TypeError, OverflowError):
         pass
     raise _unreadable(bucket, resource, f"a size of {resource['size']!r}")
+
+
+def written_at(resource: Resource) -> float | None:
+    """When a listed object was stored, if the listing says."""
+    try:
+        return datetime.fromisoformat(resource["timeCreated"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def _unreadable(bucket: str, resource: Resource, what: str) -> StatusError:

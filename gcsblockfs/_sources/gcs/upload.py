@@ -164,8 +164,12 @@ class Upload:
                 raise self._explain(fault) from None
 
     def _explain(self, fault: Fault) -> Fault:
-        if fault.status == 412 and self.destination.if_generation_match == 0 and _is_race(fault):
-            return Fault(Code.ALREADY_EXISTS, f"the object already exists ({fault})")
+        required = self.destination.if_generation_match
+        if fault.status == 412 and required is not None and _is_race(fault):
+            if not required:
+                return Fault(Code.ALREADY_EXISTS, f"the object already exists ({fault})")
+            cause = f"not stored, since another writer has replaced generation {required}"
+            return Fault(fault.code, f"{cause}; read the object again ({fault})", 412)
         if is_damage(fault):
             return Fault(Code.DATA_LOSS, f"damaged on the way, not stored: {fault}")
         if fault.code is Code.NOT_FOUND and self._uri is not None:

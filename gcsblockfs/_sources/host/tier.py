@@ -104,12 +104,20 @@ class HostTier(Source):
         return TierBody(blocks, span, open_range, wait, download)
 
     def open_first(
-        self, path: str, generation: str | None, start: int, end: int | None, retry: bool = True
+        self,
+        path: str,
+        generation: str | None,
+        start: int,
+        end: int | None,
+        retry: bool = True,
+        unless: ObjectVersion | None = None,
     ) -> First:
         """Asks for the bytes too, unless this host has some of them or is fetching them."""
         ledger = self.shared.ledger()
         if ledger is None:
             return self.stat(path, generation), None
+        if unless is not None:
+            return self._fetch_first(ledger, path, generation, (start, end), retry, unless)
         lock = _FIRST_NAME_LOCK + int(self.records.key(path)[:12], 16)
         if not self._try_lock(ledger, lock):
             version = self.stat(path, generation)
@@ -122,13 +130,15 @@ class HostTier(Source):
         try:
             if (record := self.records.version(path)) is not None:
                 if self._is_here(ledger, path, record.version, start, end):
-                    return self.stat(path, generation), None
+                    if generation is not None or record.version.is_growing:
+                        return self.stat(path, generation), None
+                    unless = record.version
             elif self._unrecorded_misses < _UNRECORDED_TRIES and self._has_unrecorded(ledger):
                 version = self.stat(path, generation)
                 is_here = self._is_here(ledger, path, version, start, end)
                 self._unrecorded_misses = 0 if is_here else self._unrecorded_misses + 1
                 return version, None
-            return self._fetch_first(ledger, path, generation, (start, end), retry)
+            return self._fetch_first(ledger, path, generation, (start, end), retry, unless)
         finally:
             ledger.unlock(lock, 1)
 
@@ -162,6 +172,7 @@ class HostTier(Source):
         generation: str | None,
         wanted: tuple[int, int | None],
         retry: bool,
+        unless: ObjectVersion | None,
     ) -> First:
         (start, end), unit = wanted, self._block_size
         # Where blocks begin is not known for a suffix, so one more is needed to cover whole ones.
@@ -171,7 +182,7 @@ class HostTier(Source):
         )
 
         def ask() -> First:
-            return self.inner.open_first(path, generation, *whole, retry)
+            return self.inner.open_first(path, generation, *whole, retry, unless)
 
         version, body = self._recording(path, ask) if generation is None else ask()
         if body is None:

@@ -1,0 +1,169 @@
+"""Loops over many objects: the one exception to asking at every call.
+
+A visit is the consecutive calls of one thread about one name. A loop is a run of visits, less than
+a second apart, to different members of one set of names. It reads like one batch call: after its
+first visits, an answer that was asked for since the loop began serves a visit. Without that, no
+object could be prefetched while another is read.
+
+Coming back to a name begins a new loop, so no answer ever serves two visits to a name.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import NamedTuple, Protocol
+
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._catalog.table import Table
+from gcsblockfs._catalog.tickets import EARLIEST, Ticket
+
+# No answer that a loop uses is older than this.
+LOOP_TTL = 5.0
+# Between the calls of a loop, and from the first call of a visit to its last.
+_LONGEST_GAP = 1.0
+# A program that hands a few files to another is not in a loop.
+_VISITS_THAT_ASK = 3
+_LOOPS = 64
+_THREADS = 1024
+_NAMES = 25_000
+# A write this soon after a read is taken to be computed from it.
+_UPDATE_SECONDS = 60.0
+
+# The thread that awaits a call, where another thread runs it.
+awaiting_thread: ContextVar[int | None] = ContextVar("awaiting_thread", default=None)
+
+
+class LoopMembers(Protocol):
+    """The names that one predictor, or one `prefetch`, follows."""
+
+    def __contains__(self, path: str, /) -> bool: ...
+
+    def __hash__(self) -> int: ...
+
+
+class Loop:
+    __slots__ = ("began", "is_repeat", "is_trusted", "moved_at", "replaced", "visits")
+
+    def __init__(self, began: Ticket, is_repeat: bool) -> None:
+        self.began = began
+        self.is_repeat = is_repeat
+        # The one member that was recently written when a page confirmed a further round.
+        self.replaced: str | None = None
+        self.moved_at = began.time
+        self.visits = 0
+        # False once a member is known to be changing.
+        self.is_trusted = True
+
+
+class _Visit(NamedTuple):
+    path: str
+    loop: Loop
+    began_at: float
+    is_early: bool
+
+
+class Loops:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.clear()
+        repair_after_fork(self)
+
+    def clear(self) -> None:
+        self._loops: Table[tuple[str, LoopMembers], Loop] = Table()
+        self._visits: Table[int, _Visit] = Table()
+        # When each name was last called for. Any other name was not since `_forgotten`.
+        self._called: Table[str, Ticket] = Table()
+        self._forgotten = EARLIEST
+
+    after_fork = clear
+
+    def running(self, scope: str, members: LoopMembers) -> Loop | None:
+        loop = self._loops.get((scope, members))
+        return loop if loop and self._clock() - loop.moved_at < _LONGEST_GAP else None
+
+    def visit(
+        self, scope: str, members: LoopMembers, path: str, now: Ticket
+    ) -> tuple[Loop, Ticket]:
+        """Note a call about a member. Returns its loop, and since when answers may serve it."""
+        thread, loop = _caller(), self.running(scope, members)
+        visit = self._visits.get(thread)
+        if (
+            visit is None
+            or (visit.path, visit.loop) != (path, loop)
+            or now.time - visit.began_at >= _LONGEST_GAP
+        ):
+            if loop is None or self._called.get(path, self._forgotten) >= loop.began:
+                self._loops.put((scope, members), loop := Loop(now, is_repeat=loop is not None))
+                self._loops.trim(_LOOPS)
+            loop.visits += 1
+            visit = _Visit(path, loop, now.time, loop.visits <= _VISITS_THAT_ASK)
+            self._visits.put(thread, visit)
+            self._visits.trim(_THREADS)
+        visit.loop.moved_at = now.time
+        self._called.put(path, now)
+        if self._called.weight > _NAMES and (oldest := self._called.pop_oldest()):
+            self._forgotten = max(self._forgotten, oldest[1])
+        return visit.loop, now if visit.is_early else visit.loop.began
+
+    def end_visit(self) -> None:
+        """Make this thread's next call about the same name count as coming back to it."""
+        self._visits.pop(_caller())
+
+    def note_change(self, path: str | None) -> None:
+        """This process has changed `path`, or with None many names."""
+        for loop in self._running_with(path):
+            loop.is_trusted = False
+
+    def note_recent(self, path: str, is_listed: bool) -> None:
+        """`path` turned out to be recently written, so a producer may be at work on its set.
+
+        One member that the page of a further round shows as replaced is no sign of that. It is
+        asked for at its own visit, as anything recently written is.
+        """
+        for loop in self._running_with(path):
+            if is_listed and loop.is_repeat and loop.replaced is None:
+                loop.replaced = path
+            elif path != loop.replaced:
+                loop.is_trusted = False
+
+    def _running_with(self, path: str | None) -> Iterator[Loop]:
+        for key in self._loops.snapshot():
+            if (loop := self.running(*key)) is None:
+                self._loops.pop(key)
+            elif loop.is_trusted and (path is None or path in key[1]):
+                yield loop
+
+
+def _caller() -> int:
+    return awaiting_thread.get() or threading.get_ident()
+
+
+class UnconfirmedReads:
+    """The generations that loops have just read without asking.
+
+    One may have been stale, so a write over it must name it as a precondition.
+    """
+
+    def __init__(self) -> None:
+        self._reads: Table[str, tuple[str, str, float]] = Table()
+
+    def add(self, endpoint: str, path: str, generation: str) -> None:
+        self._reads.put(path, (endpoint, generation, time.monotonic()))
+        self._reads.trim(_NAMES)
+
+    def discard(self, *paths: str) -> None:
+        for path in paths:
+            self._reads.pop(path)
+
+    def precondition(self, endpoint: str, path: str) -> str | None:
+        """The generation that a write of `path` must find, if any."""
+        read = self._reads.get(path)
+        is_update = read and read[0] == endpoint and time.monotonic() - read[2] < _UPDATE_SECONDS
+        return read[1] if read and is_update else None
+
+
+# For the whole process, since the write may go through another filesystem.
+unconfirmed_reads = UnconfirmedReads()
