@@ -39,18 +39,20 @@ def clock():
 
 
 @pytest.fixture
-def make_fs(server, clock):
+def make_fs(server, clock, request):
     """Builds filesystems on `server` whose metadata and retries run on `clock`.
 
     Those of one test share a cache, which no other test has. Hedging is off unless asked for,
     because on a busy machine it would change request counts. So would measuring loopback, so
-    `link` gives the latency and bandwidth to assume; None measures them.
+    `link` gives the latency and bandwidth to assume; None measures them. A test's `options`
+    mark gives defaults for all of them.
     """
     own_budget = (256 << 20) + next(_distinct)
 
     def make(link=REGION, **options):
         defaults = {**server.storage_options, "max_bytes": own_budget, "hedge": False}
         defaults.update(skip_instance_cache=True, _clock=clock)
+        defaults.update(getattr(request.node.get_closest_marker("options"), "kwargs", {}))
         fs = GCSBlockFileSystem(**{**defaults, **options})
         if link is not None:
             fs._reader.access.link.assume(*link)

@@ -16,6 +16,8 @@ CONTENDERS = {
     "gcsfs": "gcsfs with default options",
     "no-read-ahead": "gcsblockfs with read_ahead=False",
     "thrifty": 'gcsblockfs with read_ahead="thrifty"',
+    "ttl": "gcsblockfs with metadata_ttl=5",
+    "immutable": "gcsblockfs with the bucket declared immutable",
     "other": "as ours, from the source tree given by --other-tree",
     "obstore": "obstore through its fsspec class; for Zarr, through Zarr's ObjectStore",
     "tuned": "gcsfs at the best of a case's hand-tuned settings",
@@ -33,6 +35,8 @@ CONTENDERS = {
 OUR_VARIANTS = {
     "no-read-ahead": {"read_ahead": False},
     "thrifty": {"read_ahead": "thrifty"},
+    "ttl": {"metadata_ttl": 5},
+    "immutable": {"immutable": BUCKET},
     "other": {},
 }
 

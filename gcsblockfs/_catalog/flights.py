@@ -43,8 +43,9 @@ class Flights:
     def after_fork(self) -> None:
         self._flying: dict[Hashable, _Flight] = {}
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._flying
+    def can_join(self, key: Hashable, may_join: Callable[[Ticket], bool]) -> bool:
+        flight = self._flying.get(key)
+        return flight is not None and may_join(flight.ticket)
 
     def share(
         self,

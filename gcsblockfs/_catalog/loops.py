@@ -89,6 +89,8 @@ class Loops:
     ) -> tuple[Loop, Ticket]:
         """Note a call about a member. Returns its loop, and since when answers may serve it."""
         thread, loop = _caller(), self.running(scope, members)
+        if loop is None and (loop := next(self._running_with(path, scope), None)) is not None:
+            self._put(scope, members, loop)  # the set was listed again, and the loop goes on
         visit = self._visits.get(thread)
         if (
             visit is None
@@ -96,8 +98,7 @@ class Loops:
             or now.time - visit.began_at >= _LONGEST_GAP
         ):
             if loop is None or self._called.get(path, self._forgotten) >= loop.began:
-                self._loops.put((scope, members), loop := Loop(now, is_repeat=loop is not None))
-                self._loops.trim(_LOOPS)
+                self._put(scope, members, loop := Loop(now, is_repeat=loop is not None))
             loop.visits += 1
             visit = _Visit(path, loop, now.time, loop.visits <= _VISITS_THAT_ASK)
             self._visits.put(thread, visit)
@@ -107,6 +108,11 @@ class Loops:
         if self._called.weight > _NAMES and (oldest := self._called.pop_oldest()):
             self._forgotten = max(self._forgotten, oldest[1])
         return visit.loop, now if visit.is_early else visit.loop.began
+
+    def _put(self, scope: str, members: LoopMembers, loop: Loop) -> None:
+        self._loops.pop((scope, members))
+        self._loops.put((scope, members), loop)
+        self._loops.trim(_LOOPS)
 
     def end_visit(self) -> None:
         """Make this thread's next call about the same name count as coming back to it."""
@@ -129,11 +135,12 @@ class Loops:
             elif path != loop.replaced:
                 loop.is_trusted = False
 
-    def _running_with(self, path: str | None) -> Iterator[Loop]:
-        for key in self._loops.snapshot():
+    def _running_with(self, path: str | None, scope: str | None = None) -> Iterator[Loop]:
+        """The latest first."""
+        for key in reversed(self._loops.snapshot()):
             if (loop := self.running(*key)) is None:
                 self._loops.pop(key)
-            elif loop.is_trusted and (path is None or path in key[1]):
+            elif scope in (None, key[0]) and (path is None or path in key[1]):
                 yield loop
 
 

@@ -82,8 +82,8 @@ class Renewal:
         is_in_row = last_window == window and trust._replace(floor=began).allows(asked)
         paths = paths | {path} if is_in_row else frozenset([path])
         self._row = (window, paths, self._metadata.ticket())
-        is_due = len(paths) >= _IN_A_ROW or (self._scope, window) in self._metadata.flights
-        return window if is_due else None
+        is_on_its_way = self._metadata.flights.can_join((self._scope, window), trust.allows)
+        return window if is_on_its_way or len(paths) >= _IN_A_ROW else None
 
     def worth_fetching(self, paths: Iterable[str], trust: Trust) -> list[Window]:
         counts = Counter(self._window_of(path, trust) for path in paths)

@@ -137,7 +137,9 @@ class Versions:
             fact.inherit(older, with_details=is_valid and lasting.allows(older.described))
             if is_valid and older.ticket < ticket and older.differs(version) and not is_fixed:
                 metadata.doubt_folders(name.path)
-        if version is not None and not fact.is_settled:
+        if version is None:
+            unconfirmed_reads.discard(name.path)
+        elif not fact.is_settled:
             metadata.loops.note_recent(name.path, is_listed=False)
         metadata.keep(self.scope, name, fact)
 
@@ -152,7 +154,7 @@ class Versions:
 
     def shares_request(self, name: Name, trust: Trust) -> bool:
         """Whether `get` would take its answer from a request that serves other calls too."""
-        is_being_asked = bool(trust.ttl) and (self.scope, name) in self.metadata.flights
+        is_being_asked = self.metadata.flights.can_join((self.scope, name), trust.allows)
         return is_being_asked or self._page_due(name, trust) is not None
 
     def _usable(self, name: Name, trust: Trust, with_details: bool) -> ObjectVersion | None:

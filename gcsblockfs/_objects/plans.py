@@ -122,7 +122,8 @@ class Plan:
         if (passed := self._passed) >= self._confirm_at:
             versions = self._access.versions
             self._confirm_at = passed + _CONFIRMED_AHEAD // 2
-            paths = self._paths[passed : passed + _CONFIRMED_AHEAD]
+            ahead = self._paths[passed : passed + _CONFIRMED_AHEAD]
+            paths = [each for each in ahead if versions.last_seen(Name(each))]
             renew = partial(
                 versions.renew, paths, versions.freshness.for_prefetch(path, self.scope)
             )

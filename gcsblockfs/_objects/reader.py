@@ -35,6 +35,8 @@ Resolved = tuple[ObjectVersion, list[Block]]
 
 # An object that is overwritten all the time can go between the lookup and the read.
 _VERSIONS_TRIED = 4
+# After this many seconds, another call's request is not worth waiting for.
+_STALLED = 1.0
 
 
 class Reader:
@@ -151,14 +153,15 @@ class Reader:
         with books.lock:
             self._scheduler.promote_locked(other)
             is_later = other.state is not State.STARTED
-        version = None
-        if not is_later and not self.versions.is_current(other.ticket, name.path, trust):
-            if other.unless is not None:
-                return None
-            # Its answer is too old, but its bytes need not come twice.
-            version = await self._look_up(name, trust)
+        if is_later or self.versions.is_current(other.ticket, name.path, trust):
+            await self._scheduler.wait((other,), (other.answered,))
+            return (other.version if is_later else None) or self.versions.known(name, trust)
+        if other.unless is not None or self.cache.metadata.clock() - other.ticket.time > _STALLED:
+            return None
+        # Its answer is too old for this call, but its bytes need not come twice.
+        version = await self._look_up(name, trust)
         await self._scheduler.wait((other,), (other.answered,))
-        return version or (other.version if is_later else None) or self.versions.known(name, trust)
+        return version
 
     def _missing(
         self, path: str, version: ObjectVersion, slices: Sequence[Slice] | None
@@ -190,6 +193,8 @@ class Reader:
         request = request_for(self.access, slices[0] if slices else None)
         # A generation alone tells neither whether an object has grown, nor if an old one is kept.
         is_plain = name.generation is None and last.generation and not last.is_growing
+        # A `metadata_ttl` is renewed by a lookup, which renews the object's details too.
+        is_plain = is_plain and self.versions.freshness.ttl is None
         if request is None or not is_plain or self.versions.shares_request(name, trust):
             return await self._look_up(name, trust), []
         return await self._first_fetch(name, request, slices[0] if slices else (0, 0), last)

@@ -1,11 +1,13 @@
 import logging
 
+import pytest
 from helpers import KiB, MiB, random_bytes
 from reading_tools import PATH
 
 from gcsblockfs import Stats
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_counters_tell_what_happened_between_two_snapshots(server, fs):
     server.put(PATH, random_bytes(10 * KiB))
     server.inject("status", operation="read")
@@ -29,6 +31,7 @@ def test_snapshots_print_for_people():
     assert "cache_dir" in str(Stats(cache_dir_hits=1))
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_debug_log_has_a_line_for_each_request_and_nothing_louder(server, fs, caplog):
     server.put(PATH, b"data")
     with caplog.at_level(logging.DEBUG, "gcsblockfs"):

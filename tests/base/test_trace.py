@@ -84,6 +84,7 @@ def two_epochs(server, fs, count, between=lambda: None):
 
 
 @pytest.mark.parametrize(("count", "avoidable"), [(16, 0), (24, 24), (40, 0)])
+@pytest.mark.options(metadata_ttl=5)
 def test_more_memory_is_advised_where_twice_as_much_would_do(server, make_fs, count, avoidable):
     two_epochs(server, fs := make_fs(max_bytes=MiB), count)
     assert fs.stats().avoidable_misses == avoidable
@@ -91,9 +92,16 @@ def test_more_memory_is_advised_where_twice_as_much_would_do(server, make_fs, co
     assert last_line(fs).startswith("advice") == bool(avoidable)
 
 
-def test_a_longer_ttl_is_advised_where_reads_wait_for_renewals(server, fs, clock):
-    two_epochs(server, fs, 20, between=lambda: clock.advance(6))
-    assert "metadata_ttl" in last_line(fs)
+def test_immutable_is_advised_for_the_folder_whose_objects_reads_wait_to_confirm(server, make_fs):
+    fs, paths = make_fs(), ["bucket/job/data/a/x", "bucket/job/data/b/y"] * 20
+    for path in [*paths, "bucket/job/last.pt"]:
+        server.put(path, b"data")
+    for path in [*paths, "bucket/job/last.pt", "bucket/job/last.pt"]:
+        fs.cat_file(path)
+    assert "immutable='bucket/job/data/'" in last_line(fs)
+    before = fs.stats()
+    fs.cat_file("bucket/job/last.pt")
+    assert "immutable" not in str(fs.stats() - before)
 
 
 def test_thrift_is_advised_where_guesses_go_unread(server, fs):

@@ -48,29 +48,33 @@ def test_polling_one_name_never_lists(server, dataset, fs, clock):
 
 
 @pytest.mark.parametrize(("count", "expected"), [(2, ["stat"] * 2), (30, ["list"])])
+@pytest.mark.options(metadata_ttl=5)
 def test_renewal_ahead_takes_the_cheaper_way(server, dataset, fs, clock, count, expected):
     fs.find("bucket/set"), clock.advance(5), server.reset_counters()
-    fs._reader.versions.renew(PATHS[:count])
+    fs._reader.versions.renew(PATHS[:count], fs._freshness.for_call())
     assert [fs.size(path) for path in PATHS[:count]] == [len(PATHS[0])] * count
     assert operations(server) == expected
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_renewal_survives_a_refused_listing_and_a_deleted_name(server, dataset, fs, clock):
     fs.find("bucket/set"), clock.advance(5), server.delete(PATHS[0])
     server.inject("status", status=403, operation="list")
-    fs._reader.versions.renew(PATHS[:20])
+    fs._reader.versions.renew(PATHS[:20], fs._freshness.for_call())
     server.reset_counters()
     assert all(map(fs.size, PATHS[1:20])) and operations(server) == []
     assert not fs.exists(PATHS[0])
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_threads_share_a_listing_and_a_probe(server, dataset, fs):
     server.latency = 0.02  # so that they overlap; one that comes late finds it cached
-    assert all(in_threads(lambda _: fs._listings.has_children("bucket/set/"), range(8)))
+    assert all(in_threads(lambda _: fs._for_call().listings.has_children("bucket/set/"), range(8)))
     assert in_threads(lambda _: fs.find("bucket/set"), range(8)) == [PATHS] * 8
     assert operations(server) == ["list", "list"]
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_siblings_are_what_the_caller_was_shown(server, dataset, fs, clock):
     def shown(path):
         members, index = fs._reader.versions.siblings(path)
@@ -84,7 +88,7 @@ def test_siblings_are_what_the_caller_was_shown(server, dataset, fs, clock):
     assert shown(PATHS[21]) == PATHS[20:40]
     fs.find("bucket/set"), fs.ls("bucket/set/1"), clock.advance(30)
     assert shown(PATHS[21]) == PATHS
-    fs.find("bucket/set"), fs._listings.note_matches(PATHS[1::10])
+    fs.find("bucket/set"), fs._for_call().listings.note_matches(PATHS[1::10])
     assert (shown(PATHS[21]), shown(PATHS[22])) == (PATHS[1::10], PATHS)
 
 
@@ -211,6 +215,7 @@ def test_a_million_listed_names_fit_the_budget():
     assert listing.version(1234).details["mediaLink"] == real_resource(1234)["mediaLink"]
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypatch):
     def build():
         for number in range(10_000):
@@ -221,8 +226,8 @@ def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypat
     monkeypatch.setattr(metadata, "MAX_NAMES", 50)
     monkeypatch.setattr(versions.metadata, "budget", budget)
     assert bytes_kept_by(build)[1] <= 1.25 * budget
-    assert versions.known(Name("bucket/train/00005000.jpg")).size == 5000
-    assert versions.known(Name("bucket/train/00000000.jpg")) is None
+    assert versions.known(Name("bucket/train/00005000.jpg"), fs._freshness.for_call()).size == 5000
+    assert versions.known(Name("bucket/train/00000000.jpg"), fs._freshness.for_call()) is None
 
 
 @pytest.mark.parametrize(("limit", "mebibytes"), [(None, 384), (64 << 30, 384), (1 << 30, 128)])
@@ -231,6 +236,7 @@ def test_the_budget_is_at_most_an_eighth_of_the_memory_limit(monkeypatch, limit,
     assert metadata.MetadataCache().budget == mebibytes << 20
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_old_listings_make_room_under_a_memory_limit(server, dataset, make_fs, monkeypatch):
     monkeypatch.setattr(metadata, "memory_limit", lambda: 80_000)
     fs = make_fs()
@@ -248,6 +254,7 @@ def test_a_write_is_not_forgotten_among_many(server, dataset, make_fs, monkeypat
     assert fs.size(PATHS[0]) == 3
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_write_leaves_the_other_names_of_a_listing_known(server, dataset, fs):
     fs.find("bucket/set"), fs.pipe_file(PATHS[0], b"new"), server.reset_counters()
     assert (fs.size(PATHS[1]), operations(server)) == (len(PATHS[1]), [])

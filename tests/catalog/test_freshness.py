@@ -67,6 +67,7 @@ def test_a_young_version_is_confirmed_at_each_use(server, fs, learn, use):
 
 @each_use
 @pytest.mark.parametrize("skew", [0, -5000, 5000])
+@pytest.mark.options(metadata_ttl=5)
 def test_age_is_what_was_seen_on_the_servers_clock(make_fs, use, skew):
     now = int(time.time()) + skew
     with LocalGCS(clock=lambda: now) as server:
@@ -90,6 +91,7 @@ def test_a_version_of_unknown_age_counts_as_young(server, fs):
 
 
 @pytest.mark.parametrize("before", [None, b"old"], ids=["absent", "young"])
+@pytest.mark.options(metadata_ttl=5)
 def test_an_answer_already_on_its_way_is_not_shared(server, fs, monkeypatch, before):
     def size():
         try:
@@ -122,6 +124,7 @@ def test_an_answer_already_on_its_way_is_not_shared(server, fs, monkeypatch, bef
     assert in_threads(lambda call: call(), [size, later])[1] == 5
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_folder_costs_no_request_each_time(server, fs):
     server.put(PATH, b"x")
     assert fs.isdir("bucket/run")
@@ -139,13 +142,14 @@ def test_refreshing_a_folder_does_not_stop_a_file_from_recovering(server, fs):
         assert file.read() == b"new"
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_reads_do_not_keep_old_details_alive(server, fs, clock):
     server.put(PATH, b"x")
     versions, name = fs._reader.versions, Name(PATH)
-    full = versions.get(name, with_details=True)
+    full = versions.get(name, fs._freshness.for_call(), with_details=True)
     for expected in ([], ["stat"]):
         clock.advance(3), server.reset_counters()
         bare = type(full)(full.generation, full.size, written_at=full.written_at)
         versions.record(versions.ticket(), name, bare)
-        assert versions.known(name).crc32c == full.crc32c is not None
+        assert versions.known(name, fs._freshness.for_call()).crc32c == full.crc32c is not None
         assert (fs.info(PATH)["etag"], operations(server)) == (full.details["etag"], expected)

@@ -62,6 +62,7 @@ def test_pandas_partitioned_parquet(server, options, frame):
     assert sorted(found["id"]) == list(range(1, 3000, 3))
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_reading_parquet_again_makes_no_request(server, options, frame):
     server.put("bucket/t.parquet", frame.to_parquet())
     assert pd.read_parquet("gcsblock://bucket/t.parquet", storage_options=options).equals(frame)

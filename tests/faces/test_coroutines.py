@@ -48,6 +48,7 @@ def test_coroutines_and_blocking_calls_work_on_any_loop(server, make_fs, asynchr
         assert sync(fs.loop, fs._exists, "bucket")
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_waiting_calls_hold_no_thread(server, fs):
     server.put(PATH, DATA)
     fs.info(PATH)
@@ -66,6 +67,7 @@ def test_waiting_calls_hold_no_thread(server, fs):
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.options(metadata_ttl=5)
 def test_cancelling_drops_the_request_unless_another_task_waits(server, make_fs, is_shared):
     server.put(PATH, DATA)
     fs, release = make_fs(read_ahead=False), threading.Event()

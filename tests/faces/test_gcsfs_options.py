@@ -170,7 +170,7 @@ def test_anon_sends_no_credentials(make_fs, server):
         ({"listings_expiry_time": "0"}, True),
         ({"use_listings_cache": False}, True),
         ({"use_listings_cache": "false", "metadata_ttl": None}, True),
-        ({"use_listings_cache": True, "cache_timeout": 60}, False),
+        ({"use_listings_cache": True, "cache_timeout": 60}, True),
         ({"cache_timeout": 0, "metadata_ttl": 5.0}, False),
     ],
 )

@@ -19,7 +19,7 @@ from gcsblockfs._base.settings import Settings, default_budget
 def test_defaults():
     settings = Settings.parse()
     assert settings.max_bytes == default_budget(memory_limit())
-    assert (settings.metadata_ttl, settings.cache_dir) == (5, None)
+    assert (settings.metadata_ttl, settings.cache_dir) == (None, None)
     assert (settings.inflate, settings.parallel_upload) == (True, False)
     assert (settings.timeout, settings.retry_deadline) == (20, 120)
     assert settings.read_ahead and settings.hedge
@@ -159,7 +159,7 @@ def test_help_shows_every_option_with_its_real_default():
     shown = {name: parameters[name].default for name in Settings.names()}
     assert Settings.parse(**shown) == Settings.parse()
     unset = {name for name, default in shown.items() if default is None}
-    assert unset == {"max_bytes", "cache_dir", "cache_dir_max_bytes"}
+    assert unset == {"max_bytes", "metadata_ttl", "immutable", "cache_dir", "cache_dir_max_bytes"}
     text = pydoc.plain(pydoc.render_doc(GCSBlockFileSystem))
     assert "GCSBlockFileSystem(project:" in "".join(text.replace("|", "").split())
     assert [name for name in parameters if not re.search(rf"  \**{name}: [A-Za-z]", text)] == []

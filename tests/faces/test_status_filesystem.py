@@ -225,6 +225,7 @@ def test_paths_exist_gives_a_status_each(api, server):
         api.path_exists("bucket/secret")
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_flush_caches_shows_the_changes_of_others(api, server):
     server.put(NONE, b"", age=3600)
     assert api.path_exists(NONE)

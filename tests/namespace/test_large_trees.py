@@ -142,6 +142,7 @@ def test_an_argument_that_cannot_work_is_refused(fs, call, options):
 
 
 @pytest.mark.parametrize("call", ["info", "find", "du", "glob", "walk"])
+@pytest.mark.options(metadata_ttl=5)
 def test_refresh_asks_again(fs, server, call):
     server.put("bucket/d/x", b"x")
     path = {"info": "bucket/d/x", "glob": "bucket/d/*"}.get(call, "bucket/d")

@@ -121,12 +121,14 @@ def test_walk_can_be_pruned_and_reversed(fs):
     assert list(fs.walk("bucket/none")) == []
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_du_adds_up_one_listing(fs, server):
     assert fs.du("bucket/a") == 7 + 9 + 11
     assert fs.du("bucket/a/b", total=False) == {"bucket/a/b/2.txt": 9, "bucket/a/b/c/3.csv": 11}
     assert operations(server) == ["list"]
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_listing_answers_for_the_names_in_it(fs, server):
     for path in fs.find("bucket/a"):
         assert fs.info(path)["size"] == len(path) - len("bucket/")
@@ -134,6 +136,7 @@ def test_a_listing_answers_for_the_names_in_it(fs, server):
     assert operations(server) == ["list"]
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_listing_is_trusted_until_its_ttl(fs, server, clock):
     before = fs.ls("bucket/a/b")
     server.put("bucket/a/b/new", b"")

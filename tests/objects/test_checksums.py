@@ -122,6 +122,7 @@ def test_inflate_false_gives_the_stored_bytes(server, make_fs):
     assert make_fs().cat_file(PATH) == b"a,b\n" * 1000
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_seeking_to_the_end_costs_nothing_and_a_stale_size_is_caught(server, fs):
     server.put(PATH, DATA)
     fs.info(PATH)

@@ -25,6 +25,7 @@ async def answered_but_held(server, fs):
     return task
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_reads_of_the_same_bytes_share_the_first_request(server, fs):
     async def work():
         reads = await answered_but_held(server, fs), await begun(fs)

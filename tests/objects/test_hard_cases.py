@@ -131,6 +131,7 @@ def test_a_guess_does_not_vouch_for_a_file_that_was_still_being_written(tmp_path
         quiet(fs)
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_range_that_passes_the_end_by_far_is_cached(server, fs):
     server.put(PATH, b"small")
     assert [fs.cat_file(PATH, 0, 10**12) for _ in range(2)] == [b"small"] * 2

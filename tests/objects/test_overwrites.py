@@ -133,6 +133,7 @@ def test_a_random_access_file_keeps_its_version(server, fs):
         file.read(MiB, 100)
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_use_does_not_extend_the_ttl(server, fs, clock):
     fs.cat_file(PATH)
     apply(server, "same size")
@@ -143,6 +144,7 @@ def test_use_does_not_extend_the_ttl(server, fs, clock):
     assert fs.cat_file(PATH) == NEW["same size"]
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_an_expired_version_is_renewed_without_data(server, fs, clock):
     fs.cat_file(PATH)
     clock.advance(6)

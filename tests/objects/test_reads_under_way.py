@@ -49,7 +49,7 @@ def test_a_read_that_was_waiting_for_a_guess_outlives_its_failure(fetcher, relea
 
 def test_guesses_that_are_dropped_cost_no_credit(fetcher, release):
     fs, account = memory_fs(fetcher), Account("test")
-    stored = fs._reader.describe(fs._name(PATH)).stored
+    stored = fs._reader.describe(fs._name(PATH), fs._freshness.for_call()).stored
     stored.access.link.assume(*LAPTOP)
     jobs = stored.guess([(0, len(DATA))], "test", (account,), len(DATA))
     stored.access.scheduler.dispatch()
@@ -66,7 +66,7 @@ def test_a_dropped_guess_goes_on_if_a_read_comes_to_want_it(fetcher, release):
         return await read
 
     fs = memory_fs(fetcher, read_ahead=False)
-    stored = fs._reader.describe(fs._name(PATH)).stored
+    stored = fs._reader.describe(fs._name(PATH), fs._freshness.for_call()).stored
     stored.access.link.assume(*LAPTOP)
     jobs = stored.guess([(0, MiB)], "test", (), MiB)
     stored.access.scheduler.dispatch()
@@ -79,7 +79,9 @@ def test_a_dropped_guess_goes_on_if_a_read_comes_to_want_it(fetcher, release):
 def test_guesses_of_many_readers_leave_half_of_the_budget_to_reads(fetcher):
     fs = memory_fs(fetcher, max_bytes=4 * MiB)
     for name in "abc":
-        fs._reader.describe(fs._name(f"bucket/{name}")).stored.guess([(0, MiB)], "test", (), MiB)
+        fs._reader.describe(fs._name(f"bucket/{name}"), fs._freshness.for_call()).stored.guess(
+            [(0, MiB)], "test", (), MiB
+        )
     assert fs.stats().bytes_in_flight == 2 * MiB
     fs._reader.access.scheduler.dispatch()
 

@@ -16,6 +16,7 @@ def read_all(fs, path=PATH):
 
 @pytest.mark.parametrize("read", [read_all, lambda fs: fs.cat_file(PATH)], ids=["open", "cat"])
 @pytest.mark.parametrize("size", [0, 1, 10_000, 256 * KiB])
+@pytest.mark.options(metadata_ttl=5)
 def test_small_object_costs_one_request_and_then_none(server, fs, read, size):
     server.put(PATH, DATA[:size])
     assert [read(fs), read(fs)] == [DATA[:size]] * 2
@@ -37,6 +38,7 @@ def test_open_fetches_256_kib_and_pins_later_requests(server, fs):
 
 
 @pytest.mark.parametrize("read", [read_all, lambda fs: fs.cat_file(PATH)], ids=["open", "cat"])
+@pytest.mark.options(metadata_ttl=5)
 def test_expired_metadata_is_renewed_without_data(server, fs, clock, read):
     server.put(PATH, DATA[:1000])
     read(fs)
@@ -146,6 +148,7 @@ def test_large_read_is_split_and_not_cached(server, make_fs, how):
     assert fs.stats().bytes_fetched <= len(DATA) + 256 * KiB
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_streams_of_a_large_read_run_at_once(server, make_fs):
     server.put(PATH, DATA)
     fs = make_fs(max_bytes=8 * MiB)
@@ -176,6 +179,7 @@ def test_zero_budget_fetches_every_read_exactly(server, make_fs):
     assert (server.request_count, server.bytes_sent, stats.bytes_cached) == (2, 20, 0)
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_instances_and_threads_with_equal_settings_share_one_cache(server, make_fs):
     server.put(PATH, DATA[: 200 * KiB])
     systems = [*in_threads(lambda _: make_fs(), [0]), *(make_fs() for _ in range(7))]

@@ -76,6 +76,7 @@ def test_a_long_counter_learns_its_names_from_listings(server, fs):
     assert operations(server).count("stat") < 60
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_name_that_does_not_exist_is_looked_up_once(server, fs):
     paths = put_all(server, "{}", 3, bytes(4 * MiB))
     for offset in range(0, 4 * MiB, MiB // 2):
@@ -247,6 +248,7 @@ def test_a_forked_worker_fetches_the_rest_only_with_cache_dir(
 
 
 @pytest.mark.parametrize("what", ["list", "bucket/d/*", "bucket/d", "bucket/d/", "bucket"])
+@pytest.mark.options(metadata_ttl=5)
 def test_prefetch_takes_many_objects(server, make_fs, what):
     fs, paths = make_fs(read_ahead=False), put_all(server, "d/{word}", 120)
     fs.prefetch([*paths, "bucket/missing"] if what == "list" else what, wait=True)
@@ -267,13 +269,14 @@ def test_prefetch_without_wait_never_blocks(server, fs, what):
     eventually(lambda: fs.stats().bytes_cached >= len(SMALL))
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_a_plan_longer_than_the_budget_keeps_ahead_of_its_reader(server, make_fs):
     fs, data = make_fs(max_bytes=2 * MiB, read_ahead=False), random_bytes(100 * KiB)
     paths = random.Random(0).sample(put_all(server, "{word}", 60, data), 60) * 2
     fs.prefetch(paths, wait=True)
     assert 3 * len(data) < fs.stats().bytes_fetched <= MiB
     for path in paths:
-        eventually(lambda: quiet(fs) and fs._reader.access.known(fs._name(path)))  # noqa: B023
+        eventually(lambda: quiet(fs) and fs._reader.versions.last_seen(fs._name(path)))  # noqa: B023
         assert fs.cat_file(path) == data
     assert settled(fs).bytes_fetched <= 120 * len(data)
     assert fs.stats().misses < 10

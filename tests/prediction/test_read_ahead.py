@@ -131,6 +131,7 @@ def test_scan_larger_than_the_cache_keeps_the_budget_and_the_hot_set(fetcher):
 
 
 @pytest.mark.parametrize("ranges", [None, [(MiB, 2 * MiB), (-10, None), (9, 3), (1 << 40, None)]])
+@pytest.mark.options(metadata_ttl=5)
 def test_prefetched_ranges_are_read_without_a_request(server, make_fs, ranges):
     data, fs = DATA[: 4 * MiB], make_fs(read_ahead=False)
     server.put(PATH, data)

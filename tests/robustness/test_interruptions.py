@@ -257,7 +257,7 @@ def test_bytes_that_were_handed_out_never_change_while_eviction_reuses_memory(se
 def test_a_cancelled_read_leaves_the_callers_buffer_alone(server, make_fs):
     server.put("bucket/a", DATA)
     fs, buffer = make_fs(max_bytes=0), bytearray(1000)
-    content = fs._reader.describe(fs._name("bucket/a"))
+    content = fs._reader.describe(fs._name("bucket/a"), fs._freshness.for_call())
     server.inject("stall", operation="read", after=0)
     steps = content.reading_into(0, memoryview(buffer))
     steps.send(None)

@@ -17,6 +17,7 @@ def thin(server, make_fs):
     return make_fs(link=LAPTOP)
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_sparse_reads_fetch_parts_of_blocks_and_repeat_for_free(server, thin):
     starts = random.Random(0).sample(range(len(DATA) - 4096), 20)
     for expected in (30, 0):
@@ -29,6 +30,7 @@ def test_sparse_reads_fetch_parts_of_blocks_and_repeat_for_free(server, thin):
     assert settled(thin).bytes_fetched < 5 * BLOCK
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_many_ranges_fetch_little_more_than_they_name_and_wait_for_no_version(server, thin):
     starts = list(range(1000, len(DATA), len(DATA) // 30))
     together = threading.Barrier(len(starts), timeout=PATIENCE)

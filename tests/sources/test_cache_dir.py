@@ -54,6 +54,7 @@ def test_stored_blocks_outlive_a_flush_and_cost_only_metadata(server, tiered, ca
     assert (operations(server), warnings_in(caplog)) == (["stat"], [])
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_unaligned_reads_with_no_memory_cache_use_the_folder(server, tiered):
     fs = tiered(max_bytes=0)
     for start, end in [(BLOCK - 1, 3 * BLOCK + 1), (5, 9), (-7, None), (None, None)]:

@@ -9,6 +9,7 @@ from gcsblockfs import Code, GCSBlockFileSystem, GCSFetcher, ObjectFetcher, Obje
 DATA = random_bytes(1000)
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_fetcher_keeps_the_cache_and_gets_only_ranges_within_the_object(server, make_fs):
     fs = make_fs(fetcher=(fetcher := MemoryFetcher(DATA)))
     assert [fs.open(PATH).read(MiB), fs.cat_file(PATH, -5)] == [DATA, DATA[-5:]]
@@ -75,6 +76,7 @@ def test_gcs_fetcher_reads_one_generation(server):
         fetcher.stat("bucket/absent")
 
 
+@pytest.mark.options(metadata_ttl=5)
 def test_wrapped_gcs_fetcher_is_cached(server, make_fs):
     class Inverting(GCSFetcher):
         def stat(self, path):

@@ -108,6 +108,7 @@ def test_a_handle_works_after_a_failed_fetch(server, make_fs):
 
 
 @pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.options(metadata_ttl=5)
 def test_a_failed_prefetch_fails_no_read(server, fs, status):
     fs.info(PATH)
     server.inject("status", status=status, times=None)

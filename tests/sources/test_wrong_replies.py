@@ -84,6 +84,7 @@ def test_a_server_that_ignores_the_generation_is_noticed(server, make_fs):
     ],
     ids=["portal", "longer object"],
 )
+@pytest.mark.options(metadata_ttl=5)
 def test_an_unlabelled_reply_of_another_size_is_not_data(make_fs, wrong):
     resource = reply(200, b'{"name": "key", "bucket": "bucket", "size": "5", "generation": "7"}')
     with RawServer(resource, wrong, reply(200, b"right", **checksum_of(b"right"))) as raw:

@@ -130,15 +130,13 @@ class HostTier(Source):
         try:
             if (record := self.records.version(path)) is not None:
                 if self._is_here(ledger, path, record.version, start, end):
-                    if generation is not None or record.version.is_growing:
-                        return self.stat(path, generation), None
-                    unless = record.version
+                    return self.stat(path, generation), None
             elif self._unrecorded_misses < _UNRECORDED_TRIES and self._has_unrecorded(ledger):
                 version = self.stat(path, generation)
                 is_here = self._is_here(ledger, path, version, start, end)
                 self._unrecorded_misses = 0 if is_here else self._unrecorded_misses + 1
                 return version, None
-            return self._fetch_first(ledger, path, generation, (start, end), retry, unless)
+            return self._fetch_first(ledger, path, generation, (start, end), retry, None)
         finally:
             ledger.unlock(lock, 1)
 
