@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gcsblockfs._faces.status_fs import FileStatistics, StatusFileSystem
     from gcsblockfs._sources.gcs.public import GCSFetcher
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Code",

@@ -1,6 +1,5 @@
 """The `cache_dir` tier that a host's processes share. Here "ours" has it on, on tmpfs."""
 
-import math
 import random
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from harness import MB, MiB
 from harness.case import Case, Run, at_most, check, faster
 from harness.contenders import Store
 from harness.data import Dataset
+from harness.server import BUCKET
 from harness.workers import run_in_workers
 
 WORKERS = 8
@@ -66,14 +66,14 @@ def second_epoch(run: Run) -> None:
     checksums = {name: google_crc32c.value(run.data.read(name)) for name in run.data.names()}
     shuffles = [random.Random(seed).sample(list(checksums), len(checksums)) for seed in range(2)]
     first, second = ([[names[at::WORKERS]] for at in range(WORKERS)] for names in shuffles)
-    if _give_folder(run, metadata_ttl=math.inf):
+    if _give_folder(run, immutable=BUCKET):
         with run.server.unshaped():
             run_in_workers(run, _read_objects_task, first, timed=False)
     shares = run_in_workers(run, _read_objects_task, second)
     check({name: crc for share in shares for name, crc in share.items()} == checksums)
 
 
-def _give_folder(run: Run, **options: float) -> bool:
+def _give_folder(run: Run, **options: str) -> bool:
     """Return whether the contender keeps what it reads in the run's folder."""
     has_folder = run.store.contender not in ("no-tier", "gcsfs", "local")
     tier = {"cache_dir": str(run.folder)} if has_folder else {}

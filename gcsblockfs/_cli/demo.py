@@ -24,7 +24,7 @@ _LARGEST_READ = 4 * MiB
 # The benchmarks' standard network.
 _LATENCY_SECONDS = 0.037
 _STREAM_BYTES_PER_SECOND = 225_000_000
-# Like most data sets. An object that was just written is asked about at every open.
+# Like most data sets. A loop over objects that were just written asks about each.
 _AGE_SECONDS = 24 * 3600
 _REOPENING = ", opening it for each"
 
