@@ -82,7 +82,7 @@ def parse_prefixes(value: Any, strip_protocol: Callable[[Any], str]) -> tuple[st
     """Read the option `immutable` as paths that each end in one slash."""
     if value is None:
         return ()
-    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    given = value if isinstance(value, list | tuple) else [value]
     for each in given:
         is_path = isinstance(each, str | os.PathLike) or hasattr(each, "path")
         if not (is_path and str(each).strip() and strip_protocol(each)) or "*" in str(each):

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from gcsblockfs._catalog.loops import LOOP_TTL, Loop, LoopMembers, Loops
+from gcsblockfs._catalog.loops import LOOP_TTL, Loop, LoopMembers, Loops, unconfirmed_reads
 from gcsblockfs._catalog.tickets import EARLIEST, LATEST, Ticket, take_ticket
 from gcsblockfs._sources.fetcher import Source
 
@@ -110,7 +110,7 @@ class Freshness:
         outer = _outer_call.get()
         if self.ttl is not None or (outer is not None and outer.names_many):
             return self.for_call()
-        if (members := self.members_with(path)) is None:
+        if (members := self.members_with(path)) is None or path in unconfirmed_reads.open_writers:
             return self.for_call()
         began = self.start()
         loop, floor = self._loops.visit(scope, members, path, began)

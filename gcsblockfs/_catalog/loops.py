@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._catalog.table import Table
@@ -148,6 +149,16 @@ def _caller() -> int:
     return awaiting_thread.get() or threading.get_ident()
 
 
+class _Read(NamedTuple):
+    endpoint: str
+    generation: str
+    time: float
+    # A thread, or None for a download, whose file any thread may go on to use.
+    reader: int | None
+    # The other threads that have read the live version since.
+    informed: set[int | None]
+
+
 class UnconfirmedReads:
     """The generations that loops have just read without asking.
 
@@ -155,21 +166,32 @@ class UnconfirmedReads:
     """
 
     def __init__(self) -> None:
-        self._reads: Table[str, tuple[str, str, float]] = Table()
+        self._reads: Table[str, _Read] = Table()
+        # A writer's precondition is fixed when it is opened, so reads of its path must ask.
+        self.open_writers: WeakValueDictionary[str, object] = WeakValueDictionary()
 
-    def add(self, endpoint: str, path: str, generation: str) -> None:
-        self._reads.put(path, (endpoint, generation, time.monotonic()))
+    def add(self, endpoint: str, path: str, generation: str, is_download: bool) -> None:
+        reader = None if is_download else _caller()
+        self._reads.put(path, _Read(endpoint, generation, time.monotonic(), reader, set()))
         self._reads.trim(_NAMES)
+
+    def note_confirmed(self, path: str, is_download: bool = False) -> None:
+        """This caller has been given what is live at `path`, or been told that nothing is."""
+        if (read := self._reads.get(path)) is not None:
+            read.informed.add(None if is_download else _caller())
+            if read.reader in read.informed:
+                self._reads.pop(path)
 
     def discard(self, *paths: str) -> None:
         for path in paths:
             self._reads.pop(path)
 
     def precondition(self, endpoint: str, path: str) -> str | None:
-        """The generation that a write of `path` must find, if any."""
+        """The generation that a write or a delete of `path` must find, if any."""
         read = self._reads.get(path)
-        is_update = read and read[0] == endpoint and time.monotonic() - read[2] < _UPDATE_SECONDS
-        return read[1] if read and is_update else None
+        if read is None or read.endpoint != endpoint or _caller() in read.informed:
+            return None
+        return read.generation if time.monotonic() - read.time < _UPDATE_SECONDS else None
 
 
 # For the whole process, since the write may go through another filesystem.

@@ -96,18 +96,19 @@ class Versions:
         ticket = self.ticket()
         self.metadata.doubt(name.path)
         self.metadata.keep(self.scope, name, Fact(None, ticket))
-        unconfirmed_reads.discard(name.path)
 
-    def note_read(self, name: Name, version: ObjectVersion, trust: Trust) -> None:
+    def note_read(
+        self, name: Name, version: ObjectVersion, trust: Trust, is_download: bool = False
+    ) -> None:
         """A call has been given `version` to read."""
         if self.api is None or name.generation is not None:
             return
         if trust.loop is not None and not self.freshness.is_immutable(name.path):
             fact = self.metadata.latest(self.scope, name)
             if fact is None or fact.ticket <= trust.began or fact.differs(version):
-                unconfirmed_reads.add(self.api.endpoint, name.path, version.generation)
+                unconfirmed_reads.add(self.api.endpoint, name.path, version.generation, is_download)
                 return
-        unconfirmed_reads.discard(name.path)
+        unconfirmed_reads.note_confirmed(name.path, is_download)
 
     # What other requests learn
 

@@ -8,6 +8,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from glob import has_magic
 from typing import IO, Any, Literal, TypeVar, cast
 
 from fsspec import AbstractFileSystem
@@ -337,7 +338,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
             try:  # before any folder is made
                 name = self._name(rpath, generation)
                 trust = versions.trust_for(name)
-                version = versions.get(name, trust, with_details=True)
+                version = self._reader.version_to_download(name, trust)
             except StatusError:
                 if outfile is not None or not is_directory():
                     raise
@@ -368,7 +369,13 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
     ) -> None:
         """Download objects, patterns or, with `recursive`, directories, many at a time."""
         source = as_text(rpath, self._strip_protocol)
-        step = partial(_as_step, self._freshness.start())
+        began = self._freshness.start()
+        names_many = recursive or isinstance(source, list) or has_magic(source)
+
+        def step(method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+            with steps_of(began, names_many):
+                return method(*args, **kwargs)
+
         get_all(
             source,
             lpath,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -176,6 +177,9 @@ class GCSBlockFileSystem(Coroutines):
             cache_dir_max_bytes=cache_dir_max_bytes,
             clock=clock,
         )
+        for prefix in settings.immutable:
+            if re.search(r"[\s:,]", prefix.partition("/")[0]):
+                raise invalid(f"immutable={prefix!r}: expected a folder such as 'bucket/dataset'")
         token, access = token_for(token, anon), access or "full_control"
         cache = shared_cache(settings)
         counters = cache.store.counters
@@ -648,6 +652,7 @@ class GCSBlockFileSystem(Coroutines):
         self, path: Path, mode: str, named_like: str | None, options: dict[str, Any]
     ) -> Write:
         live = self._live_path(path, options.pop("generation", None))
+        self._freshness.for_change()  # it may take a lock, under which a name is read again
         return checked_write(self._write_defaults, live, mode, named_like, **options)
 
     def _deferral(self) -> Defer:

@@ -84,7 +84,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def _lister(self) -> AbstractFileSystem:
         """The target, which by default must not answer from listings that it has cached."""
-        if self._freshness.ttl is None:
+        if self._freshness.ttl is None and not isinstance(self.fs, CachingFileSystem):
             self.fs.invalidate_cache()
         return self.fs
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from gcsblockfs._base.status import Code, StatusError, closed_file
+from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._faces.binary_file import BinaryFile
 from gcsblockfs._faces.unclosed_files import Unclosed
 from gcsblockfs._objects.writer import ObjectWriter
@@ -131,6 +132,7 @@ class WriteFile(_Writer, BinaryFile):
 
     def __init__(self, write: Write, mode: str, autocommit: bool, url: Callable[[], str]) -> None:
         self._object_writer = write.open(mode, autocommit)
+        unconfirmed_reads.open_writers[write.destination.path] = self._object_writer
         self._write = write
         self._url = url
         self._claims_to_seek = False

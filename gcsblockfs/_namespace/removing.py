@@ -12,6 +12,7 @@ from fsspec.callbacks import Callback
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import begin, run_all
+from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import DIRECTORY, version_of
@@ -30,8 +31,12 @@ _BATCHES_AT_ONCE = 4
 
 def remove_file(ns: Namespace, name: Name) -> None:
     with changing(name.path):
-        ns.api.delete(name)
+        ns.api.delete(name, _precondition(ns, name))
     made.forget_replaced(ns.api.endpoint, name.path)
+
+
+def _precondition(ns: Namespace, name: Name) -> str | None:
+    return None if name.generation else unconfirmed_reads.precondition(ns.api.endpoint, name.path)
 
 
 def remove(
@@ -72,7 +77,7 @@ def _targets(ns: Namespace, found: Expanded) -> list[Target]:
             if isinstance(entry, tuple):  # listed just now, and "a#1" may be all of its name
                 targets.append(Target(path, None, version_of(entry).generation))
             else:
-                targets.append(Target(*ns.parse(path)))
+                targets.append(Target(*(name := ns.parse(path)), _precondition(ns, name)))
                 split_object_path(targets[-1].path)
     return targets
 
@@ -82,8 +87,9 @@ def _delete(ns: Namespace, targets: Sequence[Target], callback: Callback) -> lis
 
     def delete_batch(span: tuple[int, int]) -> dict[Target, StatusError]:
         batch = targets[span[0] : span[1]]
-        with changing(*(target.path for target in batch)):
+        with changing(*(target.path for target in batch), keeps_content=True):
             failures = ns.api.deletes.many(batch)
+        unconfirmed_reads.discard(*(each.path for each in batch if each not in failures))
         with lock:
             callback.relative_update(len(batch))
         return failures
@@ -110,7 +116,8 @@ def _delete(ns: Namespace, targets: Sequence[Target], callback: Callback) -> lis
 
 def _was_replaced(ns: Namespace, target: Target, error: StatusError) -> bool:
     """Then it is spared, as is any object written after the listing. A 412 has other causes too."""
-    if error.code is not Code.FAILED_PRECONDITION or not target.if_generation_match:
+    is_listed = target.if_generation_match not in (None, _precondition(ns, Name(target.path)))
+    if error.code is not Code.FAILED_PRECONDITION or not is_listed:
         return False
     try:
         return ns.api.stat(target.path).generation != target.if_generation_match

@@ -89,7 +89,11 @@ class Access:
             is_thrifty=self.is_thrifty or not self.may_guess,
             is_worker_without_cache_dir=bool(is_worker) and not self.has_cache_dir,
             confirmations=store.counters.totals()["confirmations"],
-            confirming=dict(self.cache.seconds_confirming),
+            confirming={
+                folder: seconds
+                for folder, seconds in self.cache.seconds_confirming.copy().items()
+                if folder not in self.cache.changed_folders
+            },
         )
         return replace(store.stats(), _setting=setting)
 

@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
 from gcsblockfs._base.buffers import BytesToFill
-from gcsblockfs._base.ranges import Span, merged, without
+from gcsblockfs._base.ranges import Span, merged, split, without
 from gcsblockfs._base.status import Code, StatusError, own_copy
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join, views
@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 # Reads of up to this many blocks are too small to need counting against the budget.
 _UNCOUNTED_BLOCKS = 2
+
+_COPIED_AT_ONCE = 8 << 20
 
 
 class CachedObject:
@@ -62,7 +64,12 @@ class CachedObject:
 
     def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
         """Write the whole object to an empty, seekable file."""
-        block_on(self._until_sound(partial(to_file, self.stored, file, on_progress), 0))
+        if not self.size or self.stored.store.find(self.stored.file, 0, self.size)[1]:
+            block_on(self._until_sound(partial(to_file, self.stored, file, on_progress), 0))
+            return
+        for start, end in split(0, self.size, _COPIED_AT_ONCE):
+            file.write(self.read(start, end))
+            on_progress(end)
 
     def close(self) -> None:
         self._summed = []

@@ -26,6 +26,7 @@ from gcsblockfs._scheduler.jobs import State
 from gcsblockfs._scheduler.policy import WIDTH
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import ObjectVersion, VersionGoneError
+from gcsblockfs._sources.paths import folders_above
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ Content = CachedObject | InflatedObject
 Resolved = tuple[ObjectVersion, list[Block]]
 
 # An object that is overwritten all the time can go between the lookup and the read.
+_CHANGED_FOLDERS = 1000
 _VERSIONS_TRIED = 4
 # After this many seconds, another call's request is not worth waiting for.
 _STALLED = 1.0
@@ -137,6 +139,10 @@ class Reader:
             version, held = await self._confirm(name, last, slices, trust)
             if version == last and is_settled(last.written_at, self.source.server_time()):
                 self.access.note_confirmation(name.path, began)
+            elif len(changed := self.cache.changed_folders) < _CHANGED_FOLDERS:
+                changed.update(
+                    folders_above(name.path)
+                )  # so that they are not advised as immutable
             return version, held
         finally:
             self.access.note_wait(name.path, began)
@@ -244,6 +250,13 @@ class Reader:
                 finally:
                     job.error = None
 
+    def version_to_download(self, name: Name, trust: Trust) -> ObjectVersion:
+        """For an object that was small when last seen, the request that asks brings its bytes."""
+        last, known = self.versions.last_seen(name), self.versions.known(name, trust)
+        if known is None and last is not None and 0 < last.size <= self.access.store.block_size:
+            return block_on(self._resolve(name, None, trust))[0]
+        return known or self.versions.get(name, trust, with_details=True)
+
     def download(
         self,
         name: Name,
@@ -261,7 +274,7 @@ class Reader:
         async def attempt() -> None:
             nonlocal is_first
             live = version if is_first else self.versions.get(name, trust)
-            self.versions.note_read(name, live, trust)
+            self.versions.note_read(name, live, trust, is_download=True)
             content = self.content(name.path, live)
             is_first = False
             on_progress(0, content.size)

@@ -17,7 +17,6 @@ from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import MiB, Settings
-from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
@@ -102,6 +101,7 @@ class SharedCache:
         # A plan ends when this changes.
         self.flushes = 0
         # Under each folder, how long reads have waited to learn that nothing had changed.
+        self.changed_folders: set[str] = set()
         self.seconds_confirming: dict[str, float] = {}
         self._forget_work()
         repair_after_fork(self)
@@ -149,19 +149,15 @@ def shared_cache(settings: Settings) -> SharedCache:
 
 
 @contextmanager
-def changing(*paths: str, below: bool = False) -> Iterator[None]:
+def changing(*paths: str, below: bool = False, keeps_content: bool = False) -> Iterator[None]:
     """Around a write to `paths`, or to all that start so, that the whole process must see.
 
     A write that fails may still have landed, so the name is forgotten either way.
     """
     try:
         yield
-    except StatusError as error:
-        if error.code is Code.FAILED_PRECONDITION:  # the caller has been told, and may insist
+        if not keeps_content:
             unconfirmed_reads.discard(*paths)
-        raise
-    else:
-        unconfirmed_reads.discard(*paths)
     finally:
         for cache in _caches.members():
             for path in paths:

@@ -199,7 +199,7 @@ def guess_content_type(name: str) -> str | None:
 def change_metadata(session: Session, path: str, changes: Resource) -> dict[str, str]:
     """Returns the custom metadata that the object now has."""
     forget_appends(session, path)
-    with changing(path), about(repr(path)):
+    with changing(path, keeps_content=True), about(repr(path)):
         return dict(patch(session, path, changes).get("metadata", {}))
 
 

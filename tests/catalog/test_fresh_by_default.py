@@ -8,7 +8,7 @@ from collections import Counter
 import fsspec
 import pytest
 from fsspec.callbacks import Callback
-from helpers import MiB, operations, raises_code, random_bytes
+from helpers import MiB, in_threads, operations, raises_code, random_bytes
 from reading_tools import eventually
 
 from gcsblockfs import Code, GCSFetcher, RamCacheFileSystem, StatusFileSystem
@@ -287,3 +287,53 @@ def test_a_later_process_reads_immutable_objects_during_an_outage(
 def test_immutable_must_name_folders(make_fs, value):
     with raises_code(Code.INVALID_ARGUMENT, match="immutable"):
         make_fs(immutable=value)
+
+
+def test_a_stale_read_guards_the_object_until_its_reader_reads_again(server, fs, parts, tmp_path):
+    for path in parts[:10]:
+        fs.cat_file(path)
+    old = after_a_change(server, fs, path := parts[10])
+    assert old != server.get(path)
+    in_threads(fs.cat_file, [path]), downloaded(fs, path, tmp_path), fs.setxattrs(path, a="1")
+    for change in [fs.rm, fs.rm_file, *[lambda path: fs.pipe(path, old)] * 2]:
+        with raises_code(Code.FAILED_PRECONDITION):
+            change(path)
+    fs.pipe(path, (new := fs.cat_file(path)) + b"+")
+    assert server.get(path) == new + b"+"
+
+
+def test_a_loop_asks_about_what_it_has_open_for_writing(server, fs, parts):
+    with fs.open(parts[10], "wb"):
+        for path in parts[:10]:
+            fs.cat_file(path)
+        assert after_a_change(server, fs, parts[10]) == server.get(parts[10])
+
+
+def test_a_name_is_read_afresh_under_a_lock(server, fs, parts):
+    for path in parts[:10]:
+        read(fs, path)
+    server.put(parts[9], b"new")
+    fs.pipe_file("bucket/lock", b"", "create")
+    assert read(fs, parts[9]) == b"new"
+
+
+def test_a_cached_immutable_object_is_downloaded_with_no_request(server, make_fs, tmp_path):
+    server.put(PATH, b"weights")
+    (fs := make_fs(immutable="bucket/run")).cat_file(PATH)
+    server.reset_counters()
+    assert (downloaded(fs, PATH, tmp_path), server.request_count) == (b"weights", 0)
+
+
+def test_a_folder_that_changes_is_not_advised_as_immutable(server, fs):
+    server.put(PATH, b"old")
+    for _ in range(30):
+        fs.cat_file(PATH)
+    assert "immutable='bucket/run/'" in str(fs.stats())
+    server.put(PATH, b"new"), fs.cat_file(PATH)
+    assert "immutable" not in str(fs.stats())
+
+
+def test_a_listed_small_object_is_downloaded_with_one_request(server, fs, tmp_path):
+    server.put(PATH, b"old"), fs.ls("bucket/run"), server.put(PATH, b"newer")
+    server.reset_counters()
+    assert (downloaded(fs, PATH, tmp_path), server.request_count) == (b"newer", 1)

@@ -43,6 +43,7 @@ SCANS = {
 @pytest.mark.parametrize("scan", SCANS)
 @pytest.mark.parametrize("max_bytes", [64 * MiB, MiB, 0])
 @pytest.mark.parametrize("without", [[], ["xml"]], ids=["xml", "json"])
+@pytest.mark.options(metadata_ttl=5)  # or the fault could hit a confirmation, which has no bytes
 def test_a_damaged_scan_fails_by_its_end_and_nothing_stays_cached(
     server, make_fs, scan, max_bytes, without
 ):
