@@ -41,6 +41,8 @@ class Link:
         # The bytes that one round trip is worth.
         self.trip = int(self.latency * self.bandwidth)
         self.has_latency = False
+        # The source takes one request at a time, and is quickest if they come in order.
+        self.is_serial = False
         self._is_fixed = False
         self._delivered = 0
         # Rates while bodies were arriving, and rates over whole requests, which are lower bounds.

@@ -72,6 +72,11 @@ def _parse_read_ahead(name: str, value: Any) -> bool | Literal["thrifty"]:
     return parse_flag(name, value)
 
 
+def is_unset(value: Any) -> bool:
+    """An environment variable or `-o` can say `None` only as text."""
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+
+
 def _parse_folder(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise invalid(f"{name}={value!r}: expected the path of a folder")
@@ -80,7 +85,7 @@ def _parse_folder(name: str, value: Any) -> str:
 
 def parse_prefixes(value: Any, strip_protocol: Callable[[Any], str]) -> tuple[str, ...]:
     """Read the option `immutable` as paths that each end in one slash."""
-    if value is None:
+    if is_unset(value):
         return ()
     given = value if isinstance(value, list | tuple) else [value]
     for each in given:
@@ -133,8 +138,8 @@ class Settings:
 
     @classmethod
     def parse(cls, **options: Any) -> Settings:
-        """Build settings from a user's values, where `None` means the default."""
-        given = {name: value for name, value in options.items() if value is not None}
+        """Build settings from a user's values, where `None`, also as text, means the default."""
+        given = {name: value for name, value in options.items() if not is_unset(value)}
         settings = cls(**{name: _PARSERS[name](name, value) for name, value in given.items()})
         for name in ("cache_block_size", "timeout", "cache_dir_max_bytes"):
             if getattr(settings, name) == 0:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import signal
+import threading
 import traceback
 from types import FrameType
 from typing import Any
@@ -18,21 +19,26 @@ def raised_by_signal_handler(error: BaseException) -> bool:
     by having the interrupted frame as an argument.
     """
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if len(frames) < 2:
+    if len(frames) < 2 or threading.current_thread() is not threading.main_thread():
         return False
-    installed = [_code_of(signal.getsignal(number)) for number in signal.valid_signals()]
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     return any(
-        frame.f_code in installed or _was_given(frame, interrupted)
+        _was_given(frame, interrupted) or any(_runs_in(each, frame) for each in handlers)
         for interrupted, frame in itertools.pairwise(frames)
     )
 
 
-def _code_of(handler: Any) -> Any:
+def _runs_in(handler: Any, frame: FrameType) -> bool:
     while isinstance(handler, functools.partial):
         handler = handler.func
-    if not callable(handler):
-        return None
-    return getattr(handler, "__code__", None) or getattr(handler.__call__, "__code__", None)
+    if callable(handler) and not hasattr(handler, "__code__"):
+        handler = handler.__call__
+    if getattr(handler, "__code__", None) is not frame.f_code:
+        return False
+    # All that one decorator wraps shares the wrapper's code, and differs in its closure.
+    cells = zip(frame.f_code.co_freevars, handler.__closure__ or (), strict=True)
+    found = frame.f_locals
+    return all(found[name] is cell.cell_contents for name, cell in cells if name in found)
 
 
 def _was_given(frame: FrameType, interrupted: FrameType) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gcsblockfs._catalog.packing import Resources
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.pages import Page
-from gcsblockfs._sources.gcs.resources import size_of, version_of
+from gcsblockfs._sources.gcs.resources import APPEND_PART, size_of, version_of
 
 # A string's header, the pointer to it and a size.
 _BYTES_PER_NAME = 72
@@ -132,6 +132,8 @@ class Listing(_Objects):
     """Its objects include directory markers. `prefixes` are those that the server sent."""
 
     prefixes: list[str]
+    # The temporary objects of appends, which only a recursive `rm` sees.
+    hidden: Sequence[tuple[str, ObjectVersion]] = ()
     _members: Members | None = None
 
     @classmethod
@@ -152,6 +154,10 @@ class Listing(_Objects):
         if any(map(operator.gt, paths, itertools.islice(paths, 1, None))):  # some emulators
             order = sorted(range(len(paths)), key=paths.__getitem__)
             listing.paths, listing.sizes, listing._rows = listing._pick(order)
+        if hidden := [(p, versions(row)) for row, p in enumerate(paths) if APPEND_PART in p]:
+            shown = [row for row, path in enumerate(listing.paths) if APPEND_PART not in path]
+            listing.paths, listing.sizes, listing._rows = listing._pick(shown)
+            listing.hidden = hidden
         return listing
 
     def dump(self) -> Any:
@@ -173,7 +179,7 @@ class Listing(_Objects):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.paths or self.prefixes)
+        return not (self.paths or self.prefixes or self.hidden)
 
     def has_under(self, prefix: str) -> bool:
         return any(
@@ -187,6 +193,7 @@ class Listing(_Objects):
         columns = self.paths[span], self.sizes[span], self._rows[span]
         part = Listing(prefix, *columns, self._versions, self.memory)
         part.prefixes = self.prefixes[_starting_with(self.prefixes, prefix)]
+        part.hidden = [each for each in self.hidden if each[0].startswith(prefix)]
         return part
 
     def members(self) -> Members:

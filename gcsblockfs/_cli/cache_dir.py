@@ -7,7 +7,7 @@ from argparse import Namespace
 
 import fsspec.config
 
-from gcsblockfs._base.settings import format_size
+from gcsblockfs._base.settings import format_size, is_unset
 from gcsblockfs._base.status import invalid
 from gcsblockfs._cli.output import show
 from gcsblockfs._sources.host.folder import FORMAT_VERSION, Folder
@@ -17,7 +17,7 @@ from gcsblockfs._sources.host.ledger import Ledger
 def _open(arguments: Namespace) -> tuple[str, Folder | None]:
     """The folder's path, and the folder if it has ever been used as a cache."""
     path = arguments.folder or fsspec.config.conf.get("gcsblock", {}).get("cache_dir")
-    if not path:
+    if not path or is_unset(path):
         raise invalid("name a folder, or set FSSPEC_GCSBLOCK_CACHE_DIR")
     if not os.path.isdir(path := os.path.expanduser(path)):
         raise invalid(f"{path}: no such folder")

@@ -3,21 +3,45 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from gcsblockfs import __version__
 from gcsblockfs._base.ranges import Slice
-from gcsblockfs._cli.output import warn
+from gcsblockfs._cli.output import ReportedError, warn
 
 _FAILED = 1
 # As a shell reports a process that the signal ended.
 _INTERRUPTED = 128 + signal.SIGINT
+_TERMINATED = 128 + signal.SIGTERM
 _PIPE_CLOSED = 128 + 13
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextlib.contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """Let SIGTERM clean up as Ctrl-C does."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise _Terminated
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_ours := is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _option(text: str) -> tuple[str, str]:
@@ -142,14 +166,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     module, function = arguments.run
     try:
         # Imported only now, so that help and usage errors are prompt.
-        getattr(importlib.import_module(f"gcsblockfs._cli.{module}"), function)(arguments)
+        with _sigterm_as_interrupt():
+            getattr(importlib.import_module(f"gcsblockfs._cli.{module}"), function)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Or the interpreter's own last flush would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        return _TERMINATED if isinstance(interrupt, _Terminated) else _INTERRUPTED
+    except ReportedError:
+        return _FAILED
     except Exception as error:
         is_expected = isinstance(error, OSError | ValueError)
         warn(str(error) if is_expected else repr(error))

@@ -85,7 +85,7 @@ def write_out(arguments: Namespace, urls: list[str], span: Slice = (None, None))
 
 
 def _objects(fs: GCSBlockFileSystem, url: str) -> list[str]:
-    if not has_magic(url) or fs.isfile(url):
+    if "*" not in url or fs.isfile(url):
         return [url]
     if not (names := [info["name"] for info in matching_infos(fs, url) if info["type"] == "file"]):
         raise StatusError(Code.NOT_FOUND, f"{url}: matches only directories")
@@ -125,7 +125,7 @@ def rm(arguments: Namespace) -> None:
         if not fs.split_path(url)[1].strip("/"):
             raise invalid(f"{url}: is a whole bucket; to empty it, name '{url.rstrip('/')}/**'")
         with notice(f"listing {url}"):
-            kinds = {info["type"] for info in matching_infos(fs, url)}
+            kinds = {info["type"] for info in matching_infos(fs, url, needs_star=True)}
         if "file" not in kinds and not arguments.recursive:
             raise needs_recursive(url, "remove")
     with progress("deleting") as callback:

@@ -5,6 +5,10 @@ from __future__ import annotations
 import sys
 
 
+class ReportedError(Exception):
+    """The command has failed, and has already said why."""
+
+
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
@@ -15,4 +19,4 @@ def show(line: str) -> None:
 
 
 def warn(message: str) -> None:
-    print(f"gcsblockfs: {printable(message)}", file=sys.stderr)
+    sys.stderr.write(f"gcsblockfs: {printable(message)}\n")  # in one piece, since threads call it

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import base64
 import contextlib
 import glob
 import os
@@ -17,7 +16,13 @@ from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import invalid, not_found
 from gcsblockfs._cli.progress import notice, progress
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
-from gcsblockfs._namespace.paths import as_given, prefix_of
+from gcsblockfs._namespace import removing, stat
+from gcsblockfs._namespace.entries import DIRECTORY, Entry, version_of
+from gcsblockfs._namespace.local_tree import LocalSearch, absolute
+from gcsblockfs._namespace.paths import as_given
+from gcsblockfs._namespace.patterns import Expander, kinds
+from gcsblockfs._namespace.planning import Expansions
+from gcsblockfs._sources.gcs.deletes import Target
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +37,15 @@ class File:
 
 
 @dataclass
-class Tree:
-    """All that is under `root`, which ends in a slash, by names relative to it."""
+class Found:
+    """What some paths mean."""
 
-    root: str
+    expansions: Expansions = field(default_factory=dict)
     files: dict[str, File] = field(default_factory=dict)
-    # Links to folders, broken links, pipes and devices: what they hold is not known.
-    skipped: set[str] = field(default_factory=set)
+    # Links to folders, broken links, pipes and devices, each with what it is.
+    skipped: dict[str, str] = field(default_factory=dict)
+    # Of the files and folders that could not be looked at.
+    errors: list[OSError] = field(default_factory=list)
 
 
 def is_url(operand: str) -> bool:
@@ -51,9 +58,9 @@ def folders_above(name: str) -> Iterator[str]:
         yield name
 
 
-def matching_infos(fs: GCSBlockFileSystem, url: str) -> list[dict[str, Any]]:
+def matching_infos(fs: GCSBlockFileSystem, url: str, needs_star: bool = False) -> list[Any]:
     """What `url` names, or else what it matches as a pattern. Never empty."""
-    if not glob.has_magic(url) or fs.exists(url):
+    if not ("*" in url if needs_star else glob.has_magic(url)) or fs.exists(url):
         return [fs.info(url)]
     if not (found := fs.glob(url, detail=True)):
         raise not_found(url)
@@ -80,12 +87,8 @@ class Place(abc.ABC):
     def is_folder(self, path: str) -> bool: ...
 
     @abc.abstractmethod
-    def matches(self, operand: str) -> dict[str, File | None]:
-        """The paths that an argument names or matches, with None for a folder. Never empty."""
-
-    @abc.abstractmethod
-    def tree(self, path: str) -> Tree:
-        """A fresh and complete listing, or an error. A missing folder is empty."""
+    def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
+        """Raises `FileNotFoundError` for a path that means nothing. Options are `Expander`'s."""
 
     @abc.abstractmethod
     def content_size(self, file: File) -> int:
@@ -95,11 +98,8 @@ class Place(abc.ABC):
     def content_crc32c(self, file: File) -> int: ...
 
     @abc.abstractmethod
-    def remove_unchanged(self, files: Sequence[File], roots: Sequence[str]) -> list[File]:
-        """Remove the files but for those written since they were listed, which are returned.
-
-        `roots` are the trees that they were listed in, if any.
-        """
+    def remove_unchanged(self, files: Sequence[File]) -> list[File]:
+        """Remove the files but for those written since they were found, which are returned."""
 
     @abc.abstractmethod
     def remove_empty_folders(self, root: str) -> None:
@@ -110,7 +110,7 @@ class Disk(Place):
     def path(self, operand: str) -> str:
         if not operand:
             raise invalid("an empty path names nothing; the current folder is '.'")
-        return os.path.abspath(os.path.expanduser(operand)).replace(os.sep, "/")
+        return absolute(operand)
 
     def label(self, path: str) -> str:
         return path
@@ -118,35 +118,23 @@ class Disk(Place):
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
-    def matches(self, operand: str) -> dict[str, File | None]:
-        paths = [self.path(operand)]
-        if not os.path.lexists(paths[0]):
-            paths = sorted(map(self.path, glob.glob(operand, recursive=True))) or paths
-        return {path: None if os.path.isdir(path) else self._file(path) for path in paths}
+    def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
+        search = LocalSearch(recursive, is_literal=options.get("is_literal", False))
+        with notice(f"listing {paths[0]}"):
+            found = Found(search.each(paths), {}, search.skipped, search.errors)
+            for path, expansion in found.expansions.items():
+                if not expansion and not search.skipped:
+                    raise not_found(path)
+                for name in (name for name, kind in expansion.items() if kind == "file"):
+                    try:
+                        found.files[name] = self._file(name)
+                    except OSError as error:
+                        found.errors.append(error)
+        return found
 
     def _file(self, path: str) -> File:
         status = os.stat(path)
         return File(path, status.st_size, (status.st_ino, status.st_size, status.st_mtime_ns))
-
-    def tree(self, path: str) -> Tree:
-        tree = Tree(prefix_of(path))
-        try:
-            os.stat(path)
-        except FileNotFoundError:
-            return tree
-        folders = [""]
-        with notice(f"listing {path}"):
-            while folders:
-                with os.scandir(tree.root + (folder := folders.pop())) as entries:
-                    for entry in entries:
-                        name = folder + entry.name
-                        if entry.is_dir(follow_symlinks=False):
-                            folders.append(f"{name}/")
-                        elif entry.is_file():
-                            tree.files[name] = self._file(tree.root + name)
-                        else:
-                            tree.skipped.add(name)
-        return tree
 
     def content_size(self, file: File) -> int:
         return file.size
@@ -155,7 +143,7 @@ class Disk(Place):
         with open(file.path, "rb", buffering=0) as stream:
             return _crc32c(stream)
 
-    def remove_unchanged(self, files: Sequence[File], roots: Sequence[str]) -> list[File]:
+    def remove_unchanged(self, files: Sequence[File]) -> list[File]:
         changed = []
         for file in files:
             with contextlib.suppress(FileNotFoundError):
@@ -163,10 +151,6 @@ class Disk(Place):
                     os.remove(file.path)
                 else:
                     changed.append(file)
-        for folder in sorted({up for file in files for up in folders_above(file.path)})[::-1]:
-            if folder.startswith(tuple(roots)):
-                with contextlib.suppress(OSError):  # it is not empty
-                    os.rmdir(folder)
         return changed
 
     def remove_empty_folders(self, root: str) -> None:
@@ -187,27 +171,27 @@ class GCS(Place):
         return f"{self._protocol}://{path}"
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._fs.isdir(path))
+        return self._fs._lands_inside(path)
 
-    def matches(self, operand: str) -> dict[str, File | None]:
-        return {
-            info["name"]: self._file(info) if info["type"] == "file" else None
-            for info in matching_infos(self._fs, operand)
-        }
+    def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
+        ns, files = self._fs._for_change(), {}
+        with notice(f"listing {self.label(paths[0])}"):
+            each = Expander(ns, recursive, None, with_folders=True, **options).each(paths)
+        for path, expanded in each.items():
+            if not expanded:
+                raise not_found(path)
+            for name, entry in expanded.items():
+                entry = expanded[name] = entry or self._entry(ns, name)
+                if not isinstance(entry, str):
+                    live = version_of(entry)
+                    stored = live.crc32c, live.content_encoding
+                    files[name] = File(name, live.size, live.generation, *stored)
+        return Found({path: kinds(expanded) for path, expanded in each.items()}, files)
 
-    def _file(self, info: dict[str, Any]) -> File:
-        crc32c = int.from_bytes(base64.b64decode(info["crc32c"])) if "crc32c" in info else None
-        encoding = info.get("contentEncoding")
-        return File(info["name"], info["size"], info["generation"], crc32c, encoding)
-
-    def _find(self, root: str, withdirs: bool = False) -> dict[str, dict[str, Any]]:
-        self._fs.invalidate_cache(root)
-        with notice(f"listing {self.label(root)}"):
-            return dict(self._fs.find(root, withdirs=withdirs, detail=True))
-
-    def tree(self, path: str) -> Tree:
-        found = self._find(root := prefix_of(path))
-        return Tree(root, {name.removeprefix(root): self._file(found[name]) for name in found})
+    def _entry(self, ns: stat.Namespace, path: str) -> Entry:
+        if (found := stat.look_up(ns, ns.parse(path), with_details=True)) is None:
+            raise not_found(path)
+        return DIRECTORY if isinstance(found, dict) else found
 
     def content_size(self, file: File) -> int:
         return int(self._fs.size(file.path)) if file.encoding == "gzip" else file.size
@@ -218,34 +202,15 @@ class GCS(Place):
         with self._fs.open(file.path) as stream:
             return _crc32c(stream)
 
-    def remove_unchanged(self, files: Sequence[File], roots: Sequence[str]) -> list[File]:
-        if not files:
-            return []
-        live = {path: info for root in roots for path, info in self._find(root).items()}
-        for file in files:
-            if not file.path.startswith(tuple(roots)):
-                self._fs.invalidate_cache(file.path)
-                with contextlib.suppress(FileNotFoundError):
-                    live[file.path] = self._fs.info(file.path)
-        present = [file for file in files if file.path in live]
-        changed = [file for file in present if live[file.path].get("generation") != file.version]
-        paths = {file.path for file in present} - {file.path for file in changed}
-        # `rm` would take such a name for a pattern if its object had just gone.
-        for path in (like_patterns := set(filter(glob.has_magic, paths))):
-            with contextlib.suppress(FileNotFoundError):
-                self._fs.rm_file(path)
-        with progress("deleting") as callback, contextlib.suppress(FileNotFoundError):
-            self._fs.rm(sorted(paths - like_patterns), callback=callback)
-        return changed
+    def remove_unchanged(self, files: Sequence[File]) -> list[File]:
+        ns = self._fs._for_change()
+        targets = {Target(*ns.parse(file.path), str(file.version)): file for file in files}
+        with progress("deleting") as callback:
+            left = removing.delete_all(ns, list(targets), callback)
+        return [targets[target] for target in left if self._fs.isfile(targets[target].path)]
 
     def remove_empty_folders(self, root: str) -> None:
-        found = self._find(root, withdirs=True)
-        files = [path for path, info in found.items() if info["type"] == "file"]
-        bucket = root.partition("/")[0]
-        kept = {bucket, *files, *(folder for path in files for folder in folders_above(path))}
-        for folder in sorted(found.keys() - kept, reverse=True):
-            with contextlib.suppress(FileNotFoundError):  # it went with its last child
-                self._fs.rmdir(folder)
+        removing.remove_empty_tree(self._fs._for_change(), root)
 
 
 def place_of(fs: GCSBlockFileSystem, operand: str) -> Place:

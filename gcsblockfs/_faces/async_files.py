@@ -71,9 +71,11 @@ class AsyncWriteFile(_AsyncFile):
 
     async def flush(self, force: bool = False) -> None:
         """Stores nothing: the object appears at `close`."""
+        self._file.flush()
 
     async def close(self) -> None:
         """Store the object. Raises if that fails."""
+        self._file._writer.is_failing()  # only this thread can see the caller's exception
         await self._in_background(self._file.close)
 
     async def __aexit__(self, *exception: object) -> None:

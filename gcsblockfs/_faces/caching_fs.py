@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,9 +30,11 @@ from gcsblockfs._faces.construction import FileSystemClass
 from gcsblockfs._faces.local_files import staged
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._faces.read_file import ReadFile
+from gcsblockfs._faces.secrets import public_options
 from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given
-from gcsblockfs._namespace.transfers import FILES_AT_ONCE, Expansion, as_text, get_all
+from gcsblockfs._namespace.planning import Expansions, Given, merged
+from gcsblockfs._namespace.transfers import FILES_AT_ONCE, as_text, get_all
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.plans import prefetch_many, prefetch_one
 from gcsblockfs._objects.reader import Content, Reader
@@ -68,7 +71,10 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         """The object that a user's path means."""
         raise NotImplementedError
 
-    def _expand(self, path: Any, recursive: bool, maxdepth: int | None) -> Expansion:
+    def _expand(
+        self, given: Given, recursive: bool, maxdepth: int | None, **options: bool
+    ) -> Expansions:
+        """What each path means. The options are `Expander`'s."""
         raise NotImplementedError
 
     def _lands_inside(self, path: str) -> bool:
@@ -78,6 +84,16 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
     def _create_directory(self, path: str) -> None:
         """Make a directory that exists although it is empty."""
         self.makedirs(path, exist_ok=True)
+
+    def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
+        """The class and its options. Without `include_password`, they hold no key or token."""
+        if include_password:
+            return dict(super().to_dict())
+        # fsspec itself leaves out only an option named `password`.
+        public, names = object.__new__(type(self)), inspect.signature(type(self)).parameters
+        options = dict(zip(names, self.storage_args, strict=False)) | self.storage_options
+        public.storage_args, public.storage_options = (), public_options(options)
+        return dict(AbstractFileSystem.to_dict(public))
 
     def stats(self) -> Stats:
         """The counters of the cache, which filesystems with the same cache settings share.
@@ -143,7 +159,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         return None if text.endswith("/") or (text and "/" not in text) else self._name(path)
 
     def _files_of(self, path: Path) -> list[Name]:
-        expansion = self._expand(path, True, None)
+        expansion = merged(self._expand(as_text(path, self._strip_protocol), True, None))
         return [Name(name) for name, kind in sorted(expansion.items()) if kind != "directory"]
 
     def _open_for_reading(self, name: Name) -> ReadFile:
@@ -284,9 +300,12 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         if isinstance(path, list) and not path:
             return [], None
         began = self._freshness.start()
-        expansion = _as_step(began, self._expand, path, recursive, maxdepth)
+        given = as_text(path, self._strip_protocol)
+        expansion = merged(
+            _as_step(began, self._expand, given, recursive, maxdepth, needs_star=True)
+        )
         paths = sorted(name for name, kind in expansion.items() if kind != "directory")
-        is_single = not isinstance(path, list) and paths == [as_given(self._strip_protocol(path))]
+        is_single = paths == [given]
         return paths, None if is_single else _as_step(began, self._freshness.for_call)
 
     async def _reading_files(
@@ -379,7 +398,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         get_all(
             source,
             lpath,
-            partial(step, self._expand, source, recursive, maxdepth),
+            partial(step, self._expand, source, recursive, maxdepth, with_folders=True),
             partial(step, self.isdir),
             recursive and maxdepth is None,
             partial(step, self.get_file, **kwargs),

@@ -43,4 +43,6 @@ class FileSystemClass(_InstanceCache):
                 kwargs["_fetcher_id"] = id(kwargs["fetcher"])
             instance = super().__call__(*args, **kwargs)
             instance.storage_options.pop("_clock", None)  # a test's, which no pickle should carry
+            if not getattr(instance, "_is_reusable", True):  # as fsspec opens an archive anew
+                cls._cache.pop(instance._fs_token, None)
             return instance

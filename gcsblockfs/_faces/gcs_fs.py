@@ -49,9 +49,9 @@ from gcsblockfs._namespace.paths import (
     prefix_of,
 )
 from gcsblockfs._namespace.patterns import Expander, glob, kinds
+from gcsblockfs._namespace.planning import Expansions, Given
 from gcsblockfs._namespace.transfers import (
     FILES_AT_ONCE,
-    Expansion,
     as_text,
     plan_put,
     transfer_all,
@@ -61,7 +61,7 @@ from gcsblockfs._namespace.walking import walk
 from gcsblockfs._objects import writing
 from gcsblockfs._objects.shared import shared_cache
 from gcsblockfs._objects.writer import as_bytes_view, checked_fields
-from gcsblockfs._objects.writing import Batch, Defer, Write
+from gcsblockfs._objects.writing import Defer, Write
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher
 from gcsblockfs._sources.gcs.download import GCSSource
@@ -198,7 +198,7 @@ class GCSBlockFileSystem(Coroutines):
             super().__init__(settings, cache, self._gcs, self._api, is_billed)
             self._gcs_versions = self._reader.versions
         else:
-            source = FetcherSource(fetcher, counters, is_shared_by_host=cache_dir is not None)
+            source = FetcherSource(fetcher, counters, is_shared_by_host=bool(settings.cache_dir))
             super().__init__(settings, cache, source, None, is_billed)
             # A listing's versions are GCS's, which another fetcher's need not be.
             self._gcs_versions = Versions(cache.metadata, self._gcs, settings, self._api)
@@ -222,7 +222,13 @@ class GCSBlockFileSystem(Coroutines):
     def _namespace(self, of_listings: Trust, of_names: Trust) -> stat.Namespace:
         listings = Listings(self._gcs_versions, self._api, of_listings)
         return stat.Namespace(
-            self._reader, listings, self._api, self._split_generation, of_names, self._for_change
+            self._reader,
+            listings,
+            self._api,
+            self._split_generation,
+            of_names,
+            self._for_change,
+            self._for_call,
         )
 
     def _for_call(self) -> stat.Namespace:
@@ -556,9 +562,11 @@ class GCSBlockFileSystem(Coroutines):
         expander = Expander(self._for_call(), recursive, maxdepth, is_literal=assume_literal)
         return sorted(expander.expand(as_text(path, self._strip_protocol)))
 
-    def _expand(self, path: Paths, recursive: bool, maxdepth: int | None) -> Expansion:
-        expander = Expander(self._for_call(), recursive, maxdepth)
-        return kinds(expander.expand(as_text(path, self._strip_protocol)))
+    def _expand(
+        self, given: Given, recursive: bool, maxdepth: int | None, **options: bool
+    ) -> Expansions:
+        each = Expander(self._for_call(), recursive, maxdepth, **options).each(given)
+        return {path: kinds(found) for path, found in each.items()}
 
     # Opening and writing
 
@@ -701,9 +709,7 @@ class GCSBlockFileSystem(Coroutines):
             else:
                 self._pipe_one(defer, each, values[each], progress, **kwargs)
 
-        with Batch() as batch:
-            pairs = [(each, each) for each in values]
-            transfer_all(pairs, partial(batch.run, pipe_one), callback or DEFAULT_CALLBACK)
+        transfer_all([(each, each) for each in values], pipe_one, callback or DEFAULT_CALLBACK)
 
     def put_file(
         self,
@@ -743,8 +749,7 @@ class GCSBlockFileSystem(Coroutines):
         pairs = plan_put(lpath, remote, recursive, maxdepth, self._lands_inside)
         defer = self._deferral()
         put_one = self.put_file if defer is None else partial(self._put_one, defer)
-        with Batch() as batch:
-            transfer_all(pairs, partial(batch.run, partial(put_one, **kwargs)), callback)
+        transfer_all(pairs, partial(put_one, **kwargs), callback)
 
     def touch(self, path: Path, truncate: bool = True, **kwargs: Any) -> None:
         """Store an empty object. With `truncate=False`, only where there is none."""
@@ -850,7 +855,7 @@ class GCSBlockFileSystem(Coroutines):
         iam_configuration: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        """Create a bucket. A directory needs no creating: it exists once something is in it.
+        """Create a bucket, or let this process see a directory, as `makedirs` does.
 
         Other keywords, such as `storageClass`, are fields of the bucket's resource.
         """

@@ -9,10 +9,12 @@ import random
 import shutil
 import stat
 import tempfile
+import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
+from gcsblockfs._base.batch import on_interrupt
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
 
@@ -37,7 +39,7 @@ def staged(source: str, lpath: Any, outfile: Any) -> Iterator[BinaryIO]:
     # A device or a pipe cannot be replaced, and whoever made an empty file may be holding it open.
     if old and not (stat.S_ISREG(old.st_mode) and os.path.exists(path)):
         staging = _in_place(lpath, None)
-    elif old and not old.st_size and os.access(path, os.W_OK):
+    elif old and not old.st_size and old.st_nlink == 1 and os.access(path, os.W_OK):
         staging = _in_place(path, os.path.dirname(path))
     else:
         staging = _renamed(path, old)
@@ -70,18 +72,30 @@ def _in_place(path: str, folder: str | None) -> Iterator[BinaryIO]:
 def _renamed(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
     name = f".gcsblockfs-{os.getpid()}-{_random.getrandbits(64):x}.part"
     temporary = os.path.join(os.path.dirname(path), name)
-    try:
-        with _create(temporary, 0o600 if old else 0o666) as file:
-            yield file
-        if old:
-            with contextlib.suppress(OSError, AttributeError):  # for root only, and not on Windows
-                os.chown(temporary, old.st_uid, old.st_gid)
-            with contextlib.suppress(PermissionError):  # some mounts have no modes
-                os.chmod(temporary, old.st_mode & 0o777)
-        os.replace(temporary, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
+    lock, is_wanted = threading.RLock(), True
+
+    def remove() -> None:
+        nonlocal is_wanted
+        with lock, contextlib.suppress(OSError):
+            is_wanted = False
             os.remove(temporary)
+
+    try:
+        with on_interrupt(remove):
+            with lock:
+                if not is_wanted:
+                    raise StatusError(Code.CANCELLED, f"{path!r}: the download was interrupted")
+                file = _create(temporary, 0o600 if old else 0o666)
+            with file:
+                yield file
+            if old:
+                with contextlib.suppress(OSError, AttributeError):  # for root, and not on Windows
+                    os.chown(temporary, old.st_uid, old.st_gid)
+                with contextlib.suppress(PermissionError):  # some mounts have no modes
+                    os.chmod(temporary, old.st_mode & 0o777)
+            os.replace(temporary, path)
+    except BaseException:
+        remove()
         raise
 
 

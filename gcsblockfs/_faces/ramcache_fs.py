@@ -22,7 +22,8 @@ from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given, literal_start
-from gcsblockfs._namespace.transfers import Expansion
+from gcsblockfs._namespace.planning import Expansions, Given
+from gcsblockfs._namespace.transfers import as_list
 from gcsblockfs._objects.shared import changing, shared_cache
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.adapter import FetcherSource
@@ -72,21 +73,31 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         self._strip_protocol = partial(_strip_both, self.fs._strip_protocol)
         self._parent = self.fs._parent
         options["immutable"] = parse_prefixes(options["immutable"], self._strip_protocol)
+        if is_serial := self._fetcher.target.is_serial:
+            # The program may be using the target itself between its reads.
+            options["read_ahead"] = options["read_ahead"] or False
         cache = shared_cache(settings := Settings.parse(**options))
         source = FetcherSource(self._fetcher, cache.store.counters, is_shared_by_host=True)
+        source.link.is_serial = is_serial
+        self._is_reusable = fs is not None or self.fs.cachable
         super().__init__(settings, cache, source)
         self.root_marker = self.fs.root_marker
 
     @property
     def fs(self) -> AbstractFileSystem:
         """The target: the filesystem that is cached."""
-        return self._fetcher.target
+        return self._fetcher.target.fs
 
     def _lister(self) -> AbstractFileSystem:
         """The target, which by default must not answer from listings that it has cached."""
         if self._freshness.ttl is None and not isinstance(self.fs, CachingFileSystem):
             self.fs.invalidate_cache()
         return self.fs
+
+    def _in_turn(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call the target from what may be one of many threads."""
+        with self._fetcher.target.turn:
+            return method(*args, **kwargs)
 
     def unstrip_protocol(self, name: str) -> str:
         """`name` as a chained URL."""
@@ -96,9 +107,19 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         refuse_unknown(str(path), {"generation": generation})
         return Name(as_given(self._strip_protocol(path)))
 
-    def _expand(self, path: Any, recursive: bool, maxdepth: int | None) -> Expansion:
-        names = self._lister().expand_path(self._strip_protocol(path), recursive, maxdepth)
-        return {n: "directory" if recursive and self.isdir(n) else None for n in names}
+    def _expand(
+        self, given: Given, recursive: bool, maxdepth: int | None, **options: bool
+    ) -> Expansions:
+        lister, each = self._lister(), {}
+        for path in as_list(given):
+            if "*" not in path and options.get("needs_star"):
+                names = lister.find(path, maxdepth) if recursive else [path]
+            else:
+                names = lister.expand_path(path, recursive, maxdepth)
+            each[path] = {
+                n: "directory" if recursive and self.isdir(n) else None for n in names or [path]
+            }
+        return each
 
     def invalidate_cache(self, path: Path | None = None) -> None:
         """Ask again for the metadata of `path` and all under it, here and in the target."""
@@ -140,7 +161,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         try:
             return await super()._reading_slices(name, slices, bulk)
         except UncacheableError:
-            data: bytes = await background.call(partial(self.fs.cat_file, name.path))
+            data: bytes = await background.call(partial(self._in_turn, self.fs.cat_file, name.path))
             return [data[start:end] for start, end in slices]
 
     def get_file(
@@ -150,7 +171,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         try:
             super().get_file(rpath, lpath, *args, **kwargs)
         except UncacheableError:
-            self.fs.get_file(rpath, lpath, *args, **kwargs)
+            self._in_turn(self.fs.get_file, rpath, lpath, *args, **kwargs)
 
     def info(self, path: Path, **kwargs: Any) -> Info:
         """A file's metadata, or the target's for a directory."""
@@ -160,7 +181,9 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         except StatusError as error:
             if error.code not in (Code.FAILED_PRECONDITION, Code.UNIMPLEMENTED):
                 raise
-            return dict(self.fs.info(name.path, **kwargs))  # a directory, or uncacheable
+            return dict(
+                self._in_turn(self.fs.info, name.path, **kwargs)
+            )  # a directory, or uncacheable
         return file_info(name.path, version, version.size)
 
     def _type_of(self, path: Any) -> str | None:

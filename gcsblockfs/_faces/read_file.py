@@ -50,6 +50,7 @@ class ReadFile(BinaryFile):
         "_block_size",
         "_buffer",
         "_buffer_start",
+        "_early_code",
         "_early_frame",
         "_early_seek",
         "_early_step",
@@ -88,6 +89,7 @@ class ReadFile(BinaryFile):
         self._native_moves = 0
         # The last seek before a native thread came, and the call that it was made in.
         self._early_seek = self._early_frame = self._early_step = 0
+        self._early_code: object = None
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         """Move the position. It makes no request unless it counts back from the end."""
@@ -100,11 +102,12 @@ class ReadFile(BinaryFile):
             self._native_moves += 1
         else:
             if self._native_moves:
-                self._early_frame = 0 if self._early_frame == id(caller) else self._early_frame
-                call = id(caller), caller.f_lasti
+                self._early_frame = 0
+                call = id(caller), caller.f_code, caller.f_lasti
                 _this_thread.seek = self._token, offset, call, self._native_moves
             else:  # most files never meet a native thread, and this is quicker
                 self._early_frame = id(caller)
+                self._early_code = caller.f_code
                 self._early_step = caller.f_lasti
                 self._early_seek = offset
         self._position = offset
@@ -133,13 +136,16 @@ class ReadFile(BinaryFile):
     def _raced(self, read: Callable[[int], T], length: Callable[[T], int]) -> T:
         """Call `read` at the position that this thread means. For `read` and `readinto` alone."""
         caller, position = _getframe(1).f_back, self._position
-        call = caller and (id(caller), caller.f_lasti)
+        # A finished frame's id is used again, so it does not tell a call by itself.
+        call = caller and (id(caller), caller.f_code, caller.f_lasti)
         token, sought, seek_call, moves = vars(_this_thread).pop("seek", (None, 0, None, 0))
         if token is self._token:
             if seek_call == call and (call is None or moves != self._native_moves):
                 position = sought
-        elif call == (self._early_frame, self._early_step):
-            position, self._early_frame = self._early_seek, 0
+        elif call == (self._early_frame, self._early_code, self._early_step):
+            position = self._early_seek
+        if caller is not None:
+            self._early_frame = 0
         position += length(found := read(position))
         self._native_moves += caller is None
         self._position = position
@@ -354,7 +360,7 @@ class ReadFile(BinaryFile):
         return f"<ReadFile {self.full_name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._check_open()
+        # A closed file is opened again: xarray keeps one for its workers beyond its `with` block.
         version = replace(self._binding.settle().version, details=None)
         return reopen_file, (self.fs, tuple(self._name), version, self._position)
 

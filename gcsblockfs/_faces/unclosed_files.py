@@ -1,4 +1,7 @@
-"""A writer that nobody closes is stored, with a warning, when it is dropped or the program ends."""
+"""A writer that nobody closes is stored, with a warning, when it is dropped or the program ends.
+
+It replaces no object if there is a sign that its data is not whole.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
+from functools import partial
 
 from gcsblockfs._objects.writer import ObjectWriter, end_background_work
 
@@ -23,7 +27,8 @@ class Unclosed(io.IOBase):
     """Of a stack of writers, only the outermost answers for being dropped."""
 
     _is_in_charge = False
-    _entered_by: threading.Thread | None = None
+    _thread: threading.Thread  # that opened it, or entered its `with` block
+    _is_entered = False
 
     @property
     def _writer(self) -> ObjectWriter:
@@ -32,7 +37,7 @@ class Unclosed(io.IOBase):
     def _take_charge(self, inner: Unclosed | None = None) -> None:
         if inner is not None:
             inner._is_in_charge = False
-        self._is_in_charge = True
+        self._is_in_charge, self._thread = True, threading.current_thread()
         _unclosed[id(self)] = self
 
     def _store_so_far(self) -> None:
@@ -43,9 +48,28 @@ class Unclosed(io.IOBase):
         # A forked child's copy of the data is not the child's to store.
         return self._is_in_charge and not self._writer.is_inherited and not self.closed
 
+    def _is_empty(self) -> bool:
+        return not self._writer.content.size
+
+    def _guard_old_object(self, is_at_work: bool = False) -> None:
+        """Comes just before the `close` that nobody asked for."""
+        if is_at_work:
+            self._writer.forbid_replacing("its daemon thread is still at work")
+        elif self._writer.watch.has_crashed():
+            self._writer.forbid_replacing("the program has crashed")
+        elif self._is_empty():
+            self._writer.forbid_replacing("it is empty")
+
+    def _dealloc_warn(self, wrapper: io.IOBase) -> None:
+        """What a dropped `TextIOWrapper` or `BufferedWriter` calls before it closes this file."""
+        if self._is_unclosed():
+            wrapper.flush()
+            _logging_failure(self._guard_old_object, self._writer.discard)
+
     def __del__(self) -> None:
         if self._is_unclosed():
             is_news = not self._writer.is_idle_sequel
+            _logging_failure(self._guard_old_object, self._writer.discard)
             _logging_failure(self.close)
             if is_news:
                 self._warn()
@@ -54,11 +78,13 @@ class Unclosed(io.IOBase):
         warnings.warn(f"unclosed file {self._writer.path}", ResourceWarning, stacklevel=3)
 
 
-def _logging_failure(store: Callable[[], None]) -> None:
+def _logging_failure(store: Callable[[], None], give_up: Callable[[], None] | None = None) -> None:
     try:
         store()
     except Exception as error:
         logger.error("a file that was never closed could not be stored: %s", error)
+        if give_up is not None:
+            give_up()
 
 
 @atexit.register
@@ -71,28 +97,37 @@ def _store_unclosed() -> None:
     for reference in _unclosed.valuerefs():
         if (file := reference()) is None or not file._is_unclosed():
             continue
-        thread = file._entered_by
-        if thread and thread is not threading.current_thread() and thread.is_alive():
-            # A daemon thread is in the middle of its `with` block, so the data is not whole.
-            file._is_in_charge = False
+        thread = file._thread
+        is_at_work = (
+            thread.daemon and thread is not threading.current_thread() and thread.is_alive()
+        )
+        if is_at_work and file._is_entered:
+            file._is_in_charge = False  # its `with` block may yet end, and then the data is whole
+            logger.error("%r is not stored: a daemon thread is still writing it", file._writer.path)
             continue
-        _close_wrappers(file, {id(file)})
+        wrappers = _wrappers_of(file, {id(file)})
+        for wrapper in wrappers:
+            with contextlib.suppress(Exception):  # its `close` will tell
+                wrapper.flush()
+        _logging_failure(partial(file._guard_old_object, is_at_work), file._writer.discard)
+        for wrapper in [] if file.closed else wrappers:
+            _logging_failure(wrapper.close)
         if not file.closed:
             _logging_failure(file._store_so_far)
         with contextlib.suppress(ResourceWarning):
             file._warn()
 
 
-def _close_wrappers(file: object, seen: set[int]) -> None:
-    """Close the files that others stacked on `file`, outermost first: they hold its last bytes.
+def _wrappers_of(file: object, seen: set[int]) -> list[io.IOBase]:
+    """The files that others stacked on `file`, outermost first. They hold its last bytes.
 
     Nothing tells a file that it has been wrapped, so only the collector can find them.
     """
-    holders = gc.get_referrers(file)
+    holders, wrappers = gc.get_referrers(file), []
     if attributes := [each for each in holders if type(each) is dict]:
         holders += gc.get_referrers(*attributes)
     for holder in holders:
         if issubclass(type(holder), io.IOBase) and id(holder) not in seen:
             seen.add(id(holder))
-            _close_wrappers(holder, seen)
-            _logging_failure(holder.close)
+            wrappers += [*_wrappers_of(holder, seen), holder]
+    return wrappers

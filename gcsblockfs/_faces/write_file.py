@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from gcsblockfs._base.failures import is_failure
 from gcsblockfs._base.status import Code, StatusError, closed_file
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._faces.binary_file import BinaryFile
 from gcsblockfs._faces.unclosed_files import Unclosed
-from gcsblockfs._objects.writer import ObjectWriter
+from gcsblockfs._objects.writer import ObjectWriter, as_bytes_view
 from gcsblockfs._objects.writing import Write
 from gcsblockfs._sources.gcs.upload import DEFAULT_CONTENT_TYPE
 
@@ -113,15 +114,20 @@ class _Writer(Unclosed):
         with contextlib.suppress(ValueError):  # the layers above flush into a closed file
             self.close()
 
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Raises: only modes `w+b` and `x+b` seek."""
+        raise self._writer.refuse_seek(offset != (self.tell() if whence == os.SEEK_SET else 0))
+
     def __enter__(self) -> Self:
-        self._entered_by = threading.current_thread()
+        self._thread, self._is_entered = threading.current_thread(), True
         return super().__enter__()
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
-        if kind is None:
-            self.close()
-        else:
-            self.discard()
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None and is_failure(error):
+            self._writer.note_failure(error)
+        elif isinstance(error, GeneratorExit) and self._writer.watch.has_crashed():
+            self._writer.forbid_replacing("the program has crashed")
+        self.close()
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self._writer.path!r}: a file that is being written cannot be pickled")
@@ -135,7 +141,7 @@ class WriteFile(_Writer, BinaryFile):
         unconfirmed_reads.open_writers[write.destination.path] = self._object_writer
         self._write = write
         self._url = url
-        self._claims_to_seek = False
+        self._claims_to_seek = True
         self.path = write.destination.path
         self.mode = mode
         self.blocksize = write.largest_request
@@ -160,9 +166,10 @@ class WriteFile(_Writer, BinaryFile):
         return self._object_writer.write(data)
 
     def flush(self) -> None:
-        """Does not store anything: GCS has no partly written objects."""
+        """Stores nothing yet. An append keeps what was flushed, even if its caller then fails."""
         if self.closed:
             raise closed_file(self.path)
+        self._object_writer.flush()
 
     def close(self) -> None:
         """Store the object, or in a transaction leave that to `commit`. Raises if it fails."""
@@ -177,8 +184,12 @@ class WriteFile(_Writer, BinaryFile):
         return True
 
     def seekable(self) -> bool:
-        """False: only modes `w+b` and `x+b` seek."""
-        return self._claims_to_seek
+        """True until the first write, although `seek` is refused.
+
+        Libraries ask for the position only of a seekable file. They need it to know whether to
+        begin with a byte order mark or a header.
+        """
+        return self._claims_to_seek and not self._object_writer.content.size
 
     def _store_so_far(self) -> None:
         self.close()
@@ -244,17 +255,24 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
 
     def write(self, data: ReadableBuffer) -> int:
         """Compress all of `data`, and return its length in bytes."""
-        writer = self._writer
+        writer, view = self._writer, as_bytes_view(self.path, data)
         with writer.lock:
             writer.check_usable()
             self._refuse_reentry()
             try:
                 self._is_compressing = True
-                self._codec.write(data)
+                self._codec.write(view)
             finally:
                 self._is_compressing = False
-            self._position += (count := memoryview(data).nbytes)
-        return count
+            self._position += len(view)
+        return len(view)
+
+    def flush(self) -> None:
+        """Stores nothing yet. An append that was flushed is kept, even if its caller then fails."""
+        self._bottom.flush()
+
+    def _is_empty(self) -> bool:
+        return not self._position
 
     def tell(self) -> int:
         """How many bytes this file has been given, before compression."""
@@ -265,8 +283,8 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         return True
 
     def seekable(self) -> bool:
-        """False: a compressed stream only grows."""
-        return self._bottom.seekable()
+        """True until the first write, as for the file under it."""
+        return not self._position
 
     def close(self) -> None:
         """Store the object, or in a transaction leave that to `commit`. Raises if it fails."""
@@ -290,16 +308,13 @@ class TextWriter(_Writer, io.TextIOWrapper):
     """Encodes text into a binary writer, and is stored or discarded as that is."""
 
     def __init__(self, file: WriteFile | CompressedWriter, **options: Any) -> None:
-        # Only for a seekable file does Python write a byte order mark, and just at offset 0. To
-        # learn the offset may cost an appender a request, so other encodings do without.
+        # Python asks a seekable file for its position, which may cost an appender a request. Only
+        # an encoding with a byte order mark needs it.
         encoding = options.get("encoding")
         file._bottom._claims_to_seek = encoding not in (None, "locale") and bool(
             "".encode(encoding)
         )
-        try:
-            io.TextIOWrapper.__init__(self, file, **options)  # type: ignore[type-var]
-        finally:
-            file._bottom._claims_to_seek = False
+        io.TextIOWrapper.__init__(self, file, **options)  # type: ignore[type-var]
         self.path = file.path
         self._inner = file
         self._stack_on(file)
@@ -322,13 +337,17 @@ class TextWriter(_Writer, io.TextIOWrapper):
         self.flush()
         return self._inner.tell()
 
+    def _is_empty(self) -> bool:
+        self.flush()
+        return self._inner._is_empty()
+
     def close(self) -> None:
         """Store the object, or in a transaction leave that to `commit`. Raises if it fails."""
         self._writer.close_after(self._close_layers)
 
     def _close_layers(self) -> None:
         try:
-            if not self.closed:
+            if not self.closed and (self._inner is not self._file or not self._writer.is_failing()):
                 self.flush()
         finally:
             if isinstance(self._inner, CompressedWriter):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 from fsspec.callbacks import Callback
@@ -13,16 +14,17 @@ from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made, stat
-from gcsblockfs._namespace.entries import DIRECTORY
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE
 from gcsblockfs._namespace.paths import bucket_of, is_bucket, prefix_of
-from gcsblockfs._namespace.patterns import Expanded, Expander, is_pattern, kinds, top_directories
+from gcsblockfs._namespace.patterns import Expander, kinds
+from gcsblockfs._namespace.planning import Expansions, Given, Pair, Plan, plan_copy
 from gcsblockfs._namespace.removing import folders_under, remove_folders
 from gcsblockfs._namespace.stat import Namespace
-from gcsblockfs._namespace.transfers import Given, Pair, landings, paired, transfer_all
+from gcsblockfs._namespace.transfers import transfer_all
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.resources import kms_key_of, split_object_path
+from gcsblockfs._sources.paths import folders_above
 
 
 def _ends(ns: Namespace, source: str, destination: str) -> tuple[Name, str]:
@@ -79,7 +81,7 @@ def move_file(ns: Namespace, origin: Name, target: str) -> None:
 def _move_object(ns: Namespace, origin: Name, target: str) -> None:
     bucket, required = bucket_of(target), unconfirmed_reads.precondition(ns.api.endpoint, target)
     is_rename = origin.generation is None and bucket_of(origin.path) == bucket
-    is_rename = is_rename and origin.path != target and bucket not in ns.api.buckets_without_move
+    is_rename = is_rename and origin.path != target
     if is_rename:
         with changing(origin.path, target):
             if ns.api.move(origin.path, target, required):
@@ -90,30 +92,53 @@ def _move_object(ns: Namespace, origin: Name, target: str) -> None:
         _rewrite(ns, Name(origin.path, version.generation), target, version, required)
         with changing(origin.path), contextlib.suppress(FileNotFoundError):
             ns.api.delete(origin, if_generation_match=version.generation)
-        if is_rename:
-            ns.api.buckets_without_move.add(bucket)
 
 
-def _plan(
-    ns: Namespace, source: Given, target: Given, recursive: bool, maxdepth: int | None
-) -> tuple[list[Pair], list[Pair], Expanded]:
-    """Where the objects land, where the directories do, and what `source` means."""
-    found: Expanded = {}
-    if isinstance(source, list) and isinstance(target, list):
-        pairs = paired(source, target)
-    else:
-        found = Expander(ns, recursive, maxdepth, with_markers=True).expand(source)
-        for name in found if isinstance(source, str) else ():
-            if found[name] is None and stat.is_directory(ns, ns.parse(name), with_made=False):
-                found[name] = DIRECTORY
-        is_whole = recursive and maxdepth is None
-        pairs = landings(source, target, kinds(found), is_whole, partial(stat.lands_inside, ns))
+def _plan(expander: Expander, source: Given, target: Given, is_move: bool) -> Plan:
+    ns = expander.ns.for_call()  # a `metadata_ttl` covers where things land, not what they are
+
+    def expand() -> Expansions:
+        each = {path: kinds(found) for path, found in expander.each(source).items()}
+        is_unknown = isinstance(source, str) and each[source] == {source: None}
+        if is_unknown and stat.is_directory(ns, ns.parse(str(source)), with_made=False):
+            if is_move:
+                cause = "a directory needs recursive=True"
+                raise StatusError(Code.FAILED_PRECONDITION, f"{source!r}: {cause}")
+            return {}
+        return each
+
+    is_whole = expander.recursive and expander.maxdepth is None
+    return within_gcs(plan_copy(source, target, expand, is_whole, partial(stat.lands_inside, ns)))
+
+
+def within_gcs(plan: Plan) -> Plan:
+    """The plan without the pairs that need no request. Raises if it would destroy a source."""
     # A directory's own marker has no counterpart at the top of a bucket.
-    pairs = [(a, b) for a, b in pairs if a != b and not (a.endswith("/") and is_bucket(b))]
-    objects = [pair for pair in pairs if found.get(pair[0]) is not DIRECTORY]
-    if overlap := {origin for origin, _ in objects} & {destination for _, destination in objects}:
+    files = [(a, b) for a, b in plan.files if a != b and not (a.endswith("/") and is_bucket(b))]
+    if overlap := {origin for origin, _ in files} & {destination for _, destination in files}:
         raise invalid(f"{min(overlap)!r}: is both a source and a destination")
-    return objects, [pair for pair in pairs if found.get(pair[0]) is DIRECTORY], found
+    return Plan(files, [(a, b) for a, b in plan.folders if a != b])
+
+
+def _run(
+    ns: Namespace, source: Given, plan: Plan, act: Callable[[Name, str], None], callback: Callback
+) -> list[Pair]:
+    """Act on each file. Returns the members of a list that turn out to be directories."""
+    listed, directories = set(source if isinstance(source, list) else ()), []
+    parents = {folder for path in listed for folder in folders_above(path.rstrip("/"))}
+
+    def act_on(origin: str, destination: str, child: Callback) -> None:
+        try:
+            act(*_ends(ns, origin, destination))
+        except FileNotFoundError:
+            if origin not in listed or not (
+                prefix_of(origin) in parents or stat.is_directory(ns, ns.parse(origin))
+            ):
+                raise
+            directories.append((prefix_of(origin), prefix_of(destination)))
+
+    transfer_all(plan.files, act_on, callback)
+    return sorted(directories, reverse=True)
 
 
 def copy(
@@ -128,16 +153,21 @@ def copy(
     if on_error not in (None, "raise", "ignore"):
         raise invalid(f"on_error={on_error!r}: expected 'raise' or 'ignore'")
 
-    def copy_one(origin: str, destination: str, child: Callback) -> None:
+    def copy_one(origin: Name, destination: str) -> None:
         try:
-            copy_file(ns, *_ends(ns, origin, destination))
+            copy_file(ns, origin, destination)
         except FileNotFoundError:
             # A source may vanish after the listing; a missing destination bucket never passes.
             may_skip = on_error == "ignore" or (on_error is None and recursive)
-            if not may_skip or stat.look_up(ns.anew(), ns.parse(origin), with_made=False):
+            if not may_skip or stat.look_up(ns.anew(), origin, with_made=False):
                 raise
 
-    transfer_all(_plan(ns, source, target, recursive, maxdepth)[0], copy_one, callback)
+    expander = Expander(ns, recursive, maxdepth, with_markers=True)
+    plan = _plan(expander, source, target, is_move=False)
+    for pair in _run(ns, source, plan, copy_one, callback):
+        if recursive:
+            copy(ns, *pair, recursive, maxdepth, on_error, Callback())
+    copy_folders(ns, plan.folders)
 
 
 def move(
@@ -150,26 +180,21 @@ def move(
 ) -> None:
     if source == target or source == []:
         return
-    is_whole = recursive and maxdepth is None
-    if is_whole and _move_without_listing(ns, source, target):
+    if recursive and maxdepth is None and rename_folder(ns, source, target):
         callback.set_size(1)
         callback.relative_update(1)
         return
-    pairs, directories, found = _plan(ns, source, target, recursive, maxdepth)
-    if len({destination for _, destination in pairs}) < len(pairs):
-        raise invalid(f"{target!r}: several sources would be moved to one name")
-    if not recursive and isinstance(source, str) and found.get(source) is DIRECTORY:
-        raise StatusError(Code.FAILED_PRECONDITION, f"{source!r}: a directory needs recursive=True")
-    transfer_all(pairs, lambda a, b, child: move_file(ns, *_ends(ns, a, b)), callback)
-    if is_whole:
-        tops = set(top_directories(found))
-        moved = [(prefix_of(a), prefix_of(b)) for a, b in directories if prefix_of(a) in tops]
-        _move_directories(ns, moved)
+    expander = Expander(ns, recursive, maxdepth, with_markers=True, needs_star=True)
+    plan = _plan(expander, source, target, is_move=True)
+    for pair in _run(ns, source, plan, partial(move_file, ns), callback):
+        if recursive and stat.is_directory(anew := ns.anew(), Name(pair[0])):
+            move(anew, *pair, recursive, maxdepth, Callback())
+    move_folders(ns, plan.folders)
 
 
-def _move_without_listing(ns: Namespace, source: Given, target: Given) -> bool:
+def rename_folder(ns: Namespace, source: Given, target: Given) -> bool:
     """Rename a folder of a hierarchical bucket, or a directory that was only made."""
-    if not isinstance(source, str) or not isinstance(target, str) or is_pattern(ns, source):
+    if not isinstance(source, str) or not isinstance(target, str) or "*" in source:
         return False
     origin = prefix_of(source)
     if is_bucket(source) or bucket_of(source) != bucket_of(target):
@@ -194,8 +219,15 @@ def _move_without_listing(ns: Namespace, source: Given, target: Given) -> bool:
     return True
 
 
-def _move_directories(ns: Namespace, trees: list[Pair]) -> None:
-    """Make the empty folders anew, and take away those that the objects have left."""
+def top_folders(folders: list[Pair]) -> list[Pair]:
+    """As prefixes, the pairs whose source lies in no other."""
+    pairs = {prefix_of(origin): prefix_of(destination) for origin, destination in folders}
+    return [pair for pair in pairs.items() if pairs.keys().isdisjoint(folders_above(pair[0][:-1]))]
+
+
+def copy_folders(ns: Namespace, folders: list[Pair]) -> list[str]:
+    """Make a hierarchical bucket's empty folders anew. Returns those that are sources alone."""
+    trees = top_folders(folders)
     left = set(folders_under(ns, [origin for origin, _ in trees]))
     for origin, destination in trees:
         wanted = {destination + each[len(origin) :] for each in left if each.startswith(origin)}
@@ -205,8 +237,14 @@ def _move_directories(ns: Namespace, trees: list[Pair]) -> None:
             with changing(*missing):
                 run_all(ns.api.folders.create, missing, LISTINGS_AT_ONCE)
         left -= wanted  # a tree may move into its own parent
-        _move_made(ns, origin, destination)
-    remove_folders(ns, list(left))
+    return list(left)
+
+
+def move_folders(ns: Namespace, folders: list[Pair]) -> None:
+    """Once the objects have left them."""
+    remove_folders(ns, copy_folders(ns, folders))
+    for pair in top_folders(folders):
+        _move_made(ns, *pair)
 
 
 def _move_made(ns: Namespace, origin: str, destination: str) -> None:

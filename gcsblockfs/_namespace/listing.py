@@ -35,6 +35,7 @@ from gcsblockfs._namespace.paths import (
 )
 from gcsblockfs._namespace.stat import Namespace, directory, file_version
 from gcsblockfs._sources.gcs.pages import Page
+from gcsblockfs._sources.gcs.resources import APPEND_PART
 
 LISTINGS_AT_ONCE = 32
 # A request for a directory of its own costs about as much as this many names in a page.
@@ -53,6 +54,7 @@ class Search(NamedTuple):
     versions: bool = False
     with_markers: bool = False
     with_made: bool = True
+    with_hidden: bool = False
 
 
 class Level(NamedTuple):
@@ -95,7 +97,12 @@ def children(ns: Namespace, name: Name, level: Level) -> list[tuple[str, Entry]]
     else:
         files, folders, exists = _first_pages(ns, prefix, versions, limit)
     folders.update(made_children(ns, prefix, files))
-    entries: list[tuple[str, Entry]] = [(directory_name(each), DIRECTORY) for each in folders]
+    entries: list[tuple[str, Entry]] = []
+    for folder in folders:
+        if folder.endswith("//"):  # it has no name of its own, so `a//b` shows in `a`
+            entries += children(ns, Name(folder), level._replace(start=""))
+        else:
+            entries.append((directory_name(folder), DIRECTORY))
     entries += files
     if not (entries or exists or start or is_bucket(name.path)):
         if name.path.endswith("//"):  # a root that ends in a slash, joined to an empty name
@@ -122,7 +129,7 @@ def _first_pages(
     files: list[tuple[str, File]] = [
         (f"{path}#{version.generation}" if versions else path, version)
         for path, version in first.objects
-        if not is_marker(path, version.size)
+        if not is_marker(path, version.size) and APPEND_PART not in path
     ]
     return files, set(first.prefixes), bool(first.objects)
 
@@ -234,10 +241,12 @@ def _found(
             folders.update(made.under(ns.api.endpoint, root + search.start))
         if is_itself_wanted and exists:
             folders.add(root)
-        found.update((directory_name(each), DIRECTORY) for each in folders)
+        named = (each for each in folders if each == root or not each.endswith("//"))
+        found.update((directory_name(each), DIRECTORY) for each in named)
     found.update(lone)
     for listing in listings:
         found.update(_files(listing, search.versions, search.with_markers))
+        found.update(listing.hidden if search.with_hidden else {})
     names: Iterable[str] = found
     if search.depth is not None:
         too_deep = root.count("/") + search.depth

@@ -37,10 +37,7 @@ def bucket_resource(
 def make_directory(
     ns: Namespace, path: str, create_parents: bool, resource: Resource, **query: Any
 ) -> None:
-    """`resource` and `query` describe the bucket, if that is to be created.
-
-    A directory is not remembered: fsspec's own suite demands that it still be missing.
-    """
+    """`resource` and `query` describe the bucket, if that is to be created."""
     bucket, is_needed = bucket_of(path), is_bucket(path)
     try:
         if not is_needed:
@@ -55,3 +52,4 @@ def make_directory(
         given = {field: value for field, value in resource.items() if value is not None}
         with changing(bucket, below=True):
             ns.api.create_bucket(bucket, given, **query)
+    make_directories(ns, path)

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from glob import has_magic
+from functools import partial
+from glob import escape, has_magic
 
 from fsspec.utils import glob_translate
 
 from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
-from gcsblockfs._base.workers import run_all
+from gcsblockfs._base.workers import begin, run_all
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import stat
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, Info, with_details
 from gcsblockfs._namespace.listing import Search, buckets, gather, note_shown, root_of
-from gcsblockfs._namespace.paths import check_depth, is_bucket, literal_start, prefix_of
+from gcsblockfs._namespace.paths import (
+    check_depth,
+    directory_name,
+    is_bucket,
+    literal_start,
+    prefix_of,
+)
+from gcsblockfs._namespace.planning import Given
 from gcsblockfs._namespace.stat import Namespace
-from gcsblockfs._namespace.transfers import FILES_AT_ONCE, Given
+from gcsblockfs._namespace.transfers import FILES_AT_ONCE, as_list
 
 # None stands for a name that was given rather than found.
 Expanded = dict[str, Entry | None]
@@ -87,25 +95,35 @@ class Expander:
     maxdepth: int | None
     with_markers: bool = False
     with_made: bool = False
+    # The empty folders of a hierarchical bucket, at any depth.
+    with_folders: bool = False
+    # The temporary objects of appends.
+    with_hidden: bool = False
     is_literal: bool = False
+    # For calls that delete, or whose result must be of the very name: `run[1]` is then no pattern.
+    needs_star: bool = False
 
-    def expand(self, given: Given) -> Expanded:
-        """Raises if it comes to nothing."""
+    def each(self, given: Given) -> dict[str, Expanded]:
+        """What each path means. Raises if all come to nothing."""
         check_depth(self.maxdepth)
-        paths = [given] if isinstance(given, str) else given
-        searches = [path for path in paths if self.recursive or has_magic(path)]
+        paths = as_list(given)
+        searches = [path for path in paths if self.recursive or self._may_be_pattern(path)]
         parts = run_all(lambda path: self._one(path, paths is given), searches, FILES_AT_ONCE)
         searched = dict(zip(searches, parts, strict=True))
-        expanded: Expanded = {}
-        for path in paths:
-            expanded |= searched.get(path, {path: None})
-        if not expanded:
+        each = {path: dict(searched.get(path, {path: None})) for path in paths}
+        if not any(each.values()):
             names = ", ".join(map(repr, paths))
             raise StatusError(Code.NOT_FOUND, f"{names}: no such object or directory")
-        return expanded
+        return each
+
+    def expand(self, given: Given) -> Expanded:
+        return {name: entry for one in self.each(given).values() for name, entry in one.items()}
+
+    def _may_be_pattern(self, path: str) -> bool:
+        return not self.is_literal and ("*" in path if self.needs_star else has_magic(path))
 
     def _one(self, path: str, is_in_list: bool) -> Mapping[str, Entry | None]:
-        if not self.is_literal and is_pattern(self.ns, path):
+        if self._may_be_pattern(path) and is_pattern(self.ns, path):
             # An existing name beats a pattern, but only in a list if it has a star: an object
             # named "logs/*" is mostly an accident, and a list mostly comes from a listing.
             is_name = (is_in_list or "*" not in path) and self._exists(path, self.recursive)
@@ -113,7 +131,12 @@ class Expander:
                 return matches
             if not is_name and not self._exists(path, True):
                 return {}
-        return self._tree(path, self.maxdepth) if self.recursive else {path: None}
+        if not self.recursive:
+            return {path: None}
+        if self.with_folders and not (is_in_list or self.maxdepth):  # in the same round trip
+            folders = begin(partial(self.ns.api.folders.under, root_of(self.ns.parse(path))))
+            return self._tree(path, None, folders)
+        return self._tree(path, self.maxdepth)
 
     def _exists(self, path: str, may_be_directory: bool) -> bool:
         name = self.ns.parse(path)
@@ -123,14 +146,31 @@ class Expander:
             return stat.file_version(self.ns, name) is not None
         return False
 
-    def _tree(self, path: str, depth: int | None) -> Found:
+    def _tree(
+        self, path: str, depth: int | None, asked: Callable[[], list[str] | None] | None = None
+    ) -> Found:
         name = self.ns.parse(path)
-        search = Search(root_of(name), depth=depth, with_markers=self.with_markers)
-        found = gather(self.ns, name, search._replace(with_made=self.with_made), True)
-        return {path.rstrip("/"): DIRECTORY, **found} if is_bucket(path) else found
+        search = Search(
+            root_of(name),
+            depth=depth,
+            with_markers=self.with_markers,
+            with_made=self.with_made,
+            with_hidden=self.with_hidden,
+        )
+        found = gather(self.ns, name, search, True)
+        if is_bucket(path):
+            found = {path.rstrip("/"): DIRECTORY, **found}
+        if self.with_folders and not depth and found.get(path.rstrip("/")) is DIRECTORY:
+            folders = (asked() if asked else self.ns.api.folders.under(search.root)) or ()
+            return {**dict.fromkeys(map(directory_name, folders), DIRECTORY), **found}
+        return found
 
     def _pattern(self, pattern: str) -> Found:
         folders: set[str] = set()
+        # A directory that exists is taken as it is, so `run[1]/*` never matches in `run1`.
+        above = pattern.partition("*")[0].rpartition("/")[0]
+        if "*" in pattern and has_magic(above) and self._exists(above, True):
+            pattern = escape(above) + pattern[len(above) :]
         try:
             matches = _matches(self.ns, pattern, self.maxdepth, True, self.with_made, folders)
         except FileNotFoundError:

@@ -16,11 +16,11 @@ from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import DIRECTORY, version_of
-from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE
-from gcsblockfs._namespace.paths import directory_name, is_bucket, prefix_of
+from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE, add_folders
+from gcsblockfs._namespace.paths import directory_name, is_bucket, is_marker, prefix_of
 from gcsblockfs._namespace.patterns import Expanded, Expander, top_directories
+from gcsblockfs._namespace.planning import Given
 from gcsblockfs._namespace.stat import Namespace, file_version
-from gcsblockfs._namespace.transfers import Given
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.gcs.deletes import DELETES_PER_BATCH, Target
 from gcsblockfs._sources.gcs.resources import split_object_path
@@ -45,7 +45,8 @@ def remove(
     paths = [given] if isinstance(given, str) else given
     if not paths:
         return
-    found = Expander(ns, recursive, maxdepth, with_markers=True, with_made=True).expand(given)
+    wanted = dict.fromkeys(["with_markers", "with_made", "with_hidden", "needs_star"], True)
+    found = Expander(ns, recursive, maxdepth, **wanted).expand(given)
     trees = top_directories(found) if recursive else []
     folders = begin(lambda: folders_under(ns, trees)) if trees else list
     for path in paths:
@@ -53,7 +54,7 @@ def remove(
             with contextlib.suppress(PermissionError):
                 found[path] = None if file_version(ns, ns.parse(path)) else DIRECTORY
     targets = _targets(ns, found)
-    missing = _delete(ns, targets, callback)
+    missing = delete_all(ns, targets, callback)
     emptied = [each for each in folders() if not maxdepth or directory_name(each) in found]
     remove_folders(ns, emptied)
     was_made = [
@@ -82,8 +83,8 @@ def _targets(ns: Namespace, found: Expanded) -> list[Target]:
     return targets
 
 
-def _delete(ns: Namespace, targets: Sequence[Target], callback: Callback) -> list[Target]:
-    """Try every one, raise the first failure, and return those that were already missing."""
+def delete_all(ns: Namespace, targets: Sequence[Target], callback: Callback) -> list[Target]:
+    """Try every one, raise the first failure, and return those that were missing or replaced."""
 
     def delete_batch(span: tuple[int, int]) -> dict[Target, StatusError]:
         batch = targets[span[0] : span[1]]
@@ -141,6 +142,18 @@ def remove_folders(ns: Namespace, prefixes: Sequence[str]) -> None:
     with changing(*prefixes):
         for _, level in itertools.groupby(sorted(prefixes, key=depth, reverse=True), depth):
             run_all(ns.api.folders.delete, list(level), LISTINGS_AT_ONCE)
+
+
+def remove_empty_tree(ns: Namespace, prefix: str) -> None:
+    """Remove the markers and folders at and under `prefix` that have no file under them."""
+    listing, markers, occupied = ns.listings.under(prefix, flat=True), [], set[str]()
+    for row, path in enumerate(listing.paths):
+        if is_marker(path, listing.size(row)):
+            markers.append(Target(path, None, listing.version(row).generation))
+        else:
+            add_folders(occupied, [path], prefix[:-1])
+    delete_all(ns, [each for each in markers if each.path not in occupied], Callback())
+    remove_folders(ns, [each for each in folders_under(ns, [prefix]) if each not in occupied])
 
 
 def remove_directory(ns: Namespace, path: str) -> None:

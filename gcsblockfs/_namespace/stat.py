@@ -37,6 +37,8 @@ class Namespace(NamedTuple):
     trust: Trust
     # The same for a step that must see every change up to now.
     anew: Callable[[], Namespace]
+    # The same for a question that a `metadata_ttl` may answer.
+    for_call: Callable[[], Namespace]
 
 
 def file_version(ns: Namespace, name: Name, with_details: bool = False) -> ObjectVersion | None:

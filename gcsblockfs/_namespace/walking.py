@@ -153,11 +153,11 @@ def _level_of(
     files: list[tuple[str, Entry]] = []
     while row < len(paths):
         path = paths[row]
-        if (end := path.find("/", len(root))) >= 0:
+        if (end := path.find("/", len(path) - len(path[len(root) :].lstrip("/")))) >= 0:
             folders.add(path[: end + 1])
             row = bisect.bisect_left(paths, f"{path[:end]}0", row + 1)  # "0" follows "/"
             continue
-        if path != root or flat.size(row):
+        if path[-1] != "/" or flat.size(row):
             files.append((path, (flat, row)))
         row += 1
     folders.update(made_children(ns, root, files))

@@ -62,6 +62,8 @@ class WriteQueue:
         self._upload = upload
         self._largest_request = largest_request
         self.failure: StatusError | None = None
+        # `rest` drops the bytes beyond this offset, unless some of them have left already.
+        self.end = sys.maxsize
         # Changed by the writer's thread.
         self._intake = bytearray()
         self._pieces: deque[Piece] = deque()
@@ -83,6 +85,8 @@ class WriteQueue:
 
     def tell(self) -> int:
         return self._queued + len(self._intake)
+
+    size = property(tell)
 
     def write(self, view: memoryview) -> None:
         if len(self._intake) + len(view) < _SMALLEST_PIECE or self._is_queueing:
@@ -183,6 +187,8 @@ class WriteQueue:
         if self.failure is not None:
             raise own_copy(self.failure)
         rest = Payload.joining([*self._pieces, bytes(self._intake)])
+        if 0 <= self.end - self._taken < rest.size:
+            rest = rest.part(0, self.end - self._taken)
         while rest.size > self._largest_request and not self._upload.part_size:
             if not self._has_begun:
                 self._upload.begin()

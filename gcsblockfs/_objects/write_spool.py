@@ -48,7 +48,7 @@ class Spool:
         self._path = upload.destination.path
         self._file: IO[bytes] = io.BytesIO()
         self._position = 0
-        self._size = 0
+        self.size = 0
         self.failure: StatusError | None = None
 
     def tell(self) -> int:
@@ -56,14 +56,14 @@ class Spool:
 
     def seek(self, offset: int, whence: int) -> int:
         offset = operator.index(offset)
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}
         if whence not in origins or origins[whence] + offset < 0:
             raise invalid(f"{self._path!r}: cannot seek to {offset} with whence={whence!r}")
         self._position = origins[whence] + offset
         return self._position
 
     def read(self, count: int) -> bytes:
-        left = max(0, self._size - self._position)
+        left = max(0, self.size - self._position)
         count = left if count < 0 else min(count, left)
         pieces = []
         self._file.seek(self._position)
@@ -91,17 +91,17 @@ class Spool:
         with self._changing(end) as file:
             file.seek(self._position)
             _write_all(file, view)
-            self._position, self._size = end, max(self._size, end)
+            self._position, self.size = end, max(self.size, end)
 
     def truncate(self, size: int) -> int:
         if (size := operator.index(size)) < 0:
             raise invalid(f"{self._path!r}: cannot truncate to {size} bytes")
         with self._changing(size) as file:
-            if size > self._size:  # as on a disk; a `BytesIO` does not grow by itself
+            if size > self.size:  # as on a disk; a `BytesIO` does not grow by itself
                 file.seek(size - 1)
                 file.write(b"\0")
             file.truncate(size)
-            self._size = size
+            self.size = size
         return size
 
     @contextlib.contextmanager
@@ -132,7 +132,7 @@ class Spool:
         return False
 
     def rest(self) -> Payload:
-        return file_payload(self._file, self._size, self._path)
+        return file_payload(self._file, self.size, self._path)
 
     def abandon(self) -> None:
         try:

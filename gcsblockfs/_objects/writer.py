@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import re
 import sys
@@ -12,11 +13,13 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
+from gcsblockfs._base.failures import FailureWatch
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._objects.write_queue import WriteQueue
 from gcsblockfs._objects.write_spool import Spool
+from gcsblockfs._sources.gcs.append import Append
 from gcsblockfs._sources.gcs.payload import Payload
 from gcsblockfs._sources.gcs.resources import Resource, describe
 from gcsblockfs._sources.gcs.upload import Upload
@@ -55,6 +58,8 @@ def as_bytes_view(path: str, data: Any) -> memoryview:
         view = memoryview(data)
     except TypeError:
         raise TypeError(f"{path!r}: expected bytes, not {type(data).__name__}") from None
+    except ValueError:  # a `datetime64` array gives its bytes only to who asks for no format
+        view = memoryview(b"".join([data]))
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
@@ -73,6 +78,12 @@ class ObjectWriter:
         self._is_settled = False  # stored, abandoned, or on its way to either
         self._held_back: Payload | None = None  # by a closed writer, for its `commit`
         self._base_size: int | None = None
+        self.watch = FailureWatch()
+        self._has_failed = False
+        self._is_append = isinstance(upload, Append)
+        # How many bytes of an append outlive a failure, if it was ever flushed.
+        self._flushed: int | None = None
+        self._has_missed_seek = False
         repair_after_fork(self)
 
     def after_fork(self) -> None:
@@ -134,10 +145,53 @@ class ObjectWriter:
         view = memoryview(data) if type(data) is bytes else as_bytes_view(self.path, data)
         with self.lock:
             self.check_usable()
+            if self._has_missed_seek and view:
+                cause = "not stored, since it was written to after a refused seek; use mode 'w+b'"
+                self.content.failure = StatusError(Code.ABORTED, f"{self.path!r}: {cause}")
+                self.check_usable()
             self.content.write(view)
+            if self._flushed is not None and self.is_failing():
+                # A codec is ending its stream, without which the flushed part is unreadable.
+                self._flushed = self.content.tell()
             if self.is_closed:  # by a signal handler, perhaps without these bytes
                 raise closed_file(self.path)
         return len(view)
+
+    def flush(self) -> None:
+        """Mark what an append keeps if its caller then fails."""
+        if self._is_append and not self.is_failing():
+            self._flushed = self.content.tell()
+
+    def refuse_seek(self, is_move: bool) -> io.UnsupportedOperation:
+        """Some libraries swallow this error, and go on to write in the wrong place."""
+        self._has_missed_seek |= is_move
+        return io.UnsupportedOperation(f"{self.path!r}: cannot seek; open it with mode 'w+b'")
+
+    def note_failure(self, error: BaseException) -> None:
+        """`error` has interrupted the writing, so `close` must leave the old object."""
+        if not (self._has_failed or self.is_closed or self.is_inherited):
+            self._has_failed = True
+            what = "nothing was stored" if self._flushed is None else "what was flushed is kept"
+            error.add_note(f"gcsblockfs: this interrupted the writing of {self.path!r}; {what}")
+
+    def is_failing(self) -> bool:
+        """Whether the caller's block has failed, which a wrapper of the file does not tell."""
+        if not self._has_failed and (error := self.watch.leaving_with()) is not None:
+            self.note_failure(error)
+        return self._has_failed
+
+    def discards_failure(self) -> bool:
+        """Discard the data if its caller has failed, and flushed nothing that is to be kept."""
+        if is_lost := self.is_failing() and self._flushed is None:
+            self.discard()
+        return is_lost
+
+    def forbid_replacing(self, reason: str) -> None:
+        """Let data that may not be whole create an object, or append to one, but replace none."""
+        if self._is_append or self.is_closed or self.upload.create_only():
+            return
+        self.discard()
+        logger.error("%r was not replaced: its writer was never closed, and %s", self.path, reason)
 
     def tell(self) -> int:
         with self.lock:
@@ -150,14 +204,14 @@ class ObjectWriter:
         with self._turn():
             if self.is_inherited:
                 self.is_closed = True
-            elif not self.is_closed and not self._postpones(self.close):
+            elif not (self.is_closed or self.discards_failure() or self._postpones(self.close)):
                 self.is_closed = True
                 self._end()
 
     def close_after(self, flush: Callable[[], None]) -> None:
         """`close`, once `flush` has written the last bytes that are held above this writer."""
         with self._turn():
-            if self.is_inherited or self.is_closed:
+            if self.is_inherited or self.is_closed or self.discards_failure():
                 with suppress(StatusError):  # the bytes are refused
                     flush()
             elif self._postpones(partial(self.close_after, flush)):
@@ -208,6 +262,8 @@ class ObjectWriter:
         return is_postponed
 
     def _end(self) -> None:
+        if self._has_failed and self._flushed is not None and isinstance(self.content, WriteQueue):
+            self.content.end = self._flushed
         if self.is_idle_sequel:
             self.discard()
         elif self.autocommit or self.content.failure is not None:

@@ -8,16 +8,15 @@ import mimetypes
 import os
 import stat
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
+from gcsblockfs._base.batch import on_interrupt
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
-from gcsblockfs._base.workers import run_all
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._objects.write_queue import WriteQueue
 from gcsblockfs._objects.write_spool import Spool, file_payload
@@ -28,7 +27,7 @@ from gcsblockfs._sources.gcs.edits import compose, patch
 from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.parallel_upload import ParallelUpload
 from gcsblockfs._sources.gcs.payload import Payload, Piece
-from gcsblockfs._sources.gcs.resources import Resource
+from gcsblockfs._sources.gcs.resources import APPEND_IDS, Resource
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Destination, Progress, Upload
 
@@ -42,47 +41,6 @@ class Meter(Protocol):
     def set_size(self, size: int) -> None: ...
 
     def absolute_update(self, value: int) -> None: ...
-
-
-class Batch:
-    """The uploads of one many-file call. An interrupt reaches only the calling thread, which
-    cancels those of the others, so that no billed parts stay behind.
-    """
-
-    def __init__(self) -> None:
-        self.running: set[Upload] = set()
-        self.is_cancelled = False
-
-    def __enter__(self) -> Batch:
-        return self
-
-    def __exit__(self, kind: object, error: object, trace: object) -> None:
-        if error is not None:
-            self.is_cancelled = True
-            running = list(self.running)
-            run_all(lambda upload: upload.cancel(), running, len(running))
-
-    def run(self, transfer: Callable[..., None], *arguments: Any) -> None:
-        outer, _this_thread.batch = getattr(_this_thread, "batch", None), self
-        try:
-            transfer(*arguments)
-        finally:
-            _this_thread.batch = outer
-
-
-_this_thread = threading.local()
-
-
-@contextlib.contextmanager
-def _member_of_batch(upload: Upload) -> Iterator[None]:
-    batch: Batch = getattr(_this_thread, "batch", None) or Batch()
-    batch.running.add(upload)
-    try:
-        if batch.is_cancelled:
-            upload.cancel()
-        yield
-    finally:
-        batch.running.discard(upload)
 
 
 @dataclass(frozen=True)
@@ -157,7 +115,7 @@ class Write:
     def _store(self, payload: Payload, on_progress: Progress) -> None:
         upload = self._upload()
         try:
-            with _member_of_batch(upload), changing(self.destination.path):
+            with on_interrupt(upload.cancel), changing(self.destination.path):
                 upload.finish(payload, on_progress)
         except BaseException:
             upload.cancel()
@@ -167,11 +125,12 @@ class Write:
         mode = "xb" if self.destination.if_generation_match == 0 else "wb"
         writer = self.open(mode, autocommit=defer is None)
         try:
-            for piece in pieces:
-                writer.write(piece)
-                if on_progress is not None:
-                    on_progress(writer.tell())
-            writer.close()
+            with on_interrupt(writer.upload.cancel):
+                for piece in pieces:
+                    writer.write(piece)
+                    if on_progress is not None:
+                        on_progress(writer.tell())
+                writer.close()
         except BaseException:
             writer.discard()
             raise
@@ -200,7 +159,8 @@ def change_metadata(session: Session, path: str, changes: Resource) -> dict[str,
     """Returns the custom metadata that the object now has."""
     forget_appends(session, path)
     with changing(path, keeps_content=True), about(repr(path)):
-        return dict(patch(session, path, changes).get("metadata", {}))
+        metadata = patch(session, path, changes).get("metadata", {})
+    return {key: value for key, value in metadata.items() if key != APPEND_IDS}
 
 
 def merge(

@@ -25,7 +25,8 @@ _SMALL_BYTES = 256 * KiB
 
 
 class Policy:
-    def __init__(self) -> None:
+    def __init__(self, is_serial: bool = False) -> None:
+        self._is_serial = is_serial
         self.running: set[Job] = set()
         # Running, as far as the limits go, but not yet taken by a thread.
         self.admitted: deque[Job] = deque()
@@ -50,7 +51,8 @@ class Policy:
         if not job.is_demand:
             self._guesses.append(job)
         else:
-            (self._small if job.remaining <= _SMALL_BYTES else self._large).append(job)
+            is_small = job.remaining <= _SMALL_BYTES or self._is_serial
+            (self._small if is_small else self._large).append(job)
 
     def admit(self, trip: int) -> int:
         """Move the jobs that may start now to `admitted`, and count them."""
@@ -63,7 +65,7 @@ class Policy:
         return count + self._admit_from(self._guesses, _GUESS_WIDTH, _GUESS_TRIPS * trip, 0)
 
     def _admit_from(self, queue: deque[Job], width: int, most: int | None, least: int) -> int:
-        count, running = 0, self.running
+        count, running, width = 0, self.running, 1 if self._is_serial else width
         if not queue or len(running) >= width:
             return 0
         on_the_way = 0 if most is None else sum([job.remaining for job in running])

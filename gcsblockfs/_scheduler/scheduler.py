@@ -29,7 +29,7 @@ class Scheduler:
         repair_after_fork(self)
 
     def after_fork(self) -> None:
-        self._policy = Policy()
+        self._policy = Policy(self.link.is_serial)
         self._threads: set[int] = set()
         self._waiters: set[object] = set()
         self._dispatching: set[int] = set()

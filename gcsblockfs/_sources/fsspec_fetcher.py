@@ -10,10 +10,12 @@ from datetime import datetime
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.core import OpenFile
 
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._sources.fetcher import ObjectVersion, version_gone
+from gcsblockfs._sources.fsspec_target import Target, target_of
 from gcsblockfs._sources.gcs.wire import parse_http_date
 
 # `info` keys that change with the content, the strongest first. Filesystems spell them many ways.
@@ -71,16 +73,27 @@ def _shows_next_change(info: Mapping[str, Any]) -> bool:
     return True
 
 
+def _identity_of(target: Target) -> str:
+    """Equal only for filesystems that serve the same files."""
+    fs = target.fs
+    described = repr((type(fs), fs.storage_args, sorted(fs.storage_options.items())))
+    if isinstance(archive := getattr(fs, "of", None), OpenFile):
+        # Another archive may take its path, with members of the same names, sizes and times.
+        if not _shows_next_change(info := archive.fs.info(archive.path)):
+            return target.unique_name
+        described += f" {_identity_of(target_of(archive.fs))} {_generation_of(info)}"
+    elif " at 0x" in described or "fo" in fs.storage_options or not fs.cachable:
+        return target.unique_name  # it is made of objects or of a file, which no text tells apart
+    return hashlib.sha256(described.encode()).hexdigest()
+
+
 class FsspecFetcher:
     """fsspec cannot pin a read to a version, so the version is checked after each fetch."""
 
     def __init__(self, create_target: Callable[[], AbstractFileSystem]) -> None:
         self._create_target = create_target
-        self._target: AbstractFileSystem | None = create_target()
-        target = self.target
-        options = sorted(target.storage_options.items())
-        described = repr((type(target), target.storage_args, options))
-        self.identity = hashlib.sha256(described.encode()).hexdigest()
+        self._target: Target | None = None
+        self.identity = _identity_of(self.target)
         repair_after_fork(self)
 
     def after_fork(self) -> None:
@@ -88,20 +101,21 @@ class FsspecFetcher:
         self._inherited, self._target = self._target, None
 
     @property
-    def target(self) -> AbstractFileSystem:
+    def target(self) -> Target:
         if self._target is None:
-            self._target = self._create_target()
+            self._target = target_of(self._create_target())
         return self._target
 
     def _info(self, path: str) -> dict[str, Any]:
-        self.target.invalidate_cache(path)
         try:
-            return dict(self.target.info(path))
+            with (target := self.target).turn:
+                target.fs.invalidate_cache(path)
+                return dict(target.fs.info(path))
         except FileNotFoundError as error:
             # fsspec's HTTP filesystem reports every failure as a missing file.
             cause = error.__cause__
             status = getattr(cause, "status", None)
-            is_http = "http" in self.target.protocol
+            is_http = "http" in target.fs.protocol
             if not is_http or status in (404, 410) or isinstance(cause, FileNotFoundError | None):
                 raise
             code = Code.PERMISSION_DENIED if status in (401, 403) else Code.UNAVAILABLE
@@ -120,7 +134,7 @@ class FsspecFetcher:
 
     def fetch(self, path: str, generation: str, start: int, end: int) -> bytes:
         try:
-            data: bytes = self.target.cat_file(path, start=start, end=end)
+            data = self.target.read(path, generation, start, end, int(generation.split()[-1]))
         finally:
             # Also after a failure, whose cause may be that a shorter file took this one's place.
             size = self._check_version(path, generation)

@@ -111,7 +111,8 @@ def test_a_read_that_is_partly_cached_asks_with_its_request_for_the_rest(server,
 def test_the_steps_of_one_call_share_its_listing(server, fs, tmp_path, call):
     [server.put(path, b"old") for path in PARTS]
     call(fs, tmp_path)
-    assert Counter(operations(server)) == {"list": 1, "read": len(PARTS)}
+    asked = Counter(operations(server)) - Counter(["list_folders"])
+    assert asked == {"list": 1, "read": len(PARTS)}
 
 
 def test_a_callback_makes_calls_of_its_own(server, fs, tmp_path):

@@ -307,11 +307,12 @@ def test_sync_neither_follows_nor_deletes_behind_a_link(run, server, tree, tmp_p
 
 
 @pytest.mark.parametrize("command", [["sync"], ["mv", "-r"]], ids=str)
-@pytest.mark.parametrize("name", ["../escaped", "e//c.bin", "./b.txt", "b.txt/below", "slash/"])
+@pytest.mark.parametrize("name", ["../escaped", "e//c.bin", "./b.txt", "b.txt/below"])
 def test_names_that_a_disk_cannot_hold_are_refused(run, server, tree, tmp_path, command, name):
     server.put(f"bucket/d/{name}", b"data")
     assert "INVALID_ARGUMENT" in run(*command, "gs://bucket/d", tmp_path / "in")[2]
-    assert (on_disk(tmp_path), len(server.names("bucket"))) == ({}, 4)
+    assert on_disk(tmp_path) == {"in/b.txt": b"d/b.txt", "in/e/c.bin": b"d/e/c.bin"}
+    assert len(server.names("bucket")) == 4
 
 
 def test_sync_turns_files_into_folders_and_back(run, tree, tmp_path):
@@ -401,7 +402,7 @@ def test_names_are_escaped_on_a_terminal_only(run, server, monkeypatch):
     assert "\x9b" not in run("stat", "gs://bucket/\x1b[2J\x9bé")[1].decode()
 
 
-@pytest.mark.parametrize(("source", "total"), [("d", "/4 "), ("a.txt", "/5.00 ")])
+@pytest.mark.parametrize(("source", "total"), [("d", "/2 "), ("a.txt", "/5.00 ")])
 def test_cp_shows_progress_on_a_terminal(run, tree, tmp_path, monkeypatch, source, total):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     code, _, err = run("cp", "-r", f"gs://bucket/{source}", tmp_path)

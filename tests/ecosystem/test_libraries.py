@@ -243,3 +243,18 @@ def test_simplecache_writes_through(server, options, tmp_path):
     with fsspec.open("simplecache::gcsblock://bucket/t.bin", "wb", **chain) as file:
         file.write(b"staged")
     assert server.get("bucket/t.bin") == b"staged"
+
+
+def test_reads_follow_tell_after_pyarrow_has_used_the_file(fs, server):
+    pq.write_table(pa.table({"a": range(50_000), "b": range(50_000)}), table := io.BytesIO())
+    server.put("bucket/t.parquet", table.getvalue())
+
+    def call(method, argument):
+        return method(argument)
+
+    def job(file):
+        parquet = pq.ParquetFile(file, pre_buffer=True)
+        call(file.seek, 0), parquet.read(), file.seek(100)
+        return call(file.read, 4), call(file.read, 4), file.tell()
+
+    assert {job(fs.open("bucket/t.parquet")) for _ in range(20)} == {job(table)}

@@ -20,8 +20,9 @@ class Fixtures(abstract.AbstractFixtures):
         return "bucket"
 
     @pytest.fixture
-    def supports_empty_directories(self):
-        return False
+    def supports_empty_directories(self, request):
+        # These look at the directory that `mkdir` made. The others would have files land in it.
+        return request.node.name.endswith("directory_to_new_directory")
 
 
 class TestCopy(abstract.AbstractCopyTests, Fixtures):

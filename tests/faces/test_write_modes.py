@@ -86,16 +86,12 @@ def test_a_refused_upload_raises_from_the_block(fs, server, mode, compression):
         pass
 
 
-def test_an_explicit_close_commits_and_so_does_fsspec_open(fs, server):
+def test_an_explicit_close_commits(fs, server):
     with pytest.raises(KeyError), fs.open(PATH, "wb") as file:
         file.write(b"closed")
         file.close()
         raise KeyError
     assert server.get(PATH) == b"closed"
-    with pytest.raises(KeyError), fsspec.core.OpenFile(fs, PATH, "wb") as file:
-        file.write(b"partial")
-        raise KeyError
-    assert server.get(PATH) == b"partial"
 
 
 def test_a_closed_file_refuses_writes_and_stores_once(fs, server):

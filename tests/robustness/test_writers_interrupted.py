@@ -132,8 +132,9 @@ written.wait()
 
 
 def test_a_daemon_threads_unfinished_block_stores_nothing(server):
-    run(server, HALF_DONE)
-    assert server.names("bucket") == []
+    command = [sys.executable, "-c", PRELUDE + HALF_DONE, server.url]
+    done = subprocess.run(command, capture_output=True, timeout=PATIENCE, check=True)
+    assert (server.names("bucket"), b"is not stored" in done.stderr) == ([], True)
 
 
 COLLECTED_BY_ITS_SENDER = """

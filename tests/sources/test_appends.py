@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import KiB, in_threads, operations, raises_code, random_bytes
+from scripts import run_script
 
 from gcsblockfs import Code
 
@@ -157,11 +158,19 @@ def test_a_lost_reply_while_a_rival_appends(fs, server, old, change, fault, end)
     server.without = ["idempotency_tokens"]
     server.put(PATH, old)
     server.inject(fault, operation=change)
-    server.inject(
-        "call", operation=change, hook=lambda _: server.put(PATH, server.get(PATH) + b"+rival")
-    )
+    rival = f"with make_fs().open({PATH!r}, 'ab') as file: file.write(b'+rival')"
+    server.inject("call", operation=change, hook=lambda _: run_script(server, rival))
     append(fs, b"+mine")
     assert state(server) == (old + end, ["x"])
+
+
+@both_ways
+def test_equal_bytes_under_another_programs_append_leave_doubt(fs, server, old, change):
+    server.put(PATH, old)
+    server.inject("reset", operation=change)
+    server.inject("call", operation=change, hook=lambda _: server.put(PATH, old + b"tick" * 2))
+    with raises_code(Code.ABORTED, "may have landed"):
+        append(fs, b"tick")
 
 
 @both_ways
@@ -215,3 +224,36 @@ def test_a_gzip_encoded_object_refuses_appends(fs, server):
     server.put(PATH, b"", contentEncoding="gzip")
     with raises_code(Code.FAILED_PRECONDITION, "gzip"):
         fs.open(PATH, "ab")
+
+
+@both_ways
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_rivals_equal_line_is_not_taken_for_ours(make_fs, server, old, change, is_ours):
+    def rival(_):
+        if is_ours:
+            run_script(server, f"with make_fs().open({PATH!r}, 'ab') as file: file.write(b'tick')")
+        else:
+            server.put(PATH, old + b"tick", age=0)
+
+    server.put(PATH, old)
+    server.inject("reset", operation=change)
+    server.inject("call", operation=change, hook=rival)
+    append(fs := make_fs(), b"tick")
+    assert (state(server), "metadata" in fs.info(PATH)) == ((old + b"tick" * 2, ["x"]), False)
+
+
+def test_the_temporary_object_shows_in_no_listing_but_goes_with_its_folder(fs, server):
+    def look(_):
+        walked = [f"bucket/d/{name}" for _, _, files in fs.walk("bucket") for name in files]
+        seen.extend([fs.ls("bucket/d"), fs.ls("bucket/d", max_results=1), fs.find("bucket")])
+        seen.extend([fs.glob("bucket/d/*"), list(fs.du("bucket", total=False)), walked])
+
+    seen = []
+    server.put("bucket/d/log", LONG)
+    server.inject("call", operation="compose", hook=look)
+    server.inject("status", operation="delete", status=403)
+    with fs.open("bucket/d/log", "ab") as file:
+        file.write(b"more")
+    assert (seen, len(server.names("bucket"))) == ([["bucket/d/log"]] * 6, 2)
+    fs.rm("bucket/d", recursive=True)
+    assert server.names("bucket") == []

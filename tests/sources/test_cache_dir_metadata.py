@@ -204,3 +204,21 @@ def test_blocks_without_records_are_served(server, process, folder):
     assert (process().cat_file("bucket/a"), operations(server)) == (b"abcdef", ["stat"])
     epoch(process())  # and it stops looking for more
     assert operations(server)[-10:] == ["read"] * 10
+
+
+@pytest.mark.parametrize("trouble", ["full disk", "emptied", "cut short"])
+def test_a_change_that_is_not_noted_leaves_no_stale_record(
+    server, process, folder, monkeypatch, trouble
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    process().find("bucket/set"), process().cat_file(PATHS[0])
+    with monkeypatch.context() as patch:
+        if trouble == "full disk":
+            patch.setattr(os, "pwrite", full), patch.setattr(os, "write", full)
+        process().pipe_file(PATHS[0], b"new")
+    if trouble != "full disk":
+        os.truncate(folder / "gcsblockfs-v1/names/changes", 0 if trouble == "emptied" else 100)
+        process().pipe_file("bucket/elsewhere", b"")
+    assert process().cat_file(PATHS[0]) == b"new"

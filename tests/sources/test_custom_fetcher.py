@@ -1,10 +1,18 @@
 import pickle
+import signal
 
 import pytest
 from helpers import MiB, raises_code, random_bytes
 from reading_tools import PATH, MemoryFetcher, memory_fs
 
-from gcsblockfs import Code, GCSBlockFileSystem, GCSFetcher, ObjectFetcher, ObjectVersion
+from gcsblockfs import (
+    Code,
+    GCSBlockFileSystem,
+    GCSFetcher,
+    ObjectFetcher,
+    ObjectVersion,
+    StatusError,
+)
 
 DATA = random_bytes(1000)
 
@@ -90,3 +98,26 @@ def test_wrapped_gcs_fetcher_is_cached(server, make_fs):
     plain, wrapped = make_fs(), make_fs(fetcher=Inverting(**server.storage_options, hedge=False))
     assert [fs.cat_file(PATH) for fs in (plain, wrapped) * 2] == [b"Hello", b"hELLO"] * 2
     assert server.request_count == 3
+
+
+@pytest.mark.parametrize("failing", ["stat", "fetch"])
+def test_a_fetcher_may_share_a_decorator_with_a_signal_handler(make_fs, failing):
+    def logged(function):
+        return lambda *arguments: function(*arguments)
+
+    def fail(*_):
+        raise ConnectionError("one blip")
+
+    methods = {
+        "stat": lambda *_: ObjectVersion("1", 1000),
+        "fetch": logged(fail),
+        failing: logged(fail),
+    }
+    before = signal.signal(signal.SIGTERM, logged(lambda *_: None))
+    try:
+        fs = make_fs(fetcher=type("Fetcher", (), methods)())
+        for call in (fs.cat_file, fs.size if failing == "stat" else fs.cat_file):
+            with pytest.raises(StatusError, match="one blip"):
+                call("bucket/x")
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -86,7 +86,9 @@ def test_requests_go_through_the_proxy(make_fs, monkeypatch, scheme, proxy_schem
     ):
         gcs.create_bucket("bucket")
         monkeypatch.setenv(f"{scheme}_proxy", f"{proxy_scheme}://me:p%40ss@{proxy.address}")
-        assert_round_trip(make_fs(endpoint_url=gcs.url, token="secret"))
+        assert_round_trip(
+            make_fs(endpoint_url=gcs.url, token="secret" if scheme == "https" else "anon")
+        )
         head = proxy.heads[0]
         assert base64.b64encode(b"me:p@ss").decode() in head
         if scheme == "https":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -12,9 +12,10 @@ from urllib.parse import quote
 from gcsblockfs._base.status import Code
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.deletes import Deletes, Target
-from gcsblockfs._sources.gcs.faults import Fault, about
+from gcsblockfs._sources.gcs.faults import Fault, TokenExpired, about
 from gcsblockfs._sources.gcs.folders import Folders
 from gcsblockfs._sources.gcs.pages import Page, pages
+from gcsblockfs._sources.gcs.repeats import generation_from_before
 from gcsblockfs._sources.gcs.resources import (
     Resource,
     bucket_route,
@@ -50,7 +51,7 @@ class Api:
         self.endpoint = session.endpoint
         self.deletes = Deletes(session)
         self.folders = Folders(session)
-        self.buckets_without_move: set[str] = set()
+        self._has_move = True
 
     def _get(self, route: str, **query: Any) -> Resource:
         return resource_of(self._session.call("GET", self._session.url(route, **query), {}).json())
@@ -123,9 +124,28 @@ class Api:
         return None
 
     def list_buckets(self) -> list[Resource]:
-        with about("the list of buckets"):
-            found = pages(self._session, "/storage/v1/b", project=self._session.project or "-")
+        with about("the list of buckets"), self._project() as project:
+            found = pages(self._session, "/storage/v1/b", project=project)
             return [resource for page in found for resource in page.items]
+
+    @contextmanager
+    def _project(self) -> Iterator[str]:
+        """Only an emulator, which asks for no credentials, does without one."""
+        session, advice = (
+            self._session,
+            "no project is known; pass project= or set GOOGLE_CLOUD_PROJECT",
+        )
+        project = session.project
+        if not project and (
+            session.endpoint.endswith("googleapis.com") or session.credential.resolve()
+        ):
+            raise Fault(Code.INVALID_ARGUMENT, advice)
+        try:
+            yield project or "-"
+        except Fault as fault:
+            if project or fault.status not in (400, 401, 403, 404):
+                raise
+            raise Fault(fault.code, f"{fault} ({advice})") from None
 
     def get_bucket(self, name: str) -> Resource:
         with about(repr(name)):
@@ -133,12 +153,13 @@ class Api:
 
     def create_bucket(self, name: str, resource: Resource, **query: Any) -> None:
         self.folders.flat_buckets.discard(name)
-        with about(repr(name)):
-            url = self._session.url("/storage/v1/b", project=self._session.project or "-", **query)
+        with about(repr(name)), self._project() as project:
+            url = self._session.url("/storage/v1/b", project=project, **query)
             began = self._session.retry.clock()
             try:
                 self._session.call_with_json("POST", url, {**resource, "name": split_path(name)[0]})
             except Fault as fault:
+                fault.code = Code.ALREADY_EXISTS if fault.status == 409 else fault.code
                 if not (fault.status == 409 and fault.follows_retry and self._is_new(name, began)):
                     raise
 
@@ -183,19 +204,48 @@ class Api:
                 progress = state.get("totalBytesRewritten")
             raise Fault(Code.UNKNOWN, f"the copy made no progress in {idle} requests")
 
-    def move(self, source: str, destination: str, if_generation_match: str | None) -> bool:
+    def move(
+        self,
+        source: str,
+        destination: str,
+        if_generation_match: str | None,
+        source_generation: str | None = None,
+    ) -> bool:
         """Rename within a bucket, at once. False if nothing moved, and a copy may do better."""
+        if not self._has_move:
+            return False
         name = quote(split_object_path(destination)[1], safe="")
         with about(f"{source!r} -> {destination!r}"):
+            url = self._session.url(
+                f"{object_route(source)}/moveTo/o/{name}",
+                ifGenerationMatch=if_generation_match,
+                ifSourceGenerationMatch=source_generation,
+            )
             try:
-                route = f"{object_route(source)}/moveTo/o/{name}"
-                url = self._session.url(route, ifGenerationMatch=if_generation_match)
-                self._session.call("POST", url, {}, b"")
+                self._session.call("POST", url, {}, b"", needs_token=source_generation is None)
+            except TokenExpired as expired:
+                if old := generation_from_before(self._session, source, expired.began):
+                    return self.move(source, destination, if_generation_match, old)
+                if self._has(source) and generation_from_before(
+                    self._session, destination, expired.began, must_know=False
+                ):
+                    raise Fault(
+                        Code.ABORTED, "a reply was lost, and the source has been replaced"
+                    ) from None
+                return self._has(destination)
             except Fault as fault:
                 if fault.status not in (400, 404, 405, 409, 412, 501):
                     raise
-                # A repeat finds no source if its own first attempt worked.
-                return fault.follows_retry and not self._has(source) and self._has(destination)
+                self._has_move = fault.status not in (405, 501)  # the others may be about one name
+                # A repeat finds no source, or another, if its own first attempt worked.
+                is_gone = bool(
+                    source_generation and fault.status == 412 and not if_generation_match
+                )
+                return (
+                    fault.follows_retry
+                    and (is_gone or not self._has(source))
+                    and self._has(destination)
+                )
         return True
 
     def _has(self, path: str) -> bool:

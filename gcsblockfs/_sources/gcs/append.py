@@ -1,7 +1,8 @@
 """Appending. A short object is stored anew with the new bytes at its end. For a long one they
 become a temporary object, which is composed onto it.
 
-Either change names the generation that it extends, so a rival's bytes are never lost.
+Either change names the generation that it extends, so a rival's bytes are never lost. It also
+adds a random id to the object's metadata, by which it knows its own work after a lost reply.
 """
 
 from __future__ import annotations
@@ -22,8 +23,10 @@ from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.edits import compose
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault
-from gcsblockfs._sources.gcs.payload import Payload, join_crc32c
+from gcsblockfs._sources.gcs.payload import Payload
 from gcsblockfs._sources.gcs.resources import (
+    APPEND_IDS,
+    APPEND_PART,
     DESCRIBING_FIELDS,
     Resource,
     kms_key_of,
@@ -44,6 +47,7 @@ _MOST_REFUSALS = 8
 _LONGEST_WAIT_FOR_TURN = 30.0
 # How much of an object's end is read to learn whether an append has landed.
 _MOST_BYTES_EXAMINED = 16 * MiB
+_IDS_KEPT = 16
 _CLOCK_SKEW = 1.0  # in seconds, between the machines that date objects
 _LOST_RACE = (Code.FAILED_PRECONDITION, Code.NOT_FOUND)
 
@@ -86,6 +90,7 @@ class Append(Upload):
         super().__init__(session, destination)
         self._api = api
         self._log = _log_of(session.endpoint, destination.path)
+        self._id = uuid.uuid4().hex[:12]
         self._part: Upload | None = None
         self._latest_at_open = latest = self._log.latest
         # The version to extend. It may be taken on trust: if it is wrong, the change is refused.
@@ -162,6 +167,10 @@ class Append(Upload):
     def _fields(self) -> Resource:
         return {**_description(self._base), **self.destination.resource}
 
+    def _fields_with_id(self) -> Resource:
+        fields, ids = self._fields(), " ".join([*_ids(self._base), self._id][-_IDS_KEPT:])
+        return {**fields, "metadata": {**fields.get("metadata", {}), APPEND_IDS: ids}}
+
     def _key_name(self) -> str | None:
         return self.destination.kms_key_name or kms_key_of(_details(self._base))
 
@@ -234,7 +243,7 @@ class Append(Upload):
         self.size, self.crc32c = payload.size, payload.crc32c()
         destination = replace(
             self.destination,
-            resource=self._fields(),
+            resource=self._fields_with_id(),
             if_generation_match=self._base_generation(),
             kms_key_name=self._key_name(),
         )
@@ -270,7 +279,7 @@ class Append(Upload):
     def _new_part(self) -> Upload:
         # Beside the target, so that rights granted on its prefix apply.
         folder = self.destination.path.rpartition("/")[0]
-        path = f"{folder}/.gcsblockfs-append-{uuid.uuid4().hex}"
+        path = f"{folder}{APPEND_PART}{uuid.uuid4().hex}"
         # The parts of a composite share one storage class.
         storage = {k: v for k, v in _description(self._base).items() if k == "storageClass"}
         self._part = Upload(
@@ -303,7 +312,7 @@ class Append(Upload):
                 self._session,
                 path,
                 [*sources, (part.destination.path, None)],
-                self._fields(),
+                self._fields_with_id(),
                 ifGenerationMatch=self._base_generation(),
                 ifMetagenerationMatch=_details(base).get("metageneration"),
                 destinationPredefinedAcl=self.destination.acl,
@@ -338,20 +347,30 @@ class Append(Upload):
     def _has_landed_on(self, old: ObjectVersion | None) -> bool:
         """After a lost reply and a refused retry. Raises if there is no telling."""
         live = self._base
-        size, crc32c = (old.size, old.crc32c or 0) if old else (0, 0)
-        if _identity(live)[0] == _identity(old)[0]:
-            return False
-        expected = (size + self.size, join_crc32c(crc32c, self.crc32c, self.size))
-        if live is not None and (live.size, live.crc32c) == expected:
+        if live is not None and self._id in _ids(live):
             self.stored = {"generation": live.generation}
             return True
+        if _identity(live)[0] == _identity(old)[0]:
+            return False
+        # Many more appends, or another program's change, may have dropped the id.
+        before, ids = _ids(old), _ids(live)
+        if before[-1] in ids if before else 0 < len(ids) < _IDS_KEPT:
+            return False
+        size, crc32c = (old.size, old.crc32c or 0) if old else (0, 0)
         if live is not None and 0 < live.size - size <= _MOST_BYTES_EXAMINED:
             with contextlib.suppress(Fault):
                 added = Payload.of(self._read(live, size))
-                if added.crc32c(crc32c) == live.crc32c:  # so it has only been appended to
-                    first = added.part(0, min(self.size, added.size))
-                    return first.size == self.size and first.crc32c() == self.crc32c
+                # If nothing follows the equal bytes, no later append has dropped their id.
+                may_be_ours = (
+                    added.size > self.size and added.part(0, self.size).crc32c() == self.crc32c
+                )
+                if added.crc32c(crc32c) == live.crc32c and not may_be_ours:
+                    return False
         raise Fault(Code.ABORTED, "a reply was lost during a race; the append may have landed")
+
+
+def _ids(version: ObjectVersion | None) -> list[str]:
+    return str(_details(version).get("appendIds", "")).split()
 
 
 def _details(version: ObjectVersion | None) -> Resource:

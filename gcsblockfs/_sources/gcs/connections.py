@@ -269,7 +269,7 @@ def make_room() -> None:
     _close_surplus()
 
 
-def connections_to(url: str) -> Connections:
+def connections_to(url: str, is_direct: bool) -> Connections:
     origin = "/".join(url.partition("?")[0].split("/")[:3])
-    proxy, trust = proxy_for(origin), Trust.of_environment()
+    proxy, trust = None if is_direct else proxy_for(origin), Trust.of_environment()
     return _shared.get((origin, proxy, trust), lambda: Connections(origin, proxy, trust))

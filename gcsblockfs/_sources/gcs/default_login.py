@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import google.auth
+import google.auth.credentials
 import google.auth.exceptions
 
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._sources.gcs.faults import Fault
-from gcsblockfs._sources.gcs.keys import GoogleCredentials, credentials_from, read_key
+from gcsblockfs._sources.gcs.keys import GoogleCredentials, credentials_from, read_key, safe_cause
 from gcsblockfs._sources.gcs.turns import Turns
 
 _KEY_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -77,15 +78,19 @@ def _search() -> _Outcome:
     began, login_files = time.monotonic(), _login_files()
     found, project, problem = None, None, ""
     try:
-        if (path := os.environ.get(_KEY_VARIABLE, "")).startswith("~"):  # google-auth cannot
+        # google-auth would repeat the variable, and what it cannot decode, in its errors.
+        if path := os.environ.get(_KEY_VARIABLE):
             found = credentials_from(read_key(Path(path)), [])
-            project = getattr(found, "project_id", None)
+            if isinstance(found, google.auth.credentials.CredentialsWithQuotaProject):
+                found = found.with_quota_project_from_environment()  # type: ignore[no-untyped-call]
+            project = getattr(found, "project_id", None) or os.environ.get("GCLOUD_PROJECT")
         else:
             found, project = google.auth.default()
     except (StatusError, Fault) as error:
-        problem = f"{_KEY_VARIABLE}: {error.args[0]}"
-    except (google.auth.exceptions.GoogleAuthError, OSError) as error:
-        problem = str(error)
+        cause = str(error.args[0]).removeprefix("token").lstrip(":= ")
+        problem = f"{_KEY_VARIABLE}, which must be the path of a key: {cause}"
+    except (google.auth.exceptions.GoogleAuthError, OSError, ValueError) as error:
+        problem = safe_cause(error)
     now = time.monotonic()
     pause = _PAUSE_PER_SECOND_SEARCHED * int(now - began)  # none after a quick search
     return _Outcome(found, project, problem, login_files, now + pause)

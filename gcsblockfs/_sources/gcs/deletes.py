@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import run_all
-from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault
+from gcsblockfs._sources.gcs.faults import Backoff, Fault, TokenExpired, TransientFault
+from gcsblockfs._sources.gcs.repeats import generation_from_before
 from gcsblockfs._sources.gcs.resources import object_route
 from gcsblockfs._sources.gcs.sdk import Call, send_batch
 from gcsblockfs._sources.gcs.session import Session
@@ -27,6 +28,10 @@ class Target(NamedTuple):
     generation: str | None = None
     if_generation_match: str | None = None
 
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.generation or self.if_generation_match)
+
 
 class Deletes:
     def __init__(self, session: Session) -> None:
@@ -37,18 +42,30 @@ class Deletes:
         """Raises `Fault`."""
         url = self._session.url(object_route(target.path), **self._query(target))
         try:
-            self._session.call("DELETE", url, {})
+            self._session.call("DELETE", url, {}, needs_token=not target.is_pinned)
+        except TokenExpired as expired:
+            self._finish_late(target.path, expired.began)
         except Fault as fault:
             if not (fault.follows_retry and _is_gone(target, fault)):
                 raise
+
+    def _finish_late(self, path: str, began: float) -> None:
+        """Delete only what was there when the first attempt began."""
+        if generation := generation_from_before(self._session, path, began):
+            try:
+                self.one(target := Target(path, None, generation))
+            except Fault as fault:
+                if not _is_gone(target, fault):
+                    raise
 
     def many(self, targets: Sequence[Target]) -> dict[Target, StatusError]:
         """Delete up to `DELETES_PER_BATCH` objects, and return the failures."""
         faults: dict[Target, Fault] = {}
         waiting = {target: self._call(target) for target in targets}
+        late: dict[Target, float] = {}
         if len(waiting) > 1 and self._has_batches:
             try:
-                self._in_batches(waiting, faults)
+                self._in_batches(waiting, faults, late)
             except Fault as fault:
                 if fault.status in (400, 403, 404, 405) or fault.code is Code.UNIMPLEMENTED:
                     self._has_batches = False
@@ -58,18 +75,23 @@ class Deletes:
 
         def alone(target: Target) -> None:
             try:
-                self.one(target)
+                if target in late:
+                    self._finish_late(target.path, late[target])
+                else:
+                    self.one(target)
             except Fault as fault:
                 faults[target] = fault
 
-        run_all(alone, list(waiting), _SINGLES_AT_ONCE)
+        run_all(alone, [*waiting, *late], _SINGLES_AT_ONCE)
         return {
             target: StatusError(fault.code, f"{target.path!r}: {fault}")
             for target, fault in faults.items()
         }
 
-    def _in_batches(self, waiting: dict[Target, Call], faults: dict[Target, Fault]) -> None:
-        """Take each target out of `waiting` once its outcome is known."""
+    def _in_batches(
+        self, waiting: dict[Target, Call], faults: dict[Target, Fault], late: dict[Target, float]
+    ) -> None:
+        """Take each target out of `waiting` once its outcome is known, or its token is too old."""
         backoff = Backoff(self._session.retry, f"deleting {next(iter(waiting)).path}")
         may_have_landed: set[Target] = set()
         while waiting:
@@ -90,6 +112,13 @@ class Deletes:
                     faults[target] = outcome
             if transient:
                 backoff.wait(transient)
+                backoff.may_have_landed = bool(may_have_landed)
+            for target in (
+                may_have_landed.intersection(waiting) if backoff.has_outlived_token else ()
+            ):
+                if not target.is_pinned:
+                    late[target] = backoff.began
+                    del waiting[target]
 
     def _query(self, target: Target) -> dict[str, str]:
         query = {

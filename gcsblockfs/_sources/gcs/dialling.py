@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import codecs
 import errno
+import ipaddress
 import os
 import socket
 import ssl
 import threading
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import requests.utils
 import urllib3
@@ -55,6 +57,18 @@ class Trust(NamedTuple):
             return cls(named)
         further = (get("SSL_CERT_FILE", ""), *get("SSL_CERT_DIR", "").split(os.pathsep))
         return cls(requests.utils.DEFAULT_CA_BUNDLE_PATH, tuple(filter(None, further)))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_private(url: str) -> bool:
+    """Whether it is safe for a secret only as long as no proxy is asked: HTTP to this machine."""
+    return url.startswith("http://") and is_loopback(urlsplit(url).hostname or "")
 
 
 def proxy_for(origin: str) -> str | None:

@@ -22,6 +22,8 @@ logger = logging.getLogger("gcsblockfs")
 
 _FIRST_WAIT_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 10.0
+# GCS promises to know a token for about a minute, and a request takes time to arrive.
+_TOKEN_SECONDS = 45.0
 
 _CODE_BY_HTTP_STATUS = {
     400: Code.INVALID_ARGUMENT,
@@ -29,7 +31,7 @@ _CODE_BY_HTTP_STATUS = {
     403: Code.PERMISSION_DENIED,
     404: Code.NOT_FOUND,
     405: Code.UNIMPLEMENTED,
-    409: Code.ALREADY_EXISTS,
+    409: Code.ABORTED,
     410: Code.ABORTED,
     412: Code.FAILED_PRECONDITION,
     413: Code.RESOURCE_EXHAUSTED,
@@ -70,6 +72,14 @@ class TransientFault(Fault):
         self.is_absurd = is_absurd
 
 
+class TokenExpired(Fault):
+    """An attempt may have taken effect, and GCS would no longer know a repeat of it."""
+
+    def __init__(self, began: float) -> None:
+        super().__init__(Code.ABORTED, "a reply was lost, and it is too late to ask again")
+        self.began = began
+
+
 def is_transient(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
@@ -99,7 +109,7 @@ class RetryPolicy:
     sleep: Callable[[float], None] = time.sleep
     jitter: Callable[[], float] = random.SystemRandom().random  # untouched by a user's seed
 
-    def call(self, subject: str, attempt: Callable[[], T]) -> T:
+    def call(self, subject: str, attempt: Callable[[], T], needs_token: bool = False) -> T:
         backoff = Backoff(self, subject)
         while True:
             try:
@@ -109,6 +119,8 @@ class RetryPolicy:
             except Fault as fault:
                 fault.follows_retry |= backoff.may_have_landed
                 raise
+            if needs_token and backoff.has_outlived_token:
+                raise TokenExpired(backoff.began)
 
 
 class Backoff:
@@ -120,7 +132,12 @@ class Backoff:
         # Whether any attempt that failed may have taken effect.
         self.may_have_landed = False
         self._absurd_replies = 0
+        self.began = policy.clock()
         self.made_progress()
+
+    @property
+    def has_outlived_token(self) -> bool:
+        return self.may_have_landed and self._policy.clock() - self.began > _TOKEN_SECONDS
 
     def made_progress(self) -> None:
         self.failures = 0

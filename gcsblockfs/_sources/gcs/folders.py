@@ -102,10 +102,10 @@ class Folders:
                 if fault.status in (403, *_NO_FOLDERS):
                     return False
                 raise
-            self._wait(bucket_route(source), operation)
+            self._wait(source, destination, operation)
         return True
 
-    def _wait(self, bucket: str, operation: Resource) -> None:
+    def _wait(self, source: str, destination: str, operation: Resource) -> None:
         retry, pause = self._session.retry, 0.0
         deadline = retry.clock() + _RENAME_SECONDS
         name = quote(str(operation.get("name")).rpartition("/")[2], safe="")
@@ -114,10 +114,14 @@ class Folders:
                 raise Fault(Code.DEADLINE_EXCEEDED, f"operation {name} is still renaming")
             retry.sleep(pause)
             pause = min(2 * pause + 0.05, _LONGEST_POLL_SECONDS)
-            url = self._session.url(f"{bucket}/operations/{name}")
+            url = self._session.url(f"{bucket_route(source)}/operations/{name}")
             try:
                 operation = resource_of(self._session.call("GET", url, {}).json())
             except Fault as fault:
+                if fault.status == 403:  # few roles may see operations, but the folders tell too
+                    operation = {"done": not self.exists(source) and self.exists(destination)}
+                    if operation["done"] or self.exists(source) or self.exists(destination):
+                        continue
                 code = Code.UNKNOWN if fault.code is Code.NOT_FOUND else fault.code
                 raise Fault(code, f"the rename began, but its end is unknown ({fault})") from None
         if error := operation.get("error"):

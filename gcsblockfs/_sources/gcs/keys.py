@@ -39,7 +39,18 @@ _PATH = re.compile(r"\A(~|\$|%|\.|[a-z]:)|[/\\]|\.(j[sno]\w{0,3}|p12|pem|key|txt
 _ACCESS_TOKEN = re.compile(r"(?!.*[\"'{}])[!-~]+")
 # Either may hold a slash: Google's own tokens, and base64 too varied to be a path.
 _SURELY_A_TOKEN = re.compile(r"ya29\.\S+|(?=.*\d)(?=([^A-Z]*[A-Z]){12})[A-Za-z\d+/]+=*")
-_MAY_BE_SECRET = re.compile(r"\A1//|[A-Za-z\d]{32}|PRIVATE KEY|refresh_token|client_secret")
+_MAY_BE_SECRET = re.compile(r"\A1//|[A-Za-z\d]{32}|PRIVATE KEY|refresh_token|client_secret|[{\n]")
+_KEY_WORDS = re.compile(rb"private_key|PRIVATE KEY|refresh_token|client_(secret|email)|_account")
+_JWT_OR_GOOGLE_TOKEN = re.compile(r"ya29\.\S+|[\w-]+\.[\w-]+\.[\w-]*")
+
+
+def safe_cause(error: BaseException) -> str:
+    """The message of another library's error, which may repeat its input, unless it holds a key."""
+    text = str(error.args[0]) if error.args else ""  # further arguments hold files and replies
+    is_secret = re.search(
+        r"PRIVATE KEY|[A-Za-z\d+/]{60}|(refresh_token|client_secret)['\"]\s*:", text
+    )
+    return type(error).__name__ if is_secret or not text else text
 
 
 def read_key(token: Any) -> Key | str:
@@ -71,6 +82,8 @@ def _read_text(given: str) -> Any:
         return _parse(text, "token: the text")
     if (decoded := _from_base64(text)) is not None:
         return decoded
+    if _is_part_of_key(text):
+        raise invalid("token: the text is a key in base64, but cut short or damaged")
     if _MISSPELT_METHOD.fullmatch(text):
         raise invalid(f"token={given!r}: expected None, {_FORMS}")
     if _PATH.search(text) and not _SURELY_A_TOKEN.fullmatch(text):
@@ -116,6 +129,16 @@ def _from_base64(text: str) -> Key | None:
     return key if isinstance(key, dict) and key.keys() & _KEY_FIELDS else None
 
 
+def _is_part_of_key(text: str) -> bool:
+    if _JWT_OR_GOOGLE_TOKEN.fullmatch(text):
+        return False
+    letters = re.sub(r"[^A-Za-z\d+/_-]", "", text)
+    # Letters may be missing at the start, so each alignment is tried.
+    shifted = (letters[start:][: (len(letters) - start) // 4 * 4] for start in range(4))
+    decoded = (base64.b64decode(each, b"-_").replace(b"\0", b"") for each in shifted)
+    return letters.startswith("MII") or any(map(_KEY_WORDS.search, decoded))
+
+
 def credentials_from(key: Key | str, scopes: list[str]) -> GoogleCredentials:
     """Makes no request, unlike google-auth's general loader."""
     if isinstance(key, str):
@@ -125,7 +148,7 @@ def credentials_from(key: Key | str, scopes: list[str]) -> GoogleCredentials:
     except KeyError as error:
         cause = f"it has no {error}"
     except (ValueError, TypeError, AttributeError, google.auth.exceptions.GoogleAuthError) as error:
-        cause = f"{type(error).__name__}: {error.args[0] if error.args else ''}"
+        cause = safe_cause(error)
     raise Fault(Code.UNAUTHENTICATED, f"token: unusable key: {cause}")
 
 

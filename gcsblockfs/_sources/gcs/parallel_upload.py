@@ -71,6 +71,8 @@ class ParallelUpload(Upload):
         self._upload_id: str | None = None
         self._is_open = False  # on the server, where its parts are billed
         self._parts: list[_Part] = []
+        # Held to open or abort it, so that `cancel` returns only once no other thread is at that.
+        self._lock = threading.RLock()
 
     @property
     def part_size(self) -> int:
@@ -108,6 +110,14 @@ class ParallelUpload(Upload):
 
     def cancel(self) -> None:
         super().cancel()
+        is_held = self._lock.acquire(timeout=_ABORT_SECONDS)
+        try:
+            self._abort()
+        finally:
+            if is_held:
+                self._lock.release()
+
+    def _abort(self) -> None:
         if not self._is_open:
             return
         self._is_open = False
@@ -127,7 +137,7 @@ class ParallelUpload(Upload):
     def _uses_parts(self, is_large: bool) -> bool:
         """The first call decides."""
         if self._upload_id is None and not self._is_one_stream:
-            with self._explained():
+            with self._explained(), self._lock:
                 self._is_one_stream = not (is_large and self._initiate())
         return not self._is_one_stream
 

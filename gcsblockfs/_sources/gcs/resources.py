@@ -25,6 +25,10 @@ _LONGEST_NAME_BYTES = 1024
 _PLAIN_PATH = re.compile(r"([a-z0-9](?:[a-z0-9._-]*[a-z0-9])?)/(\w[\w./~-]{0,1023})", re.ASCII)
 # GCS's own limit is 5 TiB.
 LARGEST_OBJECT_BYTES = 1 << 46
+# The key of custom metadata under which an object names its latest appends. `info` leaves it out.
+APPEND_IDS = "gcsblockfs-appends"
+# In the path of an append's temporary object, which listings leave out.
+APPEND_PART = "/.gcsblockfs-append-"
 
 
 def split_path(path: str) -> tuple[str, str]:
@@ -134,6 +138,10 @@ def _unreadable(bucket: str, resource: Resource, what: str) -> StatusError:
 def version_of(bucket: str, resource: Resource) -> ObjectVersion:
     """Takes over `resource`, which becomes the version's details under gcsfs's `info` keys."""
     try:
+        if APPEND_IDS in (resource.get("metadata") or ()):
+            metadata = dict(resource.pop("metadata"))
+            resource["appendIds"] = metadata.pop(APPEND_IDS)
+            resource.update({"metadata": metadata} if metadata else {})
         version = _version_of(resource, size_of(bucket, resource))
         resource.update(name=f"{bucket}/{resource['name']}", size=version.size, type="file")
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import ipaddress
 import json
 import logging
 import math
@@ -26,6 +25,7 @@ from gcsblockfs._sources.gcs.connections import (
 )
 from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for
 from gcsblockfs._sources.gcs.default_login import default_search
+from gcsblockfs._sources.gcs.dialling import is_loopback, is_private
 from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
 from gcsblockfs._sources.gcs.wire import ExcessError, RequestContent, Response, parse_http_date
 
@@ -77,7 +77,7 @@ class Session:
             token = "anon"
         self.endpoint = _choose_endpoint(endpoint_url, emulator)
         self.credential = credential_for(token, access)
-        self.connections = connections_to(self.endpoint)
+        self.connections = self._connect(self.endpoint)
         self._elsewhere = self.connections  # an upload URI may lie on another origin
         self.counters = counters
         self.hedge = settings.hedge
@@ -172,6 +172,8 @@ class Session:
                 self.credential.note_refusal()
                 fault.args = (f"{fault} ({HOW_TO_LOG_IN})",)
                 raise fault
+            elif status == 409 and method == "PATCH":  # another change was under way
+                raise TransientFault(str(fault), Code.ABORTED, status, may_have_landed=False)
             elif status == 400 and not self.requester_pays and _REQUESTER_PAYS.search(str(fault)):
                 hint = "to pay for the request, pass requester_pays=True or the project to bill"
                 raise Fault(fault.code, f"{fault} ({hint})", status)
@@ -215,8 +217,11 @@ class Session:
         for known in (self.connections, self._elsewhere):
             if url.startswith(f"{known.origin}/"):
                 return known
-        found = self._elsewhere = connections_to(url)
+        found = self._elsewhere = self._connect(url)
         return found
+
+    def _connect(self, url: str) -> Connections:
+        return connections_to(url, self.credential.identity != "anon" and is_private(url))
 
     def exchange(
         self, method: str, url: str, headers: Mapping[str, str], body: RequestBody, **options: Any
@@ -236,17 +241,19 @@ class Session:
         url: str,
         headers: Mapping[str, str],
         body: RequestBody = None,
+        needs_token: bool = False,
         **options: Any,
     ) -> Reply:
         """A request that is safe to repeat, retried until it has a whole reply.
 
-        All attempts at a change carry one token, by which GCS knows a repeat.
+        All attempts at a change carry one token, by which GCS knows a repeat. If nothing else
+        makes a repeat safe, `needs_token` raises `TokenExpired` before GCS would have forgotten it.
         """
         if method not in ("GET", "HEAD"):
             headers = {_IDEMPOTENCY_TOKEN: str(uuid.uuid4()), **headers}
         subject = f"{method} {url.partition('?')[0]}"
         return self.retry.call(
-            subject, lambda: self.exchange(method, url, headers, body, **options)
+            subject, lambda: self.exchange(method, url, headers, body, **options), needs_token
         )
 
     def call_with_json(
@@ -274,12 +281,13 @@ def _choose_endpoint(endpoint_url: Any, emulator: str) -> str:
 
 def _parse_endpoint(name: str, typed: Any, default_scheme: str | None = None) -> str:
     """With no scheme it is https, so that no token crosses a network in the clear."""
+    typed = without_login(typed) if isinstance(typed, str) else typed
     text = typed.strip() if isinstance(typed, str) else ""
     try:
         parts = urlsplit(text if "://" in text else f"//{text}")
         host = parts.hostname
         if host and parts.port != 0 and not re.search(r"[\s?#]", text):
-            scheme = parts.scheme or default_scheme or ("http" if _is_loopback(host) else "https")
+            scheme = parts.scheme or default_scheme or ("http" if is_loopback(host) else "https")
             if scheme in ("http", "https") and not parts.netloc.endswith(":"):
                 return f"{scheme}://{parts.netloc}{_API_PATH.sub('', parts.path.rstrip('/'))}"
     except ValueError:
@@ -287,11 +295,9 @@ def _parse_endpoint(name: str, typed: Any, default_scheme: str | None = None) ->
     raise invalid(f"{name}={typed!r}: expected a URL such as 'https://host:port'")
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def without_login(url: str) -> str:
+    """GCS takes no user name or password in a URL, and none may show in logs."""
+    return re.sub(r"\A(\s*\w+://)?(?:[^/]*|[^/:]*:(?!\d+/).*)@", r"\1", url)
 
 
 def _parse_requester_pays(value: Any) -> bool | str:

@@ -6,15 +6,16 @@ import contextlib
 import os
 import ssl
 from typing import Any
+from urllib.parse import urlsplit
 
 import google.auth.exceptions
 import requests
 from google.auth.transport.requests import Request
 
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.dialling import Trust
+from gcsblockfs._sources.gcs.dialling import Trust, is_private
 from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
-from gcsblockfs._sources.gcs.keys import GoogleCredentials
+from gcsblockfs._sources.gcs.keys import GoogleCredentials, safe_cause
 
 
 def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None:
@@ -23,16 +24,18 @@ def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None
         session.max_redirects = 0  # a 307 would post the secret to wherever it points
         if further := Trust.of_environment().further:
             session.mount("https://", _AlsoTrusting(further))
+        request = _TimedRequest(session, timeout)
         try:
-            found.refresh(_TimedRequest(session, timeout))
+            found.refresh(request)
         except (google.auth.exceptions.GoogleAuthError, OSError) as error:
             # Further arguments hold the endpoint's reply, which may include tokens.
-            cause = f"could not get an access token: {error.args[0] if error.args else error!r}"
+            cause = f"could not get an access token: {safe_cause(error)}"
             is_network = any(
                 isinstance(each, google.auth.exceptions.TransportError)
                 for each in (error, error.__cause__)
             )
-            if is_network or getattr(error, "retryable", False):
+            # google-auth reports a metadata server's refusal as it does a broken network.
+            if (is_network and not request.was_refused) or getattr(error, "retryable", False):
                 return TransientFault(cause)
             return Fault(Code.UNAUTHENTICATED, cause)
         except (TypeError, ValueError, LookupError) as error:  # such as a portal's HTML page
@@ -45,12 +48,17 @@ class _TimedRequest(Request):
     def __init__(self, session: requests.Session, timeout: float | None) -> None:
         super().__init__(session)
         self._timeout = timeout
+        self.was_refused = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        reply = super().__call__(*args, **{**kwargs, "timeout": self._timeout})  # type: ignore[no-untyped-call]
+    def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
+        self.was_refused, kwargs["timeout"] = False, self._timeout
+        if is_private(url):
+            kwargs["proxies"] = {"no_proxy": urlsplit(url).hostname}
+        reply = super().__call__(url, *args, **kwargs)  # type: ignore[no-untyped-call]
         # Or google-auth would retry beneath our own retries, sleeping past their deadline.
         if isinstance(fault := http_fault(reply.status, ""), TransientFault):
             raise google.auth.exceptions.TransportError(str(fault))  # type: ignore[no-untyped-call]
+        self.was_refused = reply.status >= 400
         return reply
 
 

@@ -9,7 +9,7 @@ import random
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,12 @@ from gcsblockfs._base.workers import spawn
 from gcsblockfs._sources.gcs.edits import patch
 from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._sources.gcs.payload import Payload, Piece
-from gcsblockfs._sources.gcs.resources import Resource, encode_crc32c, split_object_path
+from gcsblockfs._sources.gcs.resources import (
+    Resource,
+    encode_crc32c,
+    object_route,
+    split_object_path,
+)
 from gcsblockfs._sources.gcs.session import Reply, Session
 from gcsblockfs._sources.gcs.wire import RequestContent
 
@@ -86,6 +91,15 @@ class Upload:
     def inherited(self) -> Resource:
         """The fields that the object will have unless its destination gives others."""
         return {}
+
+    def create_only(self) -> bool:
+        """Store the object only if there is none, and return whether that may be so."""
+        path = self.destination.path
+        if self.destination.if_generation_match is None:  # too late for an upload that has begun
+            self.destination = replace(self.destination, if_generation_match=0)
+        with about(self.subject):
+            url = self._session.url(object_route(path))
+            return self._session.call("GET", url, {}, accept=(403, 404)).status != 200
 
     def begin(self) -> None:
         """Open the upload on the server. Comes before `prepare`."""
@@ -165,7 +179,9 @@ class Upload:
 
     def _explain(self, fault: Fault) -> Fault:
         required = self.destination.if_generation_match
-        if fault.status == 412 and required is not None and _is_race(fault):
+        if (fault.status == 412 and required is not None and _is_race(fault)) or (
+            fault.status == 409 and required == 0
+        ):
             if not required:
                 return Fault(Code.ALREADY_EXISTS, f"the object already exists ({fault})")
             cause = f"not stored, since another writer has replaced generation {required}"

@@ -161,7 +161,8 @@ class Records:
         if not self.shared.exists:
             return True  # a write does not bring back a folder that its user is done with
         with self.shared.tolerating():
-            if (ledger := self.shared.ledger()) is not None:
-                stamps.stamp(ledger.folder, path, below)
+            self.shared.ledger()  # opens a folder that was made anew
+            if (folder := self.shared.folder) is not None:
+                stamps.stamp(folder, path, below)
                 return True
         return False
