@@ -42,13 +42,11 @@ class FailureWatch:
         """The failure, if any, for which a `with` statement of this thread is exiting."""
         if sys.exception() is None:
             return None
-        frame: FrameType | None = sys._getframe()
         exiting = set()
-        while frame is not None:
+        for frame in _stack():
             instructions = frame.f_code.co_code[: frame.f_lasti + 1 : 2]
             if instructions.rstrip(_AWAITING).endswith(_WITH_EXCEPT_START):
                 exiting.add(frame)
-            frame = frame.f_back
         for error in filter(self._is_new_failure, _handled()):
             trace = error.__traceback__
             while trace is not None and trace.tb_frame not in exiting:
@@ -58,11 +56,23 @@ class FailureWatch:
         return None
 
     def has_crashed(self) -> bool:
-        """Whether a failure has reached the top of the program."""
+        """Whether a failure has reached the top of the program, or of this thread."""
+        for frame in _stack():
+            # A thread's traceback, and with it the files of its frames, is dropped here.
+            is_top = frame.f_code.co_qualname == "Thread._bootstrap_inner"
+            if is_top and frame.f_code.co_code[frame.f_lasti] == opmap["POP_EXCEPT"]:
+                return True
         return any(map(self._is_new_failure, _uncaught()))
 
     def _is_new_failure(self, error: BaseException) -> bool:
         return is_failure(error) and vars(error).get(_SEEN_AT, self._began + 1) > self._began
+
+
+def _stack() -> Iterator[FrameType]:
+    frame = sys._getframe().f_back
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def _handled() -> Iterator[BaseException]:

@@ -6,6 +6,7 @@ fork. These are daemons, start on demand, and leave when idle. Callers bound the
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import queue
 import threading
@@ -139,8 +140,12 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
     try:
         for _ in range(width):
             spawn(work)
-        for _ in range(width):
-            finished.get()
+        left = width
+        while left:
+            # Python can sleep through a signal that comes as a wait begins, so each wait is short.
+            with contextlib.suppress(queue.Empty):
+                finished.get(timeout=_IDLE_SECONDS)
+                left -= 1
     finally:
         waiting.clear()
     if errors:

@@ -17,7 +17,7 @@ from gcsblockfs._cli.output import ReportedError, warn
 from gcsblockfs._cli.places import Disk, Found, is_url, place_of
 from gcsblockfs._cli.progress import progress
 from gcsblockfs._namespace import copying
-from gcsblockfs._namespace.planning import Given, Pair, Plan, fit_to_disk, plan_copy
+from gcsblockfs._namespace.planning import Given, Pair, Plan, fit_to_disk, plan_copy, without_dots
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, transfer_all
 
 # These take up to `retry_deadline` each, and are seldom about one file.
@@ -36,6 +36,8 @@ class Copier:
         self.origin, self.target = place_of(self.fs, sources[0]), place_of(self.fs, destination)
         self.sources = [self.origin.path(each) for each in sources]
         self.destination = self.target.path(destination)
+        if is_url(destination):
+            self.destination = without_dots(self.destination)
         self.is_within_gcs = is_url(sources[0]) and is_url(destination)
         self.failures: list[Exception] = []
         self._outages: list[Exception] = []

@@ -102,8 +102,8 @@ class Place(abc.ABC):
         """Remove the files but for those written since they were found, which are returned."""
 
     @abc.abstractmethod
-    def remove_empty_folders(self, root: str) -> None:
-        """Remove `root` and the folders under it, as far as they hold no file."""
+    def remove_empty_folders(self, folders: set[str], roots: list[str]) -> None:
+        """Remove those that hold nothing. They end in a slash, and lie in the trees `roots`."""
 
 
 class Disk(Place):
@@ -119,7 +119,8 @@ class Disk(Place):
         return os.path.isdir(path)
 
     def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
-        search = LocalSearch(recursive, is_literal=options.get("is_literal", False))
+        flags: Any = {name: options.get(name, False) for name in ("is_literal", "needs_star")}
+        search = LocalSearch(recursive, **flags)
         with notice(f"listing {paths[0]}"):
             found = Found(search.each(paths), {}, search.skipped, search.errors)
             for path, expansion in found.expansions.items():
@@ -153,8 +154,8 @@ class Disk(Place):
                     changed.append(file)
         return changed
 
-    def remove_empty_folders(self, root: str) -> None:
-        for folder, _, _ in os.walk(root, topdown=False):
+    def remove_empty_folders(self, folders: set[str], roots: list[str]) -> None:
+        for folder in sorted(folders, reverse=True):
             with contextlib.suppress(OSError):  # it is not empty
                 os.rmdir(folder)
 
@@ -209,8 +210,8 @@ class GCS(Place):
             left = removing.delete_all(ns, list(targets), callback)
         return [targets[target] for target in left if self._fs.isfile(targets[target].path)]
 
-    def remove_empty_folders(self, root: str) -> None:
-        removing.remove_empty_tree(self._fs._for_change(), root)
+    def remove_empty_folders(self, folders: set[str], roots: list[str]) -> None:
+        removing.remove_if_empty(self._fs._for_change(), folders, roots if folders else [])
 
 
 def place_of(fs: GCSBlockFileSystem, operand: str) -> Place:

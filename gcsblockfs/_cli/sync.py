@@ -62,8 +62,6 @@ def _list_both(copier: Copier) -> tuple[Found, Found]:
     here, there = prefix_of(copier.sources[0]), prefix_of(copier.destination)
     if isinstance(copier.target, Disk):
         there = prefix_of(os.path.normpath(there))
-    elif there.endswith("/./"):
-        there = there[:-2]
     if copier.is_within_gcs and (here.startswith(there) or there.startswith(here)):
         raise invalid(f"{copier.origin.label(here)} and {copier.target.label(there)} overlap")
     copier.sources, copier.destination = [here], there
@@ -153,9 +151,10 @@ def _delete(copier: Copier, files: list[File], plan: Plan) -> set[File]:
     kept = copier.target.remove_unchanged(files)
     for file in kept:
         warn(f"{copier.target.label(file.path)}: not deleted, since it was written meanwhile")
-    wanted = {path.rstrip("/") for _, path in plan.folders} | {copier.destination.rstrip("/")}
-    above = {folder for file in files for folder in folders_above(file.path)} - wanted
-    for folder in above:
-        if folder.rpartition("/")[0] in wanted:
-            copier.target.remove_empty_folders(f"{folder}/")
+    root, above = (
+        copier.destination,
+        {f"{up}/" for file in files for up in folders_above(file.path)},
+    )
+    above -= {root, *(prefix_of(path) for _, path in plan.folders)}
+    copier.target.remove_empty_folders({each for each in above if each.startswith(root)}, [root])
     return set(kept)

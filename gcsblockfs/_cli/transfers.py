@@ -15,8 +15,10 @@ from gcsblockfs._cli.places import Disk, Found, folders_above
 from gcsblockfs._cli.progress import byte_bar
 from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
 from gcsblockfs._namespace import copying
+from gcsblockfs._namespace.paths import prefix_of
 
 _STREAM = "-"
+_OVERLAP = "the sources overlap, so a file would be moved twice"
 
 
 def cp(arguments: Namespace) -> None:
@@ -25,7 +27,7 @@ def cp(arguments: Namespace) -> None:
     if destination == _STREAM:
         write_out(arguments, sources)
     elif _STREAM in sources:
-        _store_input(copier.fs, sources, destination)
+        _store_input(copier.fs, sources, copier.destination)
     else:
         copier.copy(copier.plan(_find(copier, arguments.recursive, "copy"), arguments.recursive))
         copier.check()
@@ -38,7 +40,7 @@ def mv(arguments: Namespace) -> None:
     copier = Copier(arguments, sources, destination)
     fs, origin, named = copier.fs, copier.origin, {path.rstrip("/") for path in copier.sources}
     if any(not named.isdisjoint(folders_above(path)) for path in named):
-        raise invalid("the sources overlap, so a file would be moved twice")
+        raise invalid(_OVERLAP)
     is_one_tree = copier.is_within_gcs and recursive and len(sources) == 1
     if is_one_tree and copying.rename_folder(
         fs._for_change(), copier.sources[0], copier.destination
@@ -46,21 +48,23 @@ def mv(arguments: Namespace) -> None:
         return
     found = _find(copier, recursive, "move")
     plan = copier.plan(found, recursive)
+    if len(dict(plan.files)) < len(plan.files):
+        raise invalid(_OVERLAP)
     if copier.is_within_gcs:
         copier.run("moving", plan.files, lambda a, b, callback: fs.mv_file(a, b))
         copier.check()
         copying.move_folders(fs._for_change(), plan.folders)
         return
     roots = [root for root, _ in copying.top_folders(plan.folders)]
-    if isinstance(origin, Disk) and (links := [r[:-1] for r in roots if os.path.islink(r[:-1])]):
-        raise invalid(f"{links[0]}: is a link to a folder; name the folder itself")
+    for name, _ in plan.folders if isinstance(origin, Disk) else ():
+        if os.path.islink(path := os.path.normpath(name)):
+            raise invalid(f"{path}: is a link to a folder; name the folder itself")
     copier.copy(plan)
     copier.check()
     for file in origin.remove_unchanged([found.files[name] for name, _ in plan.files]):
         cause = "changed while moving, and was kept"
         copier.report(StatusError(Code.ABORTED, f"{origin.label(file.path)}: {cause}"))
-    for root in roots:
-        origin.remove_empty_folders(root)
+    origin.remove_empty_folders({prefix_of(name) for name, _ in plan.folders}, roots)
     copier.check()
 
 
@@ -75,7 +79,7 @@ def _find(copier: Copier, recursive: bool, verb: str) -> Found:
 def _store_input(fs: GCSBlockFileSystem, sources: list[str], url: str) -> None:
     if len(sources) > 1:
         raise invalid(f"{_STREAM!r} must be the only source")
-    if url.endswith(("/", "/.")):
+    if url.endswith("/"):
         raise invalid(f"{url}: standard input has no name, so give the object's whole name")
     with fs.open(url, "wb") as file, byte_bar(file) as counted:
         shutil.copyfileobj(sys.stdin.buffer, counted, MiB)

@@ -7,6 +7,7 @@ import io
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
+from glob import has_magic
 from typing import IO, TYPE_CHECKING, Any, cast
 
 import fsspec
@@ -15,7 +16,7 @@ from fsspec.implementations.chained import ChainedFileSystem
 
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings, parse_prefixes
-from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.caching_fs import CachingFileSystem
@@ -23,7 +24,7 @@ from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given, literal_start
 from gcsblockfs._namespace.planning import Expansions, Given
-from gcsblockfs._namespace.transfers import as_list
+from gcsblockfs._namespace.transfers import as_list, as_text
 from gcsblockfs._objects.shared import changing, shared_cache
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.adapter import FetcherSource
@@ -110,16 +111,24 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
     def _expand(
         self, given: Given, recursive: bool, maxdepth: int | None, **options: bool
     ) -> Expansions:
-        lister, each = self._lister(), {}
+        lister, each = self._lister(), dict[str, Any]()
         for path in as_list(given):
             if "*" not in path and options.get("needs_star"):
-                names = lister.find(path, maxdepth) if recursive else [path]
+                names = (lister.find(path, maxdepth) if recursive else []) or [path]
             else:
-                names = lister.expand_path(path, recursive, maxdepth)
-            each[path] = {
-                n: "directory" if recursive and self.isdir(n) else None for n in names or [path]
-            }
+                try:
+                    names = lister.expand_path(path, recursive, maxdepth)
+                except FileNotFoundError:
+                    names = []
+            each[path] = {n: "directory" if recursive and self.isdir(n) else None for n in names}
+        if not any(each.values()):
+            raise not_found(", ".join(each))
         return each
+
+    def _mistaken_names(self, given: Paths) -> list[str]:
+        """Those with no `*`, such as `run[1]`, that the target would take for patterns."""
+        paths = [] if isinstance(self.fs, CachingFileSystem) else as_list(as_text(given))
+        return [path for path in paths if "*" not in path and has_magic(path)]
 
     def invalidate_cache(self, path: Path | None = None) -> None:
         """Ask again for the metadata of `path` and all under it, here and in the target."""
@@ -265,10 +274,24 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         with self._changing_trees(path):
             return self.fs.touch(path, *args, **kwargs)
 
-    def rm(self, path: Paths, *args: Any, **kwargs: Any) -> object:
+    def rm(
+        self, path: Paths, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> object:
         """Delete files, trees or the matches of a pattern."""
+        target, names = self._lister(), self._mistaken_names(path)
+        options = {"recursive": recursive, **({"maxdepth": maxdepth} if maxdepth else {}), **kwargs}
         with self._changing_trees(path):
-            return self._lister().rm(path, *args, **kwargs)
+            if not names:
+                return target.rm(path, **options)
+            for name in names:
+                files = target.find(name, maxdepth) if recursive and target.isdir(name) else [name]
+                for file in files:
+                    target.rm_file(file)
+                for folder, _, _ in target.walk(name, maxdepth, topdown=False) if recursive else ():
+                    with contextlib.suppress(OSError):  # it went with its last file
+                        target.rmdir(folder)
+            others = [each for each in as_list(as_text(path)) if each not in names]
+            return target.rm(others, **options) if others else None
 
     def rm_file(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Delete one file."""
@@ -297,6 +320,11 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Move files, trees or the matches of a pattern."""
+        for name in self._mistaken_names(path1):
+            if others := set(self._lister().glob(name)) - {self._strip_protocol(name)}:
+                raise invalid(
+                    f"{name!r}: the target would take it for a pattern, and move {min(others)!r}"
+                )
         with self._changing_trees(path1, path2):
             return self._lister().mv(path1, path2, *args, **kwargs)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from fsspec.callbacks import Callback
@@ -17,10 +19,10 @@ from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE
 from gcsblockfs._namespace.paths import bucket_of, is_bucket, prefix_of
 from gcsblockfs._namespace.patterns import Expander, kinds
-from gcsblockfs._namespace.planning import Expansions, Given, Pair, Plan, plan_copy
+from gcsblockfs._namespace.planning import Expansions, Given, Pair, Plan, plan_copy, with_trees
 from gcsblockfs._namespace.removing import folders_under, remove_folders
 from gcsblockfs._namespace.stat import Namespace
-from gcsblockfs._namespace.transfers import transfer_all
+from gcsblockfs._namespace.transfers import FILES_AT_ONCE, transfer_all
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.resources import kms_key_of, split_object_path
@@ -102,13 +104,18 @@ def _plan(expander: Expander, source: Given, target: Given, is_move: bool) -> Pl
         is_unknown = isinstance(source, str) and each[source] == {source: None}
         if is_unknown and stat.is_directory(ns, ns.parse(str(source)), with_made=False):
             if is_move:
-                cause = "a directory needs recursive=True"
-                raise StatusError(Code.FAILED_PRECONDITION, f"{source!r}: {cause}")
+                raise _needs_recursive(source)
             return {}
         return each
 
     is_whole = expander.recursive and expander.maxdepth is None
-    return within_gcs(plan_copy(source, target, expand, is_whole, partial(stat.lands_inside, ns)))
+    plan = plan_copy(source, target, expand, is_whole, partial(stat.lands_inside, ns))
+    if expander.recursive and isinstance(source, list) and isinstance(target, list):
+        answers = run_all(lambda path: stat.is_directory(ns, ns.parse(path)), source, FILES_AT_ONCE)
+        if directories := list(itertools.compress(source, answers)):
+            trees = replace(expander, is_literal=True).each(directories)
+            plan = with_trees(plan.files, {path: kinds(found) for path, found in trees.items()})
+    return within_gcs(plan)
 
 
 def within_gcs(plan: Plan) -> Plan:
@@ -122,8 +129,8 @@ def within_gcs(plan: Plan) -> Plan:
 
 def _run(
     ns: Namespace, source: Given, plan: Plan, act: Callable[[Name, str], None], callback: Callback
-) -> list[Pair]:
-    """Act on each file. Returns the members of a list that turn out to be directories."""
+) -> None:
+    """Act on each file. As among a pattern's matches, a list's directories are passed over."""
     listed, directories = set(source if isinstance(source, list) else ()), []
     parents = {folder for path in listed for folder in folders_above(path.rstrip("/"))}
 
@@ -135,10 +142,15 @@ def _run(
                 prefix_of(origin) in parents or stat.is_directory(ns, ns.parse(origin))
             ):
                 raise
-            directories.append((prefix_of(origin), prefix_of(destination)))
+            directories.append(origin)
 
     transfer_all(plan.files, act_on, callback)
-    return sorted(directories, reverse=True)
+    if directories and len(directories) == len(plan.files):
+        raise _needs_recursive(directories[0])
+
+
+def _needs_recursive(path: object) -> StatusError:
+    return StatusError(Code.FAILED_PRECONDITION, f"{path!r}: a directory needs recursive=True")
 
 
 def copy(
@@ -164,9 +176,7 @@ def copy(
 
     expander = Expander(ns, recursive, maxdepth, with_markers=True)
     plan = _plan(expander, source, target, is_move=False)
-    for pair in _run(ns, source, plan, copy_one, callback):
-        if recursive:
-            copy(ns, *pair, recursive, maxdepth, on_error, Callback())
+    _run(ns, source, plan, copy_one, callback)
     copy_folders(ns, plan.folders)
 
 
@@ -186,9 +196,7 @@ def move(
         return
     expander = Expander(ns, recursive, maxdepth, with_markers=True, needs_star=True)
     plan = _plan(expander, source, target, is_move=True)
-    for pair in _run(ns, source, plan, partial(move_file, ns), callback):
-        if recursive and stat.is_directory(anew := ns.anew(), Name(pair[0])):
-            move(anew, *pair, recursive, maxdepth, Callback())
+    _run(ns, source, plan, partial(move_file, ns), callback)
     move_folders(ns, plan.folders)
 
 

@@ -31,6 +31,7 @@ class LocalSearch:
     recursive: bool
     maxdepth: int | None = None
     is_literal: bool = False
+    needs_star: bool = False
     # What was found but has no content to copy, each with what it is.
     skipped: dict[str, str] = field(default_factory=dict)
     # Of the folders that could not be read.
@@ -46,12 +47,15 @@ class LocalSearch:
 
     def _expand(self, path: str) -> dict[str, str]:
         top, found = path.rstrip("/") or "/", dict[str, str]()
-        if self.is_literal or not glob.has_magic(path) or os.path.lexists(top):
+        is_pattern = "*" in path if self.needs_star else glob.has_magic(path)
+        if self.is_literal or not is_pattern or os.path.lexists(top):
             os.stat(top)
             self._add(found, top, os.path.isdir(top), self.maxdepth)
             return found
         for match in LocalFileSystem().glob(_as_pattern(path), maxdepth=self.maxdepth):
-            if self.maxdepth or match not in found:
+            if "**" in path and os.path.islink(match) and os.path.isdir(match):
+                self.skipped[match] = "a link to a folder"
+            elif self.maxdepth or match not in found:
                 if os.path.isdir(match) or os.path.isfile(match):
                     self._add(
                         found, match, os.path.isdir(match), self.maxdepth and self.maxdepth - 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from glob import has_magic
@@ -43,6 +44,14 @@ def merged(expansions: Expansions) -> Expansion:
     return {name: kind for found in expansions.values() for name, kind in found.items()}
 
 
+def without_dots(destination: str) -> str:
+    """For an upload. A final `.` means the directory, but GCS would keep any other in the name."""
+    path = re.sub(r"(/\.)+/?\Z", "/", destination)
+    if not {".", ".."}.isdisjoint(path.split("/")):
+        raise invalid(f"{destination!r}: '.' and '..' would become part of the objects' names")
+    return path
+
+
 def plan_copy(
     source: Given,
     target: Given,
@@ -55,8 +64,6 @@ def plan_copy(
         return Plan(_distinct(_paired(source, target)))
     expansions, plan = expand(), Plan()
     found = merged(expansions)
-    if isinstance(target, str) and target.endswith("/."):
-        target = target[:-1]
     if isinstance(source, list) and isinstance(target, str):
         target = f"{target.removesuffix('/')}/"
     trees = {
@@ -68,6 +75,20 @@ def plan_copy(
         if trees.isdisjoint(folders_above(path.rstrip("/"))):  # or it goes with that tree
             for pair in _landings(path, target, expansion, is_whole_tree, is_directory):
                 (plan.folders if found[pair[0]] == "directory" else plan.files).append(pair)
+    plan.files = _distinct(plan.files)
+    return plan
+
+
+def with_trees(pairs: list[Pair], trees: Expansions) -> Plan:
+    """Pairs of which some sources are directories, whose contents go under their destinations."""
+    plan = Plan([pair for pair in pairs if pair[0] not in trees])
+    placed = {source for source, _ in plan.files}
+    for source, destination in sorted((pair for pair in pairs if pair[0] in trees), reverse=True):
+        for name, kind in trees[source].items():
+            if name not in placed:  # by a pair of its own, or of a deeper directory
+                placed.add(name)
+                landing = destination.rstrip("/") + name[len(source.rstrip("/")) :]
+                (plan.folders if kind == "directory" else plan.files).append((name, landing))
     plan.files = _distinct(plan.files)
     return plan
 
@@ -113,7 +134,7 @@ def fit_to_disk(plan: Plan, target: Given) -> Plan:
     markers = [pair for pair in plan.files if pair[0].endswith("/") and isinstance(target, str)]
     for name, _ in markers:
         logger.warning("%r is saved as a folder, without the marker's content", name)
-    files = [pair for pair in plan.files if pair not in markers] if markers else plan.files
+    files = sorted(set(plan.files).difference(markers)) if markers else plan.files
     folders = plan.folders + markers
     causes = unfit_names(target if isinstance(target, str) else None, files, folders)
     return Plan(

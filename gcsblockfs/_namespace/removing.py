@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 from fsspec.callbacks import Callback
 
@@ -17,7 +18,7 @@ from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import DIRECTORY, version_of
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE, add_folders
-from gcsblockfs._namespace.paths import directory_name, is_bucket, is_marker, prefix_of
+from gcsblockfs._namespace.paths import directory_name, is_bucket, prefix_of
 from gcsblockfs._namespace.patterns import Expanded, Expander, top_directories
 from gcsblockfs._namespace.planning import Given
 from gcsblockfs._namespace.stat import Namespace, file_version
@@ -144,16 +145,17 @@ def remove_folders(ns: Namespace, prefixes: Sequence[str]) -> None:
             run_all(ns.api.folders.delete, list(level), LISTINGS_AT_ONCE)
 
 
-def remove_empty_tree(ns: Namespace, prefix: str) -> None:
-    """Remove the markers and folders at and under `prefix` that have no file under them."""
-    listing, markers, occupied = ns.listings.under(prefix, flat=True), [], set[str]()
-    for row, path in enumerate(listing.paths):
-        if is_marker(path, listing.size(row)):
-            markers.append(Target(path, None, listing.version(row).generation))
-        else:
-            add_folders(occupied, [path], prefix[:-1])
+def remove_if_empty(ns: Namespace, prefixes: set[str], roots: Sequence[str]) -> None:
+    """Remove the markers and folders of those with nothing else under them. Lists `roots`."""
+    markers, occupied = [], set[str]()
+    for listing in run_all(partial(ns.listings.under, flat=True), roots, LISTINGS_AT_ONCE):
+        for row, path in enumerate(listing.paths):
+            if path in prefixes and not listing.size(row):
+                markers.append(Target(path, None, listing.version(row).generation))
+            else:
+                add_folders(occupied, [path], "")
     delete_all(ns, [each for each in markers if each.path not in occupied], Callback())
-    remove_folders(ns, [each for each in folders_under(ns, [prefix]) if each not in occupied])
+    remove_folders(ns, list(prefixes.intersection(folders_under(ns, roots)) - occupied))
 
 
 def remove_directory(ns: Namespace, path: str) -> None:

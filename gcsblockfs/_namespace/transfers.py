@@ -16,7 +16,15 @@ from gcsblockfs._base.status import invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._namespace.local_tree import LocalSearch, absolute
 from gcsblockfs._namespace.paths import Paths, as_given
-from gcsblockfs._namespace.planning import Expansions, Given, Pair, fit_to_disk, merged, plan_copy
+from gcsblockfs._namespace.planning import (
+    Expansions,
+    Given,
+    Pair,
+    fit_to_disk,
+    merged,
+    plan_copy,
+    without_dots,
+)
 from gcsblockfs._sources.gcs.slots import request_limit
 
 FILES_AT_ONCE = 100
@@ -45,6 +53,7 @@ def plan_put(
     """Each local file with the object that it becomes."""
     source, search = as_text(local, absolute), LocalSearch(recursive, maxdepth)
     is_whole = recursive and maxdepth is None
+    remote = without_dots(remote) if isinstance(remote, str) else remote
     plan = plan_copy(source, remote, lambda: search.each(as_list(source)), is_whole, is_directory)
     if search.errors:
         raise search.errors[0]

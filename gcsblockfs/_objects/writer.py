@@ -172,7 +172,8 @@ class ObjectWriter:
         if not (self._has_failed or self.is_closed or self.is_inherited):
             self._has_failed = True
             what = "nothing was stored" if self._flushed is None else "what was flushed is kept"
-            error.add_note(f"gcsblockfs: this interrupted the writing of {self.path!r}; {what}")
+            with suppress(Exception):  # a frozen dataclass takes no note
+                error.add_note(f"gcsblockfs: this interrupted the writing of {self.path!r}; {what}")
 
     def is_failing(self) -> bool:
         """Whether the caller's block has failed, which a wrapper of the file does not tell."""

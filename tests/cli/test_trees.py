@@ -137,3 +137,20 @@ def test_a_signal_leaves_no_parts(server, tmp_path, number, is_upload):
         process.send_signal(number)
         assert process.wait(PATIENCE) == 128 + number
     assert (server.open_uploads, on_disk(tmp_path)) == (0, [*"abc"] if is_upload else [])
+
+
+@pytest.mark.parametrize("source", ["in/**", "in/*", "in/link/.", "precio[u]s"])
+def test_mv_deletes_nothing_that_it_reaches_by_a_link_or_a_bracket(run, tmp_path, source):
+    (tmp_path / "precious").mkdir(), (tmp_path / "in").mkdir(), (tmp_path / "precious/x").touch()
+    (tmp_path / "in/link").symlink_to("../precious")
+    run("mv", "-r", source, "gs://bucket/out")
+    assert on_disk(tmp_path / "precious") == ["x"]
+
+
+def test_sync_removes_the_folders_that_it_empties_with_one_listing(run, server, tmp_path):
+    server.create_bucket("bucket", hierarchical=True)
+    server.put_many("bucket", [f"out/{number}/x" for number in range(20)])
+    server.create_folder("bucket/out/0/empty"), (tmp_path / "new").touch()
+    assert run("sync", "--delete", ".", "gs://bucket/out") == (0, "")
+    assert [request.operation for request in server.requests].count("list") == 2
+    assert (server.names("bucket"), len(server.folders("bucket"))) == (["out/new"], 3)

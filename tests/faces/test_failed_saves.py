@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import gzip
 import io
@@ -71,6 +72,16 @@ def test_an_exception_in_anybodys_with_block_leaves_the_old_object(fs, server, w
     with WRAPPERS[wrapper](fs, server.storage_options) as file:
         file.write(b"whole")
     assert server.get(PATH) != OLD
+
+
+def test_an_exception_that_takes_no_note_arrives_as_itself(fs, server):
+    @dataclasses.dataclass(frozen=True)
+    class FrozenError(Exception):
+        pass
+
+    with pytest.raises(FrozenError), fs.open(PATH, "wb"):
+        raise FrozenError
+    assert server.get(PATH) == OLD
 
 
 class Unprintable:
@@ -179,6 +190,10 @@ UNCLOSED = {
     "wrapped": ("f = io.TextIOWrapper(fs.open('bucket/o', 'wb')); f.write('half'); 1 / 0", b"half"),
     "empty": ("fs.open('bucket/o', 'w')", b""),
     "empty and wrapped": ("io.TextIOWrapper(fs.open('bucket/o', 'wb'))", b""),
+    "thread": (
+        "threading.Thread(target=lambda: json.dump([1, {1}], fs.open('bucket/o', 'w'))).start()",
+        b"[1, ",
+    ),
     "daemon": (AT_WORK, b"half"),
 }
 

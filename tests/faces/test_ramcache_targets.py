@@ -71,3 +71,13 @@ def test_pyarrows_filesystems_are_read(tmp_path):
     (tmp_path / "f").write_bytes(DATA)
     fs = RamCacheFileSystem(fs=ArrowFSWrapper(pyarrow.fs.LocalFileSystem()))
     assert scan(fs.open(f"{tmp_path}/f")) == DATA
+
+
+def test_a_name_with_brackets_is_no_pattern_to_the_target(tmp_path):
+    fs = RamCacheFileSystem(fs=fsspec.filesystem("file", auto_mkdir=True))
+    fs.pipe({f"{tmp_path}/{name}/sub/x": b"x" for name in ("run1", "run[1]")})
+    with pytest.raises(ValueError, match="pattern"):
+        fs.mv(f"{tmp_path}/run[1]", f"{tmp_path}/moved", recursive=True)
+    fs.rm(f"{tmp_path}/run[1]", recursive=True)
+    found = fs.cat([f"{tmp_path}/*/sub/x", f"{tmp_path}/*.absent"])
+    assert (os.listdir(tmp_path), list(found)) == (["run1"], [f"{tmp_path}/run1/sub/x"])

@@ -131,3 +131,18 @@ def test_a_closed_reader_pickles(fs, server):
     with fs.open("bucket/x") as file:
         file.seek(1)
     assert pickle.loads(pickle.dumps(file)).read() == b"ata"
+
+
+def test_paired_lists_never_move_two_objects_to_one_name(fs, server):
+    server.put_many("bucket", ["a", "e/x"])
+    with raises_code(Code.INVALID_ARGUMENT, "both be saved"):
+        fs.mv(["bucket/a", "bucket/e"], ["bucket/o/x", "bucket/o"], recursive=True)
+    with raises_code(Code.FAILED_PRECONDITION, "recursive"):
+        fs.mv(["bucket/e"], "bucket/o")
+    assert server.names("bucket") == ["a", "e/x"]
+
+
+@pytest.mark.parametrize("target", ["bucket/a/..", "bucket/./a", "bucket/a/../"])
+def test_a_destination_with_dots_is_refused(fs, server, target):
+    with raises_code(Code.INVALID_ARGUMENT, "part of"):
+        fs.put(__file__, target)
