@@ -11,8 +11,9 @@ import gcsblockfs
 LAYERS = [
     "_base",
     "_cache",
-    "_sources",
     "_scheduler",
+    "_http",
+    "_sources",
     "_catalog",
     "_prediction",
     "_objects",

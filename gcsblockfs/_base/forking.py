@@ -1,15 +1,23 @@
 """Repair in a forked child.
 
 A child inherits locks that threads of its parent held, and work that they will never finish.
-Nothing is locked ahead of a fork, so a fork cannot deadlock; each owner repairs itself instead.
+Each owner repairs itself. The locks of OpenSSL and of imports cannot be repaired, so a fork waits
+briefly until no other thread is in such a call.
 """
 
 from __future__ import annotations
 
 import os
+import threading
+import time
 import weakref
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+# The other thread may be waiting for the one that forks, so neither waits for longer than this.
+_LONGEST_WAIT_SECONDS = 2.0
 
 
 class ForkAware(Protocol):
@@ -37,3 +45,52 @@ def _repair_owners() -> None:
 
 
 call_after_fork(_repair_owners)
+
+# Threads, once for each call that they are in. Only atomic operations touch these.
+_unforkable: list[int] = []
+_forking: list[int] = []
+
+
+def without_fork(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in the middle of which no other thread may fork."""
+    thread = threading.get_ident()
+    _unforkable.append(thread)
+    try:
+        while _forking and thread not in _forking and _unforkable.count(thread) == 1:
+            _unforkable.remove(thread)
+            try:
+                has_ended = _wait_until_only(thread, _forking)
+            finally:
+                _unforkable.append(thread)
+            if not has_ended:
+                break
+        return function(*arguments)
+    finally:
+        _unforkable.remove(thread)
+
+
+def _wait_until_only(thread: int, threads: list[int]) -> bool:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while set(threads) - {thread}:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.0005)
+    return True
+
+
+def _before_fork() -> None:
+    _forking.append(thread := threading.get_ident())
+    _wait_until_only(thread, _unforkable)
+
+
+def _after_fork_in_child() -> None:
+    _forking.clear()
+    _unforkable[:] = [each for each in _unforkable if each == threading.get_ident()]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _forking.remove(threading.get_ident()),
+        after_in_child=_after_fork_in_child,
+    )

@@ -15,12 +15,17 @@ from collections.abc import Callable, Coroutine, Generator, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from gcsblockfs._base.owners import POLL_SECONDS, current_owner
+
 if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
 
 Steps = Coroutine[Any, None, T]
+
+# So many calls begin in one turn of an event loop, which then sees to its timers and other tasks.
+_STARTS_PER_TURN = 128
 
 
 class Latch:
@@ -42,9 +47,14 @@ class Latch:
                 self._wake()
 
     def wait(self) -> None:
-        if not self.is_open:
-            with self._lock:
-                pass
+        """Raises if this thread's owner is cancelled meanwhile."""
+        while not self.wait_for(POLL_SECONDS):
+            current_owner().check()
+
+    def wait_for(self, seconds: float) -> bool:
+        if not self.is_open and self._lock.acquire(timeout=seconds):
+            self._lock.release()
+        return self.is_open
 
     def watch(self, wake: Callable[[], object]) -> None:
         """Call `wake` once, when the latch is open. It must neither block nor raise."""
@@ -83,6 +93,27 @@ class _Mailbox:
     def __init__(self) -> None:
         self._ready: deque[asyncio.Future[None]] = deque()
         self._is_rung = False
+        self._starts = 0
+        self._starting: deque[asyncio.Future[None]] = deque()
+
+    def turn(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None] | None:
+        """What a new call must await first, if this turn of the loop has begun enough."""
+        if not self._starts:
+            loop.call_soon(self._next_turn, loop)
+        self._starts += 1
+        if self._starts <= _STARTS_PER_TURN and not self._starting:
+            return None
+        self._starting.append(future := loop.create_future())
+        return future
+
+    def _next_turn(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._starts = 0
+        while self._starting and self._starts < _STARTS_PER_TURN:
+            if not (future := self._starting.popleft()).done():
+                future.set_result(None)
+                self._starts += 1
+        if self._starts:
+            loop.call_soon(self._next_turn, loop)
 
     def post(self, future: asyncio.Future[None]) -> None:
         self._ready.append(future)
@@ -106,13 +137,15 @@ _mailboxes: weakref.WeakKeyDictionary[object, _Mailbox] = weakref.WeakKeyDiction
 
 async def on_loop(steps: Steps[T]) -> T:
     loop = sys.modules["asyncio"].get_running_loop()  # the bare cache does not import it
+    mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
     try:
+        if (turn := mailbox.turn(loop)) is not None:
+            await turn
         while True:
             try:
                 latch = steps.send(None)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
             latch.watch(partial(mailbox.post, future := loop.create_future()))
             await future
     finally:

@@ -11,14 +11,14 @@ import logging
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gcsblockfs._base.bookkeeping import is_alone
+from gcsblockfs._base.collecting import collect_elsewhere
 from gcsblockfs._base.forking import call_after_fork
-from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.owners import NOBODY, POLL_SECONDS, Token, owned_by
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,6 +54,7 @@ def spawn(task: Task) -> None:
 
 
 def _serve(inbox: queue.SimpleQueue[Task]) -> None:
+    collect_elsewhere()
     while True:
         try:
             task = inbox.get(timeout=_IDLE_SECONDS)
@@ -74,45 +75,39 @@ def _serve(inbox: queue.SimpleQueue[Task]) -> None:
 def begin(function: Callable[[], R]) -> Callable[[], R]:
     """Start `function` on another thread. Returns a function that waits for its outcome."""
     outcome: Future[R] = Future()
+    token = Token()
 
     def run() -> None:
         try:
-            outcome.set_result(function())
+            with owned_by(token):
+                outcome.set_result(function())
         except BaseException as error:
             outcome.set_exception(error)
 
     spawn(run)
-    return outcome.result
 
+    def wait() -> R:
+        try:
+            return outcome.result()
+        finally:
+            token.is_cancelled = True
 
-@contextmanager
-def working_for(is_wanted: Callable[[], bool]) -> Iterator[None]:
-    """Lets long work on this thread, and in its `run_all`, find out that its caller has left."""
-    outer, _this_thread.is_wanted = wanted_check(), is_wanted
-    try:
-        yield
-    finally:
-        _this_thread.is_wanted = outer
-
-
-def wanted_check() -> Callable[[], bool]:
-    """A function that any thread can ask whether this thread's work is still wanted."""
-    return getattr(_this_thread, "is_wanted", lambda: True)
+    return wait
 
 
 def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[R]:
     """Map `function` over `items`, `width` at a time.
 
     After a failure nothing new starts, what is running finishes, and the first error is raised.
-    An interrupt returns at once. A call made from within another is narrow, so that many files of
-    many parts do not multiply into thousands of connections.
+    An interrupt cancels the others' requests. A call made from within another is narrow, so that
+    many files of many parts do not multiply into thousands of connections.
     """
     if len(items) <= 1:
         return [function(item) for item in items]
     if getattr(_this_thread, "beside", 0) > _NESTED_WIDTH:
         width = min(width, _NESTED_WIDTH)
     width = min(width, len(items))
-    is_wanted = wanted_check()
+    token = Token()
     results: list[Any] = [None] * len(items)
     errors: list[BaseException] = []
     waiting = deque(enumerate(items))
@@ -126,9 +121,8 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
                     position, item = waiting.popleft()
                 except IndexError:
                     return
-                if not is_wanted():
-                    raise StatusError(Code.CANCELLED, "the call was cancelled")
-                with working_for(is_wanted):
+                token.check()
+                with owned_by(token):
                     results[position] = function(item)
         except BaseException as error:
             errors.append(error)
@@ -144,10 +138,13 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
         while left:
             # Python can sleep through a signal that comes as a wait begins, so each wait is short.
             with contextlib.suppress(queue.Empty):
-                finished.get(timeout=_IDLE_SECONDS)
+                finished.get(timeout=POLL_SECONDS)
                 left -= 1
-    finally:
-        waiting.clear()
+    except BaseException:
+        token.is_cancelled = True
+        with owned_by(NOBODY):
+            run_all(lambda cleanup: cleanup(), list(token.cleanups), width)
+        raise
     if errors:
         raise errors[0]
     return results

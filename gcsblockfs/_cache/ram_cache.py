@@ -33,11 +33,20 @@ from gcsblockfs._cache.store import BlockStore
 # The file's size is unknown, so a wave is also the most that a read can ask for past the end.
 _WAVE = 8
 _PRUNE_SECONDS = 1.0
+# Room is waited for this long. Those who hold it may be stalled, or be waiting for this very read.
+_WAITS_FOR_ROOM, _WAIT_SECONDS = 50, 0.02
 _IDLE_SIGNATURES = 4096
 
 
 class _OwnFetch(Exception):
-    """A signal handler or a finaliser would wait for the very call that it interrupted."""
+    """The read might be waiting for itself, so it must do without the cache."""
+
+
+class _ThisThread(threading.local):
+    is_fetching = False
+
+
+_this_thread = _ThisThread()
 
 
 class RamFileBlockCache:
@@ -121,9 +130,14 @@ class RamFileBlockCache:
     def _get_blocks(self, filename: str, offset: int, n: int, now: float) -> list[Block]:
         """The ready blocks of the span, up to the first short one."""
         size = self._store.block_size
-        start, found = offset - offset % size, []
+        start, found, waits = offset - offset % size, [], 0
         while start < offset + n:
             wave = self._load_wave(filename, start, min(offset + n, start + _WAVE * size), now)
+            if not wave:
+                if _this_thread.is_fetching or (waits := waits + 1) > _WAITS_FOR_ROOM:
+                    raise _OwnFetch
+                time.sleep(_WAIT_SECONDS)
+                self._store.counters.add("seconds_waiting", _WAIT_SECONDS)
             for position, block in enumerate(wave):
                 if isinstance(block.error, StatusError):
                     raise own_copy(block.error)
@@ -144,9 +158,7 @@ class RamFileBlockCache:
         try:
             with books.lock, store:
                 self._claim_locked(filename, start, end, now, wave, mine)
-            # With no room for even one block, wait until another's arrives.
-            others = wave or filter(None, [store.any_pending()])
-            awaited = [block for block in others if not block.is_open]
+            awaited = [block for block in wave if not block.is_open]
             if any(block.fetch == threading.get_ident() for block in awaited if block not in mine):
                 raise _OwnFetch
             fetches = [begin(partial(self._load, block)) for block in mine[1:]]
@@ -185,14 +197,17 @@ class RamFileBlockCache:
             wave.append(present.get(first) or mine[-1])
 
     def _load(self, block: Block) -> None:
-        store = self._store
+        store, was_fetching = self._store, _this_thread.is_fetching
         try:
+            _this_thread.is_fetching = True
             store.settle(block, self._fetch(block.file, block.start, store.block_size))
         except StatusError as error:
             store.abandon([block], error)
         except BaseException:
             store.abandon([block])
             raise
+        finally:
+            _this_thread.is_fetching = was_fetching
 
     def _check_is_last(self, short: Block, rest_of_wave: list[Block]) -> None:
         cached = self._store.blocks_of(short.file)

@@ -3,36 +3,38 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.owners import POLL_SECONDS, CancelledError, Token, current_owner, owned_by
 from gcsblockfs._base.status import StatusError, own_copy
+from gcsblockfs._base.waiting import Latch
 from gcsblockfs._catalog.tickets import Ticket
 
 T = TypeVar("T")
 
-# The asker may be suspended under a signal handler or a finalizer that is waiting for this thread.
-_LONGEST_WAIT_SECONDS = 10.0
+# An asker that shows no activity for longer than a backoff may be suspended under a signal handler
+# or a finalizer that is waiting for this thread.
+_LONGEST_SILENCE_SECONDS = 11.0
 
 
-class _Flight:
+class _Flight(Latch):
     def __init__(self, ticket: Ticket) -> None:
+        super().__init__()
         self.ticket = ticket
         self.thread = threading.get_ident()
+        self.token = Token()
         self.outcome: tuple[Any] | StatusError | None = None
-        self._running = threading.Lock()
-        self._running.acquire()
 
-    def land(self) -> None:
-        self._running.release()
-
-    def wait(self) -> bool:
-        if self.thread == threading.get_ident():
-            return False
-        if has_landed := self._running.acquire(timeout=_LONGEST_WAIT_SECONDS):
-            self._running.release()
-        return has_landed
+    def join(self) -> bool:
+        """Whether it has ended."""
+        while self.thread != threading.get_ident() and not self.wait_for(POLL_SECONDS):
+            current_owner().check()
+            if time.monotonic() - self.token.active_at > _LONGEST_SILENCE_SECONDS:
+                break
+        return self.is_open
 
 
 class Flights:
@@ -66,18 +68,19 @@ class Flights:
             try:
                 theirs = flying.setdefault(key, mine)
                 is_later = theirs.ticket.serial > arrival
-                if theirs is mine or not ((is_later or may_join(theirs.ticket)) and theirs.wait()):
-                    answer = ask(mine.ticket)
+                if theirs is mine or not ((is_later or may_join(theirs.ticket)) and theirs.join()):
+                    with owned_by(mine.token):
+                        answer = ask(mine.ticket)
                     mine.outcome = (answer,)
                     return answer
             except StatusError as error:
-                mine.outcome = own_copy(error)
+                mine.outcome = None if isinstance(error, CancelledError) else own_copy(error)
                 raise
             finally:
                 if flying.get(key) is mine:
                     del flying[key]
-                mine.land()
-            outcome = theirs.outcome  # None if its asker was interrupted
+                mine.open()
+            outcome = theirs.outcome  # None if its asker was interrupted or cancelled
             if isinstance(outcome, StatusError):
                 is_absence = isinstance(outcome, FileNotFoundError)
                 if is_later or not is_absence or may_reuse(theirs.ticket, None):

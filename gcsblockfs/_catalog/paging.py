@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from queue import SimpleQueue
 
+from gcsblockfs._base.owners import Token, owned_by
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.listing import Part
@@ -56,7 +57,11 @@ def list_parts(api: Api, query: Query, go_on: GoOn | None = None) -> list[Part] 
             may_split = min(names) > last  # an emulator may list in any order
             count, last = count + len(names), max(names)
             if may_split and count >= SPLIT_AFTER_NAMES:
-                return parts + _SplitListing(api, query).finish(pages, names)
+                token = Token()
+                try:
+                    return parts + _SplitListing(api, query, token).finish(pages, names)
+                finally:
+                    token.is_cancelled = True
     return parts
 
 
@@ -93,8 +98,9 @@ class _Range:
 class _SplitListing:
     """Other threads only fetch. This one decides, so nothing is shared but the queue."""
 
-    def __init__(self, api: Api, query: Query) -> None:
+    def __init__(self, api: Api, query: Query, token: Token) -> None:
         self._api = api
+        self._token = token
         self._query = query
         self._bucket, _, self._stem = query.prefix.partition("/")
         self._arrived: SimpleQueue[tuple[_Range, Page | BaseException]] = SimpleQueue()
@@ -151,6 +157,7 @@ class _SplitListing:
 
     def _fetch(self, span: _Range) -> None:
         try:
-            self._arrived.put((span, next(span.pages)))
+            with owned_by(self._token):
+                self._arrived.put((span, next(span.pages)))
         except BaseException as error:
             self._arrived.put((span, error))

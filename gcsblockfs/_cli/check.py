@@ -19,7 +19,7 @@ from gcsblockfs._cli.check_scratch import Scratch
 from gcsblockfs._cli.check_site import Assumption, Site
 from gcsblockfs._cli.objects import filesystem
 from gcsblockfs._cli.output import show, warn
-from gcsblockfs._sources.gcs.faults import Fault, about
+from gcsblockfs._http.faults import Fault, about
 from gcsblockfs._sources.gcs.resources import split_path
 
 ASSUMPTIONS = sorted(

@@ -16,8 +16,8 @@ from urllib.parse import quote
 import google_crc32c
 
 from gcsblockfs._base.settings import KiB
-from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http.connections import NETWORK_ERRORS, network_fault
+from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.gcs.resources import encode_crc32c, nonce
 from gcsblockfs._sources.gcs.session import Session
 

@@ -18,8 +18,8 @@ from gcsblockfs._cli.check_probe import (
     require,
 )
 from gcsblockfs._cli.check_site import Assumptions, Site
+from gcsblockfs._http.wire import parse_http_date
 from gcsblockfs._sources.gcs.resources import nonce
-from gcsblockfs._sources.gcs.wire import parse_http_date
 
 ASSUMPTIONS = Assumptions()
 _assume = ASSUMPTIONS.add

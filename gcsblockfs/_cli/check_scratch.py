@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from gcsblockfs._cli.check_probe import Answer, Broken, Probe, Resource, Skipped
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http.faults import Fault
 
 
 class Scratch:

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.auth.credentials import Credentials
 
-from gcsblockfs._sources.gcs.faults import about
+from gcsblockfs._http.faults import about
 from gcsblockfs._sources.gcs.session import Session
 
 

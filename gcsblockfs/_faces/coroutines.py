@@ -61,10 +61,15 @@ class _EitherMode:
         return repr(self._value)
 
 
+class _NoSession:
+    async def close(self) -> None:
+        """Does nothing."""
+
+
 def _twin(method: str) -> Callable[..., Coroutine[Any, Any, Any]]:
     async def call(self: Coroutines, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("batch_size", None)
-        return await self._in_background(partial(getattr(self, method), *args, **kwargs))
+        return await self._in_background(partial(getattr(self, method), *args, **kwargs), *args)
 
     call.__name__ = call.__qualname__ = f"_{method}"
     call.__doc__ = f"`{method}`, as a coroutine."
@@ -77,8 +82,6 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
     # The blocking methods are the originals, so they work inside a running loop and after `fork`.
     mirror_sync_methods = False
     batch_size = None
-    _intrans: Any
-    _transaction: Any
 
     def _take_async_options(self, options: Mapping[str, Any]) -> None:
         given = options.get("asynchronous")
@@ -90,19 +93,19 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         """For `fsspec.asyn.sync`. The coroutines themselves run on any loop."""
         return None if self.asynchronous else self._loop or get_loop()
 
-    async def _in_background(self, function: Callable[[], T]) -> T:
-        transaction, thread = (self._intrans, self._transaction), threading.get_ident()
+    async def _in_background(self, function: Callable[[], T], *arguments: Any) -> T:
+        """The last of the `arguments` that are paths tells whose queue it waits in."""
+        context, bucket = contextvars.copy_context(), ""
+        context.run(awaiting_thread.set, threading.get_ident())
+        for given in arguments[:2]:
+            path = next(iter(given), "") if isinstance(given, list | dict) else given
+            if isinstance(path, str) and not path.startswith(("/", ".")):
+                bucket = f"{path.rpartition('://')[2]}/"
+        return await on_loop(background.call(partial(context.run, function), bucket))
 
-        def call() -> T:
-            awaiting_thread.set(thread)
-            theirs = self._intrans, self._transaction
-            self._intrans, self._transaction = transaction
-            try:
-                return function()
-            finally:
-                self._intrans, self._transaction = theirs
-
-        return await on_loop(background.call(partial(contextvars.copy_context().run, call)))
+    async def _set_session(self) -> _NoSession:
+        """For code written for gcsfs. Connections belong to the process, and need no setting up."""
+        return _NoSession()
 
     async def _cat_file(
         self, path: Path, start: int | None = None, end: int | None = None, **kwargs: Any
@@ -134,13 +137,13 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
     ) -> bytes | dict[str, bytes | Exception]:
         """`cat`, as a coroutine."""
         expand = partial(self._paths_to_cat, path, recursive, kwargs.pop("maxdepth", None))
-        paths, trust = await self._in_background(expand)
+        paths, trust = await self._in_background(expand, path)
         return await on_loop(self._reading_files(paths, trust, on_error, callback, **kwargs))
 
     async def _walk(self, path: Path, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """`walk`, as an asynchronous generator."""
         folders = self.walk(path, *args, **kwargs)
-        while (folder := await self._in_background(partial(next, folders, None))) is not None:
+        while (folder := await self._in_background(partial(next, folders, None), path)) is not None:
             yield folder
 
     async def open_async(
@@ -152,7 +155,15 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
                 f"{str(path)!r}: open_async takes a plain binary mode, and no compression"
             )
         if mode != "rb":
-            file = await self._in_background(partial(self.open, path, mode, **kwargs))
+
+            def open_writer() -> Any:
+                file = self.open(path, mode, **kwargs)
+                file._writer.must_be_closed = True  # the caller may have been cancelled by now
+                file.tell()  # which takes a request the first time that an appender is asked
+                return file
+
+            file = await self._in_background(open_writer, path)
+            file._writer.must_be_closed = False
             return AsyncWriteFile(file)
         name = self._name(path, kwargs.pop("generation", None))
         refuse_unknown(repr(name.path), kwargs)

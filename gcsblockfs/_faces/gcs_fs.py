@@ -34,9 +34,10 @@ from gcsblockfs._faces.options import (
 )
 from gcsblockfs._faces.read_file import ReadFile
 from gcsblockfs._faces.scheme_tables import enter_scheme_tables
-from gcsblockfs._faces.transactions import PerThread
+from gcsblockfs._faces.transactions import ContextTransaction, open_transaction
 from gcsblockfs._faces.write_file import SeekableWriteFile, TextWriter, WriteFile, stacked
 from gcsblockfs._faces.write_options import WriteDefaults, binary_mode, checked_write, open_mode
+from gcsblockfs._http.faults import about
 from gcsblockfs._namespace import copying, listing, making, removing, stat
 from gcsblockfs._namespace.entries import Info
 from gcsblockfs._namespace.listing import Level
@@ -65,7 +66,6 @@ from gcsblockfs._objects.writing import Defer, Write
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher
 from gcsblockfs._sources.gcs.download import GCSSource
-from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.resources import split_object_path
 from gcsblockfs._sources.gcs.session import Session
 
@@ -90,8 +90,9 @@ class GCSBlockFileSystem(Coroutines):
     """
 
     protocol: str | tuple[str, ...] = "gcsblock"
-    _intrans = PerThread(False)
-    _transaction = PerThread(None)
+    # fsspec assigns to these, but the transaction is the context's.
+    _intrans = property(lambda self: open_transaction(self) is not None, lambda *_: None)
+    _transaction = property(open_transaction, lambda *_: None)
 
     def __init__(
         self,
@@ -216,6 +217,16 @@ class GCSBlockFileSystem(Coroutines):
     def project(self) -> str | None:
         """The `project` option, or else that of the credentials, which are then looked for."""
         return self._account.project
+
+    @property
+    def transaction(self) -> ContextTransaction:
+        """A `with` block whose files are stored at its end, or discarded after an exception."""
+        return open_transaction(self) or ContextTransaction(self)
+
+    def start_transaction(self) -> ContextTransaction:
+        """Begin a transaction that `end_transaction` commits."""
+        (transaction := self.transaction).start()
+        return transaction
 
     # The namespace, as one call may see it
 
@@ -664,8 +675,8 @@ class GCSBlockFileSystem(Coroutines):
         return checked_write(self._write_defaults, live, mode, named_like, **options)
 
     def _deferral(self) -> Defer:
-        """How a write joins this thread's transaction, from whichever thread it runs on."""
-        return self.transaction.files.append if self._intrans else None
+        """How a write joins this context's transaction, from whichever thread it runs on."""
+        return self.transaction.add if self._intrans else None
 
     def pipe_file(
         self,

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
-from gcsblockfs._base.batch import on_interrupt
+from gcsblockfs._base.owners import on_interrupt
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
 

@@ -1,37 +1,81 @@
-"""Transactions that hold only the files of the thread that began them."""
+"""Transactions that hold only the files of the context that began them.
+
+fsspec keeps a transaction in two attributes of the filesystem, which threads and tasks share.
+"""
 
 from __future__ import annotations
 
 import os
-import threading
+from collections import deque
+from contextvars import ContextVar
 from typing import Any
 
+from fsspec.transaction import Transaction
 
-class PerThread:
-    """An attribute that each thread has for itself, and that a forked child starts without.
+from gcsblockfs._base.status import Code, StatusError
 
-    fsspec keeps a transaction in two attributes of the filesystem, which threads share.
-    """
-
-    def __init__(self, default: object) -> None:
-        self._default = default
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        value, pid = getattr(_state_of(instance), self._name, (self._default, 0))
-        return value if value is self._default or pid == os.getpid() else self._default
-
-    def __set__(self, instance: object, value: object) -> None:
-        setattr(_state_of(instance), self._name, (value, os.getpid()))
+# Innermost last. A task inherits those that were open when it was created.
+_open: ContextVar[tuple[ContextTransaction, ...]] = ContextVar("transactions", default=())
 
 
-def _state_of(instance: object) -> threading.local:
-    attributes = vars(instance)
-    state: threading.local = attributes.get("_per_thread") or attributes.setdefault(
-        "_per_thread", threading.local()
-    )
-    return state
+def open_transaction(fs: object) -> ContextTransaction | None:
+    for each in reversed(_open.get()):
+        if each.fs is fs and each.is_open:
+            return each
+    return None
+
+
+class ContextTransaction(Transaction):  # type: ignore[misc]
+    def __init__(self, fs: Any) -> None:
+        self.fs = fs
+        self.files: deque[Any] = deque()
+        self._pid: int | None = None
+        self._was_committed = False
+
+    @property
+    def is_open(self) -> bool:
+        """A forked child starts with none."""
+        return self._pid == os.getpid()
+
+    def start(self) -> None:
+        if not self.is_open:
+            self._pid = os.getpid()
+            _open.set((*(each for each in _open.get() if each.is_open and each is not self), self))
+
+    def __enter__(self) -> ContextTransaction:
+        own = type(self)(self.fs) if self.is_open else self
+        own.start()
+        return own
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        (open_transaction(self.fs) or self).complete(commit=kind is None)
+
+    def add(self, file: Any) -> None:
+        """Take a file that is to be stored, even from a task that has outlived the transaction."""
+        self.files.append(file)
+        if not self.is_open:
+            self._settle()
+            if not self._was_committed:
+                cause = "not stored, since its transaction has failed"
+                raise StatusError(Code.ABORTED, f"{file.path!r}: {cause}")
+
+    def complete(self, commit: bool = True) -> None:
+        self._was_committed, self._pid = commit, None
+        self._settle()
+
+    def _settle(self) -> None:
+        try:
+            while self._was_committed and (file := self._take()) is not None:
+                file.commit()
+        except BaseException:
+            self._was_committed = False
+            raise
+        finally:
+            while not self._was_committed and (file := self._take()) is not None:
+                file.discard()
+
+    def _take(self) -> Any:
+        try:
+            return self.files.popleft()
+        except IndexError:
+            return None

@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 
+from gcsblockfs._base.owners import NOBODY, owned_by
 from gcsblockfs._objects.writer import ObjectWriter, end_background_work
 
 logger = logging.getLogger("gcsblockfs")
@@ -53,7 +54,9 @@ class Unclosed(io.IOBase):
 
     def _guard_old_object(self, is_at_work: bool = False) -> None:
         """Comes just before the `close` that nobody asked for."""
-        if is_at_work:
+        if self._writer.must_be_closed:
+            self._writer.discard()
+        elif is_at_work:
             self._writer.forbid_replacing("its daemon thread is still at work")
         elif self._writer.watch.has_crashed():
             self._writer.forbid_replacing("the program has crashed")
@@ -80,7 +83,8 @@ class Unclosed(io.IOBase):
 
 def _logging_failure(store: Callable[[], None], give_up: Callable[[], None] | None = None) -> None:
     try:
-        store()
+        with owned_by(NOBODY):  # not the work that a finaliser happens to interrupt
+            store()
     except Exception as error:
         logger.error("a file that was never closed could not be stored: %s", error)
         if give_up is not None:

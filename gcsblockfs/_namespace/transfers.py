@@ -11,7 +11,6 @@ from typing import Any
 from fsspec.callbacks import Callback
 from fsspec.utils import isfilelike, stringify_path
 
-from gcsblockfs._base.batch import Batch
 from gcsblockfs._base.status import invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._namespace.local_tree import LocalSearch, absolute
@@ -25,7 +24,7 @@ from gcsblockfs._namespace.planning import (
     plan_copy,
     without_dots,
 )
-from gcsblockfs._sources.gcs.slots import request_limit
+from gcsblockfs._scheduler.admission import request_limit
 
 FILES_AT_ONCE = 100
 
@@ -112,11 +111,10 @@ def transfer_all(
     def run(pair: Pair) -> None:
         with lock:
             branch = callback.branched(*pair)
-        with branch as child, batch.joined():
+        with branch as child:
             transfer(*pair, child)
         with lock:
             callback.relative_update(1)
 
-    with Batch() as batch:
-        # Each may hold a local file open, also while it waits for a connection.
-        run_all(run, pairs, min(FILES_AT_ONCE, request_limit()))
+    # Each may hold a local file open, also while it waits for a connection.
+    run_all(run, pairs, min(FILES_AT_ONCE, request_limit()))

@@ -58,7 +58,7 @@ class Binding:
         try:
             found = await read(content)
         except VersionGoneError:
-            await background.call(self._move_on)
+            await background.call(self._move_on, self._name.path)
             if self.content is content:
                 raise
         else:

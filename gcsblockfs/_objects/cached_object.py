@@ -198,7 +198,9 @@ class CachedObject:
         if reach < self.size:
             scan.progress = reach, actual
             return True
-        known = stored.known_checksum() or (await self._scheduler.call(stored.ask_checksum),)
+        known = stored.known_checksum() or (
+            await self._scheduler.call(stored.ask_checksum, self.path),
+        )
         self._is_scan_spoiled = not is_whole
         scan.finish(self.path, actual, known[0])
         self._is_scan_spoiled = False

@@ -133,7 +133,7 @@ class _Sighting:
             guesser.guess(name.path, version or members.version(place[0]))
         if expired:
             renew = partial(access.versions.renew, expired, self._trust)
-            access.scheduler.submit(Call(renew, is_demand=False))
+            access.scheduler.submit(Call(renew, False, expired[0]))
         access.scheduler.dispatch()
         return Seen(series, visit)
 
@@ -209,16 +209,16 @@ class _Guesser:
         self._series.account.pay(LEAST_COST * len(paths))
         if prefix is None:
             for path in paths:
-                self._access.scheduler.submit(Call(partial(self._stat, path), is_demand=False))
+                self._access.scheduler.submit(Call(partial(self._stat, path), False, path))
         else:
-            self._access.scheduler.submit(Call(partial(self._list, prefix, paths), is_demand=False))
+            self._access.scheduler.submit(Call(partial(self._list, prefix, paths), False, prefix))
 
     def _list(self, prefix: str, paths: list[str]) -> None:
         access = self._access
         doubtful = set(access.versions.survey(prefix, paths, self._trust))
         for path in paths:
             if path in doubtful:
-                access.scheduler.submit(Call(partial(self._stat, path), is_demand=False))
+                access.scheduler.submit(Call(partial(self._stat, path), False, path))
             elif (version := access.versions.last_seen(Name(path))) is not None:
                 self._found(path, version)
 
@@ -248,7 +248,7 @@ class _Guesser:
         spans = merged([*rounded, spans[-1]] if is_tail else rounded)
         jobs = place_guesses(stored, spans, self._series.account, self._scale)
         if shape.columns and spans != [(0, stored.size)]:
-            columns = Call(partial(self._guess_columns, stored), is_demand=False)
+            columns = Call(partial(self._guess_columns, stored), False, path)
             start = partial(self._access.scheduler.submit, columns)
             jobs[-1].watch(start) if jobs else start()
 

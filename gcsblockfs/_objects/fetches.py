@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from gcsblockfs._base.link import UNTIMED_BYTES
+from gcsblockfs._base.owners import CancelledError, cancelled
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import as_status_error
@@ -51,10 +52,6 @@ class Guess(Mark):
             account.pay(-count)
 
 
-class _Cancelled(Exception):
-    pass
-
-
 class Fetch(Job):
     """A span of one version. `failure` is what ended it early, unless that was a cancellation."""
 
@@ -64,7 +61,7 @@ class Fetch(Job):
     stored: Stored
 
     def __init__(self, access: Access, path: str, span: Span, guess: Guess | None = None) -> None:
-        super().__init__(span[1] - span[0], is_demand=guess is None)
+        super().__init__(span[1] - span[0], guess is None, path)
         self.access = access
         self.path = path
         self.span = span
@@ -79,7 +76,7 @@ class Fetch(Job):
             tracer.give_reason(reason)
         try:
             self._transfer(retry=is_demand)
-        except _Cancelled:
+        except CancelledError:
             pass
         except BaseException as error:
             self.failure = error if is_demand else None
@@ -109,7 +106,7 @@ class Fetch(Job):
         if self.is_cancelled and (
             self.guess is None or self.remaining > access.link.trip // _FINISHING_SHARE
         ):
-            raise _Cancelled
+            raise cancelled()
         access.scheduler.dispatch()  # what has arrived leaves room on the link
 
 

@@ -22,6 +22,7 @@ from gcsblockfs._objects.shared import file_key
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prediction.sizing import LARGEST_REQUEST
 from gcsblockfs._scheduler.jobs import Call, Job
+from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 _OBJECTS_AT_ONCE = 96
@@ -127,7 +128,7 @@ class Plan:
             renew = partial(
                 versions.renew, paths, versions.freshness.for_prefetch(path, self.scope)
             )
-            self._access.scheduler.submit(Call(renew, is_demand=False))
+            self._access.scheduler.submit(Call(renew, False, path))
 
     def _has_more(self) -> bool:
         return self._passed < self._count
@@ -139,8 +140,13 @@ class Plan:
                 return
             self._is_pumping = True
         try:
-            while (step := self._take_step()) is not None:
+            for _ in range(2 * _OBJECTS_AT_ONCE):
+                if (step := self._take_step()) is None:
+                    break
                 self._begin(step)
+            else:  # steps end as fast as they begin, which could keep the caller here for long
+                self._is_pumping = False
+                spawn(self.start)
         except BaseException:
             self._is_pumping = False
             raise
@@ -199,7 +205,9 @@ class Plan:
         last = access.versions.last_seen(name)
         if request is None or (last and access.store.holds(file_key(self.scope, name.path, last))):
             trust = access.versions.freshness.lasting(name.path)
-            access.scheduler.submit(job := Call(partial(access.look_up, name, trust), False))
+            access.scheduler.submit(
+                job := Call(partial(access.look_up, name, trust), False, name.path)
+            )
         else:
             job = FirstFetch(access, name, request, Guess(self._reason)).queue()
         job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
@@ -283,7 +291,7 @@ def prefetch_one(
     if wait or (name is not None and access.known(name, trust)):
         look_up()
     elif not access.scheduler.is_alone():
-        spawn(look_up)
+        background.submit(Call(look_up, False, name.path if name else ""))
 
 
 def _run(access: Access, plan: Plan, wait: bool) -> None:

@@ -89,7 +89,9 @@ class Reader:
             version = known or (await self._resolve(name, None, trust))[0]
             self.versions.note_read(name, version, trust)
             if self.access.inflates(version):
-                return await background.call(partial(self.content, name.path, version)), not known
+                return await background.call(
+                    partial(self.content, name.path, version), name.path
+                ), not known
             stored = Stored(self.access, name.path, version)
             if not self._scheduler.is_alone():
                 datasets.note(stored, [], (), is_in_bulk=False)
@@ -108,7 +110,9 @@ class Reader:
             version, held = (known, []) if known else await self._resolve(name, slices, trust)
             self.versions.note_read(name, version, trust)
             if self.access.inflates(version):
-                return await background.call(partial(self._inflate, name.path, version, slices))
+                return await background.call(
+                    partial(self._inflate, name.path, version, slices), name.path
+                )
             content = CachedObject(Stored(self.access, name.path, version), False, is_in_bulk)
             spans = [slice_span(*each, version.size) for each in slices]
             content.held = [b for b in held if overlaps(merged(spans)[:1], b.start, b.end)]
@@ -220,7 +224,7 @@ class Reader:
         return (await gather((self._first_fetch(name, r, (0, 0)) for r in requests), WIDTH))[0]
 
     def _look_up(self, name: Name, trust: Trust) -> Steps[ObjectVersion]:
-        return self._scheduler.call(partial(self.versions.get, name, trust))
+        return self._scheduler.call(partial(self.versions.get, name, trust), name.path)
 
     def _requests(self, slices: Sequence[Slice] | None) -> list[Request]:
         """Slices that name their own ends go out at once, rather than wait for the version."""

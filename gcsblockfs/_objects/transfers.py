@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from typing import BinaryIO, TypeVar
 
+from gcsblockfs._base.owners import current_owner
 from gcsblockfs._base.ranges import Span, clamp, round_up, split, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.waiting import gather
-from gcsblockfs._base.workers import wanted_check
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
 from gcsblockfs._objects.integrity import check_crc32c
 from gcsblockfs._objects.stored import Stored
@@ -61,7 +61,7 @@ async def to_buffer(
 async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
     """Write the whole object to a seekable file, and check it."""
     lock, written, is_over = threading.RLock(), 0, False
-    is_wanted = wanted_check()
+    is_wanted = current_owner().is_wanted
 
     def write(offset: int, piece: memoryview) -> None:
         nonlocal written
@@ -83,6 +83,8 @@ async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], N
     actual = jobs[0].crc32c if jobs else 0
     for job in jobs[1:]:
         actual = join_crc32c(actual, job.crc32c, job.span[1] - job.span[0])
-    known = stored.known_checksum() or (await stored.access.scheduler.call(stored.ask_checksum),)
+    known = stored.known_checksum() or (
+        await stored.access.scheduler.call(stored.ask_checksum, stored.path),
+    )
     check_crc32c(stored.path, actual, known[0])
     stored.store.counters.add("bytes_served", stored.size)

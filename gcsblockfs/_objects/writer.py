@@ -79,6 +79,8 @@ class ObjectWriter:
         self._held_back: Payload | None = None  # by a closed writer, for its `commit`
         self._base_size: int | None = None
         self.watch = FailureWatch()
+        # Whether its data is known not to be whole if nobody closes it.
+        self.must_be_closed = False
         self._has_failed = False
         self._is_append = isinstance(upload, Append)
         # How many bytes of an append outlive a failure, if it was ever flushed.

@@ -13,10 +13,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from gcsblockfs._base.batch import on_interrupt
+from gcsblockfs._base.owners import on_interrupt
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._http.faults import about
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._objects.write_queue import WriteQueue
 from gcsblockfs._objects.write_spool import Spool, file_payload
@@ -24,7 +25,6 @@ from gcsblockfs._objects.writer import ObjectWriter
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.append import Append, forget_appends
 from gcsblockfs._sources.gcs.edits import compose, patch
-from gcsblockfs._sources.gcs.faults import about
 from gcsblockfs._sources.gcs.parallel_upload import ParallelUpload
 from gcsblockfs._sources.gcs.payload import Payload, Piece
 from gcsblockfs._sources.gcs.resources import APPEND_IDS, Resource

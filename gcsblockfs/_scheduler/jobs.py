@@ -6,8 +6,8 @@ import enum
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from gcsblockfs._base.owners import Owner
 from gcsblockfs._base.waiting import Latch
-from gcsblockfs._base.workers import working_for
 
 T = TypeVar("T")
 
@@ -18,13 +18,26 @@ class State(enum.Enum):
     STARTED = enum.auto()
 
 
-class Job(Latch):
+class Job(Latch, Owner):
     """One request and its retries. The latch opens once it has run or been dropped."""
 
-    __slots__ = ("is_cancelled", "is_demand", "remaining", "state", "waiters")
+    __slots__ = (
+        "bucket",
+        "is_backing_off",
+        "is_cancelled",
+        "is_demand",
+        "on_backoff",
+        "remaining",
+        "state",
+        "waiters",
+    )
 
-    def __init__(self, size: int, is_demand: bool) -> None:
+    def __init__(self, size: int, is_demand: bool, path: str = "") -> None:
         super().__init__()
+        self.bucket = path[: path.find("/") + 1]
+        # Then it takes no place among the running jobs, and none of the link.
+        self.is_backing_off = False
+        self.on_backoff: Callable[[], None] | None = None
         # The bytes that are still to come, as far as they are known.
         self.remaining = size
         self.is_demand = is_demand
@@ -32,6 +45,17 @@ class Job(Latch):
         self.is_cancelled = False
         self.state = State.QUEUED
         self.waiters: set[object] = set()
+
+    def is_wanted(self) -> bool:
+        return not self.is_cancelled
+
+    def is_prefetch(self) -> bool:
+        return not (self.is_demand or self.waiters)
+
+    def note_activity(self, is_backing_off: bool = False) -> None:
+        self.is_backing_off = is_backing_off
+        if is_backing_off and self.on_backoff is not None:
+            self.on_backoff()
 
     def run(self) -> None:
         """Must not raise."""
@@ -46,15 +70,14 @@ class Call(Job, Generic[T]):
 
     __slots__ = ("_function", "_outcome")
 
-    def __init__(self, function: Callable[[], T], is_demand: bool = True) -> None:
-        super().__init__(0, is_demand)
+    def __init__(self, function: Callable[[], T], is_demand: bool = True, path: str = "") -> None:
+        super().__init__(0, is_demand, path)
         self._function = function
         self._outcome: tuple[T] | BaseException | None = None
 
     def run(self) -> None:
         try:
-            with working_for(lambda: not self.is_cancelled):
-                self._outcome = (self._function(),)
+            self._outcome = (self._function(),)
         except BaseException as error:
             self._outcome = error
 

@@ -1,4 +1,4 @@
-"""Which job starts next. It has no threads, locks or clocks.
+"""Which of one bucket's jobs starts next. It has no threads, locks or clocks.
 
 Jobs are put into their new place before they leave the old one, and totals are never stored, so
 an interrupt at any point leaves nothing to repair.
@@ -25,9 +25,11 @@ _SMALL_BYTES = 256 * KiB
 
 
 class Policy:
-    def __init__(self, is_serial: bool = False) -> None:
-        self._is_serial = is_serial
+    def __init__(self, width: int = WIDTH) -> None:
+        self._width = width
         self.running: set[Job] = set()
+        # Whether counting the jobs that wait to retry may be worth the time.
+        self.has_backoffs = False
         # Running, as far as the limits go, but not yet taken by a thread.
         self.admitted: deque[Job] = deque()
         self._small: deque[Job] = deque()
@@ -41,37 +43,56 @@ class Policy:
     def may_admit(self, trip: int) -> bool:
         """False if `admit` would find nothing to do. It needs no lock."""
         if self._small or self._large:
-            return len(self.running) < WIDTH
+            return self._has_room(self._width)
         if not self._guesses or len(self.running) >= _GUESS_WIDTH:
             return False
-        return sum([job.remaining for job in list(self.running)]) < _GUESS_TRIPS * trip
+        return self._bytes_on_the_way() < _GUESS_TRIPS * trip
+
+    def _has_room(self, width: int) -> bool:
+        """A job that is waiting to retry makes way for another, but it does keep a thread."""
+        if (count := len(self.running)) < width:
+            return True
+        if not self.has_backoffs or count >= 2 * self._width:
+            return False
+        backing_off = sum([job.is_backing_off for job in list(self.running)])
+        self.has_backoffs = backing_off > 0
+        return count - backing_off < width
+
+    def _bytes_on_the_way(self) -> int:
+        return sum([job.remaining for job in list(self.running) if not job.is_backing_off])
 
     def add(self, job: Job) -> None:
         """Queue a job, or queue again a guess that has become a demand."""
         if not job.is_demand:
             self._guesses.append(job)
         else:
-            is_small = job.remaining <= _SMALL_BYTES or self._is_serial
+            is_small = job.remaining <= _SMALL_BYTES or self._width == 1  # then order matters more
             (self._small if is_small else self._large).append(job)
 
     def admit(self, trip: int) -> int:
         """Move the jobs that may start now to `admitted`, and count them."""
         if not self.may_admit(trip):
             return 0
-        count = self._admit_from(self._small, WIDTH, None, 0)
+        count = self._admit_from(self._small, self._width, None, 0)
         most = max(_LEAST_DEMAND_BYTES, _DEMAND_TRIPS * trip)
-        count += self._admit_from(self._large, WIDTH, most, _LEAST_STREAMS)
+        count += self._admit_from(self._large, self._width, most, _LEAST_STREAMS)
         # Their limits are the tighter, so no guess starts while a demand is queued.
-        return count + self._admit_from(self._guesses, _GUESS_WIDTH, _GUESS_TRIPS * trip, 0)
+        if len(self.running) >= (width := min(self._width, _GUESS_WIDTH)):
+            return count
+        return count + self._admit_from(self._guesses, width, _GUESS_TRIPS * trip, 0)
 
     def _admit_from(self, queue: deque[Job], width: int, most: int | None, least: int) -> int:
-        count, running, width = 0, self.running, 1 if self._is_serial else width
-        if not queue or len(running) >= width:
+        count = 0
+        if not queue or not self._has_room(width):
             return 0
-        on_the_way = 0 if most is None else sum([job.remaining for job in running])
-        while queue and len(running) < width:
+        on_the_way = 0 if most is None else self._bytes_on_the_way()
+        while queue and self._has_room(width):
             if (job := queue[0]).state is State.QUEUED:
-                if most is not None and on_the_way >= most and len(running) >= least:
+                if (
+                    most is not None
+                    and on_the_way >= most
+                    and not (least and self._has_room(least))
+                ):
                     break
                 on_the_way += job.remaining
                 self.admit_now(job)

@@ -13,23 +13,31 @@ from typing import TypeVar
 from gcsblockfs._base.bookkeeping import books, is_alone
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.link import Link
+from gcsblockfs._base.owners import owned_by
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
+from gcsblockfs._scheduler.admission import request_limit
 from gcsblockfs._scheduler.jobs import Call, Job, State
-from gcsblockfs._scheduler.policy import Policy
+from gcsblockfs._scheduler.policy import WIDTH, Policy
 
 T = TypeVar("T")
 
+# Further buckets that are busy at the same time share one queue, which bounds the threads.
+_BUCKETS = 8
+
 
 class Scheduler:
-    def __init__(self, link: Link) -> None:
+    """Each bucket has a queue and limits of its own, so that a sick one holds up no other."""
+
+    def __init__(self, link: Link, width: Callable[[], int] = lambda: WIDTH) -> None:
         self.link = link
+        self._width = width
         self.after_fork()
         repair_after_fork(self)
 
     def after_fork(self) -> None:
-        self._policy = Policy(self.link.is_serial)
+        self._policies: dict[str, Policy] = {}
         self._threads: set[int] = set()
         self._waiters: set[object] = set()
         self._dispatching: set[int] = set()
@@ -44,14 +52,24 @@ class Scheduler:
         """How many calls are waiting for jobs."""
         return len(self._waiters)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no job is queued or running."""
+        return not self._policies
+
     def add_locked(self, job: Job) -> None:
         """Queue a job. `dispatch` must follow, once the lock is released."""
-        self._policy.add(job)
+        policies, is_serial = self._policies, self.link.is_serial
+        if is_serial or (job.bucket not in policies and len(policies) >= _BUCKETS):
+            job.bucket = ""
+        if job.bucket not in policies:
+            policies[job.bucket] = Policy(1 if is_serial else self._width())
+        policies[job.bucket].add(job)
 
     def submit(self, job: Job) -> None:
         """Queue a guess, and start it if it may start."""
         with books.lock:
-            self._policy.add(job)
+            self.add_locked(job)
         self.dispatch()
 
     def promote_locked(self, job: Job) -> bool:
@@ -59,18 +77,21 @@ class Scheduler:
         if job.is_demand or job.state is not State.QUEUED:
             return False
         job.is_demand = True
-        self._policy.add(job)
+        self.add_locked(job)
         return True
 
     def dispatch(self) -> None:
         """Start what may start. Jobs call it as their bytes arrive."""
-        if not self._policy.may_admit(self.link.trip) or is_alone():
+        for policy in list(self._policies.values()):
+            if policy.may_admit(self.link.trip) and not is_alone():
+                break
+        else:
             return
         thread = threading.get_ident()
         try:
             self._dispatching.add(thread)
             with books.lock:
-                count = self._policy.admit(self.link.trip)
+                count = self._admit_locked()
             for _ in range(count):
                 spawn(self._work)
         except BaseException:  # Ctrl-C may have left admitted jobs without a thread
@@ -78,6 +99,26 @@ class Scheduler:
             raise
         finally:
             self._dispatching.discard(thread)
+
+    def _admit_locked(self) -> int:
+        return sum([policy.admit(self.link.trip) for policy in self._policies.values()])
+
+    def _take_locked(self) -> Job | None:
+        for bucket, policy in list(self._policies.items()):
+            if (job := policy.take()) is not None:
+                return job
+            if not (policy.running or policy.has_queue):
+                del self._policies[bucket]
+        return None
+
+    def _end_locked(self, job: Job) -> None:
+        if (policy := self._policies.get(job.bucket)) is not None:
+            policy.running.discard(job)
+
+    def _note_backoff(self) -> None:
+        for policy in list(self._policies.values()):
+            policy.has_backoffs = True
+        self.dispatch()
 
     def cancel(self, jobs: Iterable[Job]) -> None:
         """Drop those that nobody waits for. Safe in a finaliser."""
@@ -118,11 +159,12 @@ class Scheduler:
             _run(job)
             return
         with books.lock:
-            self._policy.add(job)
+            self.add_locked(job)
         await self.wait((job,), (job,))
 
-    async def call(self, function: Callable[[], T]) -> T:
-        await self.finish(job := Call(function))
+    async def call(self, function: Callable[[], T], path: str = "") -> T:
+        """Run a function whose requests are for the bucket of `path`."""
+        await self.finish(job := Call(function, True, path))
         return job.result()
 
     def _work(self) -> None:
@@ -132,19 +174,20 @@ class Scheduler:
         try:
             while True:
                 with books.lock:
-                    policy = self._policy
                     if job is not None:
-                        policy.running.discard(job)
+                        self._end_locked(job)
                     dropped = self._take_cancelled_locked() if self._cancelled else ()
-                    others = policy.admit(self.link.trip) - 1
-                    job = policy.take()
+                    others = self._admit_locked() - 1
+                    job = self._take_locked()
                 for each in dropped:
                     _drop(each)
                 for _ in range(others):
                     spawn(self._work)
                 if job is None:
                     return
-                _drop(job) if job.is_cancelled and not job.waiters else _run(job)
+                job.on_backoff = self._note_backoff
+                with owned_by(job):
+                    _drop(job) if job.is_cancelled and not job.waiters else _run(job)
         finally:
             if not is_nested:
                 self._threads.discard(thread)
@@ -155,7 +198,7 @@ class Scheduler:
             job = self._cancelled.pop()
             if job.is_cancelled and job.state is not State.STARTED:
                 job.state = State.STARTED
-                self._policy.running.discard(job)
+                self._end_locked(job)
                 taken.append(job)
         return taken
 
@@ -181,4 +224,5 @@ def scheduler_of(link: Link) -> Scheduler:
 
 
 # For blocking calls that make requests of their own, which may wait for a link's scheduler.
-background = Scheduler(Link())
+# Each may hold a local file open.
+background = Scheduler(Link(), lambda: min(WIDTH, request_limit()))

@@ -14,9 +14,9 @@ from fsspec.core import OpenFile
 
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._http.wire import parse_http_date
 from gcsblockfs._sources.fetcher import ObjectVersion, version_gone
 from gcsblockfs._sources.fsspec_target import Target, target_of
-from gcsblockfs._sources.gcs.wire import parse_http_date
 
 # `info` keys that change with the content, the strongest first. Filesystems spell them many ways.
 _VERSION_KEYS = (

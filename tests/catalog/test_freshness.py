@@ -115,11 +115,11 @@ def test_an_answer_already_on_its_way_is_not_shared(server, fs, monkeypatch, bef
         server.put(PATH, b"newer", age=0)
         return size()
 
-    answered, joined, real_wait = threading.Event(), threading.Event(), _Flight.wait
+    answered, joined, real_wait = threading.Event(), threading.Event(), _Flight.join
     source = fs._reader.versions.source
     stat = source.stat
     monkeypatch.setattr(source, "stat", slow_stat)
-    monkeypatch.setattr(_Flight, "wait", wait)
+    monkeypatch.setattr(_Flight, "join", wait)
     server.put(PATH, before, age=0) if before else None
     assert in_threads(lambda call: call(), [size, later])[1] == 5
 

@@ -15,9 +15,9 @@ DATA = random_bytes(3 * MiB)
 
 
 def quiet(fs):
-    policy = fs._reader.access.scheduler._policy
+    scheduler = fs._reader.access.scheduler
     for _ in range(3):  # a plan takes its next step just after a job ends
-        eventually(lambda: not policy.has_queue and not policy.running)
+        eventually(lambda: scheduler.is_idle)
     return fs.stats()
 
 

@@ -28,11 +28,11 @@ def put_all(server, pattern, count, data=SMALL, **resource):
 
 def quiet(fs):
     """The counters, once no job is queued or running."""
-    policy = fs._reader.access.scheduler._policy
+    scheduler = fs._reader.access.scheduler
 
     def is_idle():
         with books.lock:  # or a job could slip from the queue to a thread between the two looks
-            return not policy.has_queue and not policy.running
+            return scheduler.is_idle
 
     eventually(is_idle)
     return fs.stats()

@@ -264,7 +264,7 @@ def test_a_cancelled_read_leaves_the_callers_buffer_alone(server, make_fs):
     eventually(lambda: server.faults_injected)  # so the fetch is waiting on its socket
     steps.close()
     server.clear_faults()
-    eventually(lambda: not fs._reader.access.scheduler._policy.running)
+    eventually(lambda: fs._reader.access.scheduler.is_idle)
     assert buffer == bytes(1000)
 
 

@@ -13,8 +13,9 @@ from raw_servers import Nat, RawServer, reply, session_on, silence
 from scripts import run_script
 
 from gcsblockfs._base.clock import SYSTEM_CLOCK
-from gcsblockfs._sources.gcs import connections, slots, sockets
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http import connections, sockets
+from gcsblockfs._http.faults import Fault
+from gcsblockfs._scheduler import admission as slots
 
 OK = reply(200, b"ok")
 
@@ -33,11 +34,13 @@ def two_slots(monkeypatch):
     monkeypatch.setattr(slots, "_SWEEP_SECONDS", 0.05)
 
 
-def test_at_most_256_requests_are_in_flight_and_their_connections_are_kept(monkeypatch):
+def test_a_bucket_has_three_quarters_of_256_requests_in_flight_and_their_connections_are_kept(
+    monkeypatch,
+):
     if slots.open_file_limit() < 1024:
         pytest.skip("needs `ulimit -n 1024`")
     monkeypatch.setattr(slots, "_SWEEP_SECONDS", PATIENCE)
-    full = threading.Barrier(256)
+    full = threading.Barrier(192)
 
     def once_all_are_in(peer):
         full.wait(PATIENCE)
@@ -46,12 +49,12 @@ def test_at_most_256_requests_are_in_flight_and_their_connections_are_kept(monke
 
     with RawServer(once_all_are_in) as raw:
         session = session_on(raw.url)
-        assert in_threads(get, [session] * 512) == [b"ok"] * 512
-        assert len(raw.accepted) == 256
+        assert in_threads(get, [session] * 384) == [b"ok"] * 384
+        assert len(raw.accepted) == 192
 
 
 def test_requests_that_wait_for_a_slow_server_keep_their_slots(monkeypatch, two_slots):
-    monkeypatch.setattr(sockets, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(sockets, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(slots, "_SWEEP_SECONDS", 0.2)
 
     def slowly(peer):
@@ -100,7 +103,7 @@ def test_a_child_forked_while_every_slot_is_taken_has_its_own(server):
     run_script(
         server,
         """
-        from gcsblockfs._sources.gcs import slots
+        from gcsblockfs._scheduler import admission as slots
         slots._SWEEP_SECONDS = 3600
         while slots.Slot().try_take():
             pass

@@ -10,10 +10,10 @@ from helpers import PATIENCE, KiB, MiB, raises_code
 from raw_servers import RawServer, chunks, endless, reply
 
 from gcsblockfs import Code
-from gcsblockfs._sources.gcs import wire
-from gcsblockfs._sources.gcs.slots import Slot
-from gcsblockfs._sources.gcs.sockets import Connection, NetworkError
-from gcsblockfs._sources.gcs.wire import Response
+from gcsblockfs._http import wire
+from gcsblockfs._http.sockets import Connection, NetworkError
+from gcsblockfs._http.wire import Response
+from gcsblockfs._scheduler.admission import Slot
 
 CHUNKED = reply(200, length=False, Transfer_Encoding="chunked")
 BOMB = gzip.compress(bytes(65 * MiB), 1)

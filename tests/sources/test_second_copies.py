@@ -7,9 +7,9 @@ import pytest
 from helpers import PATIENCE, MiB
 from raw_servers import Closing, RawServer, reply, session_on, silence
 
-from gcsblockfs._sources.gcs import hedging
-from gcsblockfs._sources.gcs.faults import Fault
-from gcsblockfs._sources.gcs.hedging import HedgePolicy
+from gcsblockfs._http import hedging
+from gcsblockfs._http.faults import Fault
+from gcsblockfs._http.hedging import HedgePolicy
 
 PATH = "bucket/key"
 

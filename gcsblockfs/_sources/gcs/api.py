@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from gcsblockfs._base.status import Code
+from gcsblockfs._http.faults import Fault, TokenExpired, about
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.deletes import Deletes, Target
-from gcsblockfs._sources.gcs.faults import Fault, TokenExpired, about
 from gcsblockfs._sources.gcs.folders import Folders
 from gcsblockfs._sources.gcs.pages import Page, pages
 from gcsblockfs._sources.gcs.repeats import generation_from_before

@@ -17,12 +17,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.owners import NOBODY, cancelled, owned_by
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._http.faults import Backoff, Fault, TransientFault
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.edits import compose
-from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault
 from gcsblockfs._sources.gcs.payload import Payload
 from gcsblockfs._sources.gcs.resources import (
     APPEND_IDS,
@@ -286,7 +287,8 @@ class Append(Upload):
             self._session, Destination(path, storage, kms_key_name=self._key_name())
         )
         self._part.subject = f"{self.subject} (through a temporary object beside it)"
-        self._check_wanted()
+        if self._is_cancelled:
+            raise cancelled()
         return self._part
 
     def _streamed_part(self) -> Upload:
@@ -332,7 +334,8 @@ class Append(Upload):
         part.cancel()
         try:
             # By generation, or a versioned bucket would keep it.
-            self._api.delete((part.destination.path, part.stored.get("generation")))
+            with owned_by(NOBODY):
+                self._api.delete((part.destination.path, part.stored.get("generation")))
         except FileNotFoundError:
             pass
         except StatusError as error:

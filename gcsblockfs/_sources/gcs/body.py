@@ -14,12 +14,12 @@ from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.link import Meter
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import Code
+from gcsblockfs._http.connections import NETWORK_ERRORS, network_fault
+from gcsblockfs._http.faults import Backoff, Fault, TransientFault, about
+from gcsblockfs._http.wire import Response
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, TranscodedError, version_gone
-from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS, network_fault
-from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._sources.gcs.resources import LARGEST_OBJECT_BYTES, crc32c_in, malformed
 from gcsblockfs._sources.gcs.session import Session
-from gcsblockfs._sources.gcs.wire import Response
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,30})-(\d{1,30})/(\d{1,30})")
 # Fewer bytes than this before each timeout are a stall, not a slow transfer.

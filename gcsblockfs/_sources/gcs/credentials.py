@@ -17,8 +17,8 @@ from google.oauth2 import service_account
 
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code, invalid
+from gcsblockfs._http.faults import Fault, TransientFault
 from gcsblockfs._sources.gcs.default_login import default_search
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault
 from gcsblockfs._sources.gcs.keys import GoogleCredentials, credentials_from, read_key, with_scopes
 from gcsblockfs._sources.gcs.token_request import try_refresh
 from gcsblockfs._sources.gcs.turns import Turns

@@ -12,7 +12,7 @@ import google.auth.credentials
 import google.auth.exceptions
 
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.gcs.keys import GoogleCredentials, credentials_from, read_key, safe_cause
 from gcsblockfs._sources.gcs.turns import Turns
 

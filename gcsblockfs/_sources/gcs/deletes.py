@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import run_all
-from gcsblockfs._sources.gcs.faults import Backoff, Fault, TokenExpired, TransientFault
+from gcsblockfs._http.faults import Backoff, Fault, TokenExpired, TransientFault
 from gcsblockfs._sources.gcs.repeats import generation_from_before
 from gcsblockfs._sources.gcs.resources import object_route
 from gcsblockfs._sources.gcs.sdk import Call, send_batch

@@ -9,6 +9,9 @@ from dataclasses import replace
 from gcsblockfs._base.link import Link, Meter
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code
+from gcsblockfs._http.connections import NETWORK_ERRORS
+from gcsblockfs._http.faults import Fault, about
+from gcsblockfs._http.wire import Response, parse_http_date
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source, version_gone
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.body import (
@@ -19,8 +22,6 @@ from gcsblockfs._sources.gcs.body import (
     encoding_of,
     extent_of,
 )
-from gcsblockfs._sources.gcs.connections import NETWORK_ERRORS
-from gcsblockfs._sources.gcs.faults import Fault, about
 from gcsblockfs._sources.gcs.resources import (
     crc32c_in,
     is_zonal,
@@ -29,7 +30,6 @@ from gcsblockfs._sources.gcs.resources import (
     quoted_parts,
 )
 from gcsblockfs._sources.gcs.session import Session
-from gcsblockfs._sources.gcs.wire import Response, parse_http_date
 
 _NO_SUCH_KEY = b"<Code>NoSuchKey</Code>"
 _UNSUPPORTED = (301, 302, 307, 308, 400, 405, 406, 410, 501)

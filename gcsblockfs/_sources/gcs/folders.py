@@ -6,7 +6,7 @@ from itertools import islice
 from urllib.parse import quote
 
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.faults import Fault, about
+from gcsblockfs._http.faults import Fault, about
 from gcsblockfs._sources.gcs.pages import pages
 from gcsblockfs._sources.gcs.resources import Resource, bucket_route, resource_of, split_path
 from gcsblockfs._sources.gcs.session import Session

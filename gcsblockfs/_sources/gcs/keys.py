@@ -20,7 +20,7 @@ from google.oauth2 import credentials as user_account
 from google.oauth2 import service_account
 
 from gcsblockfs._base.status import Code, invalid
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http.faults import Fault
 
 # google-auth is only partly annotated. None stands for anonymous access.
 GoogleCredentials = Any

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.gcs.resources import Resource, malformed
 from gcsblockfs._sources.gcs.session import Session
 
 # GCS sends an empty page when it has passed over many deleted or filtered names, but never so many.
 _IDLE_PAGES = 2000
 _EMPTY_REPEATS = 20
+# For the same reason a page can take half a minute.
+_TIMEOUTS_PER_PAGE = 3
 
 
 class Page(NamedTuple):
@@ -29,7 +31,8 @@ def pages(session: Session, route: str, **query: Any) -> Iterator[Page]:
     tokens: set[str] = set()
     previous_end: object = ([], [])
     while True:
-        reply = session.call("GET", session.url(route, **query, pageToken=token), {}).json()
+        url = session.url(route, **query, pageToken=token)
+        reply = session.call("GET", url, {}, patience=_TIMEOUTS_PER_PAGE * session.timeout).json()
         page, token = _parse(reply)
         repeats = repeats + 1 if token in tokens else 0
         # An empty page may stay where it was, for a while.

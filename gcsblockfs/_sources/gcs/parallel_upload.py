@@ -7,19 +7,20 @@ import html
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from urllib.parse import quote
 
+from gcsblockfs._base.owners import NOBODY, owned_by
 from gcsblockfs._base.ranges import clamp, round_up, split
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._http.faults import Fault, TransientFault, http_fault
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.edits import JOINING_SECONDS
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
-from gcsblockfs._sources.gcs.payload import Payload, Piece, join_crc32c
+from gcsblockfs._sources.gcs.payload import Payload, join_crc32c
 from gcsblockfs._sources.gcs.resources import crc32c_in, encode_crc32c, split_object_path
 from gcsblockfs._sources.gcs.session import Reply, Session, error_message
 from gcsblockfs._sources.gcs.upload import Destination, Progress, Upload, is_damage
@@ -125,7 +126,8 @@ class ParallelUpload(Upload):
         retry = replace(session.retry, deadline=min(session.retry.deadline, _ABORT_SECONDS))
         try:
             url = self._xml_url(uploadId=self._upload_id)
-            retry.call(path, lambda: session.exchange("DELETE", url, {}, None, accept=(404,)))
+            with owned_by(NOBODY):
+                retry.call(path, lambda: session.exchange("DELETE", url, {}, None, accept=(404,)))
         except Fault as fault:
             logger.warning("%s: could not remove the parts of a failed upload: %s", path, fault)
 
@@ -163,7 +165,6 @@ class ParallelUpload(Upload):
         return headers if all(is_plain) else None
 
     def _initiate(self) -> bool:
-        self._check_wanted()
         if (headers := self._headers()) is None:
             return False
         url, _, query = self._xml_url().partition("?")
@@ -209,17 +210,11 @@ class ParallelUpload(Upload):
             "X-Goog-Hash": f"crc32c={encode_crc32c(part.crc32c)}",
         }
 
-        def body() -> Iterator[Piece]:
-            for piece in payload.pieces():
-                self._check_wanted()
-                yield piece
-
         with self._explained():
             url = self._xml_url(partNumber=part.number, uploadId=self._upload_id)
             for _ in range(_SENDS_OF_A_DAMAGED_PART):
-                self._check_wanted()
                 try:
-                    reply = self._session.call("PUT", url, headers, body)
+                    reply = self._session.call("PUT", url, headers, payload.pieces)
                 except Fault as fault:
                     if not is_damage(fault):
                         raise
@@ -240,7 +235,6 @@ class ParallelUpload(Upload):
         url, headers = self._xml_url(uploadId=self._upload_id), {"Content-Type": "application/xml"}
 
         def attempt() -> Reply:
-            self._check_wanted()
             reply = self._session.exchange("POST", url, headers, body, patience=JOINING_SECONDS)
             if b"<Error>" in reply.data:  # the status may be sent before the outcome is known
                 raise TransientFault(str(http_fault(reply.status, error_message(reply.data))))

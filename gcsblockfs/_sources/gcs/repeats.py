@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.faults import Fault
+from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.gcs.resources import object_route, resource_of, version_of
 from gcsblockfs._sources.gcs.session import Session
 

@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import quote
 
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.gcs.faults import Fault
 
 Resource = dict[str, Any]
 

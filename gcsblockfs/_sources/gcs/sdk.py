@@ -5,17 +5,19 @@ It sends through our session, so it shares the connections, credentials and coun
 
 from __future__ import annotations
 
+import importlib
 import io
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 import google.auth.credentials
 import requests
-from google.cloud import storage
 
+from gcsblockfs._base.forking import without_fork
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.faults import Fault, http_fault
+from gcsblockfs._http.faults import Fault, http_fault
 from gcsblockfs._sources.gcs.resources import split_object_path
 from gcsblockfs._sources.gcs.session import Session, error_message
 
@@ -48,6 +50,10 @@ class _Transport:
 
 
 def _client(session: Session) -> Any:
+    # Imported only now, since that takes a fifth of a program's start.
+    if (name := "google.cloud.storage") not in sys.modules and sys.is_finalizing():
+        raise Fault(Code.UNIMPLEMENTED, f"the program is ending, and cannot import {name}")
+    storage = without_fork(importlib.import_module, name)
     # `_http` is documented, and every test of a batch fails without it.
     return storage.Client(
         project="-",

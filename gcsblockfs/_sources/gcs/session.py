@@ -17,17 +17,17 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from gcsblockfs._base.settings import MiB, Settings
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, invalid
-from gcsblockfs._sources.gcs.connections import (
+from gcsblockfs._http.connections import (
     NETWORK_ERRORS,
     Connections,
     connections_to,
     network_fault,
 )
+from gcsblockfs._http.dialling import is_loopback, is_private
+from gcsblockfs._http.faults import Fault, RetryPolicy, TransientFault, http_fault
+from gcsblockfs._http.wire import ExcessError, RequestContent, Response, parse_http_date
 from gcsblockfs._sources.gcs.credentials import HOW_TO_LOG_IN, credential_for
 from gcsblockfs._sources.gcs.default_login import default_search
-from gcsblockfs._sources.gcs.dialling import is_loopback, is_private
-from gcsblockfs._sources.gcs.faults import Fault, RetryPolicy, TransientFault, http_fault
-from gcsblockfs._sources.gcs.wire import ExcessError, RequestContent, Response, parse_http_date
 
 logger = logging.getLogger("gcsblockfs")
 
@@ -39,6 +39,7 @@ _XML_ERROR_PART = re.compile(r"<(Code|Message|Details)>([^<]*)</\1>")
 _REQUESTER_PAYS = re.compile("requester.?pays", re.IGNORECASE)
 # What the API's documentation shows after the host, and what we add ourselves.
 _API_PATH = re.compile(r"(/download|/upload)?/storage/v1(/b)?$")
+_BUCKET = re.compile(r"(?:(?:/download|/upload)?/storage/v1/b)?/([^/?]*)")
 _IDEMPOTENCY_TOKEN = "X-Goog-Gcs-Idempotency-Token"
 _YES, _NO = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0", "none", "")
 
@@ -84,7 +85,7 @@ class Session:
         self.retry = RetryPolicy(
             settings.retry_deadline, counters, settings.clock, settings.clock.sleep
         )
-        self._timeout = settings.timeout
+        self.timeout = settings.timeout
         self._token_timeout = None if settings.timeout == math.inf else settings.timeout
         self._project = project or os.environ.get("GCSFS_DEFAULT_PROJECT")
         self.requester_pays = _parse_requester_pays(requester_pays)
@@ -139,7 +140,7 @@ class Session:
 
         The server may be silent for `patience` seconds, even if `timeout` is shorter.
         """
-        timeout = max(self._timeout, patience)
+        timeout = max(self.timeout, patience)
         may_refresh, redirects = True, 0
         while True:
             sent = {"User-Agent": "gcsblockfs", **headers}
@@ -189,14 +190,14 @@ class Session:
         timeout: float,
         hedge: bool,
     ) -> Response:
-        self.counters.add("requests")
         began, outcome = time.perf_counter(), "failed"
         try:
             content = body() if callable(body) else body
             connections = self._connections_to(url)
             target = url[len(connections.origin) :]
+            bucket = found[1] if (found := _BUCKET.match(url, len(self.endpoint))) else ""
             response = connections.send(
-                method, target, headers, content, timeout, self.counters, hedge
+                method, target, headers, content, timeout, self.counters, hedge, bucket
             )
             outcome = str(response.status)
             self._server_time = parse_http_date(response.headers.get("date")) or self._server_time

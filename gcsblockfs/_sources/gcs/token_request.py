@@ -12,9 +12,10 @@ import google.auth.exceptions
 import requests
 from google.auth.transport.requests import Request
 
+from gcsblockfs._base.forking import without_fork
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.dialling import Trust, is_private
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
+from gcsblockfs._http.dialling import Trust, is_private
+from gcsblockfs._http.faults import Fault, TransientFault, http_fault
 from gcsblockfs._sources.gcs.keys import GoogleCredentials, safe_cause
 
 
@@ -26,7 +27,7 @@ def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None
             session.mount("https://", _AlsoTrusting(further))
         request = _TimedRequest(session, timeout)
         try:
-            found.refresh(request)
+            without_fork(found.refresh, request)
         except (google.auth.exceptions.GoogleAuthError, OSError) as error:
             # Further arguments hold the endpoint's reply, which may include tokens.
             cause = f"could not get an access token: {safe_cause(error)}"

@@ -13,12 +13,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from gcsblockfs._base.owners import Token, cancelled, owned_by
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
-from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.status import Code
 from gcsblockfs._base.workers import spawn
+from gcsblockfs._http.faults import Backoff, Fault, TransientFault, about
+from gcsblockfs._http.wire import RequestContent
 from gcsblockfs._sources.gcs.edits import patch
-from gcsblockfs._sources.gcs.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._sources.gcs.payload import Payload, Piece
 from gcsblockfs._sources.gcs.resources import (
     Resource,
@@ -27,7 +29,6 @@ from gcsblockfs._sources.gcs.resources import (
     split_object_path,
 )
 from gcsblockfs._sources.gcs.session import Reply, Session
-from gcsblockfs._sources.gcs.wire import RequestContent
 
 # Every chunk but the last is a multiple of this.
 CHUNK_UNIT = 256 * KiB
@@ -121,7 +122,6 @@ class Upload:
         """Send the last bytes and store the object."""
         # After a lost reply, only a resumable upload can tell its own object from a rival's.
         is_plain = self._uri is None and self.destination.if_generation_match is None
-        self._check_wanted()
         with self._explained():
             if is_plain and payload.size <= _LARGEST_SINGLE_REQUEST:
                 self.store_at_once(payload)
@@ -171,7 +171,8 @@ class Upload:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        with about(self.subject):
+        """Requests in the block stop at `cancel`, and their errors name the object."""
+        with about(self.subject), owned_by(Token(lambda: self._is_cancelled)):
             try:
                 yield
             except Fault as fault:
@@ -191,10 +192,6 @@ class Upload:
         if fault.code is Code.NOT_FOUND and self._uri is not None:
             return Fault(Code.ABORTED, f"the upload has expired: {fault}")
         return fault
-
-    def _check_wanted(self) -> None:
-        if self._is_cancelled:
-            raise StatusError(Code.CANCELLED, f"{self.subject}: the upload was cancelled")
 
     def _url(self, upload_type: str, **query: Any) -> str:
         destination = self.destination
@@ -236,7 +233,6 @@ class Upload:
                 raise Fault(fault.code, cause) from None
 
     def _start(self) -> None:
-        self._check_wanted()
         started = self._session.call_with_json("POST", self._url("resumable"), self._resource())
         self._uri = started.headers.get("location")
         if self._is_cancelled:  # while the request was on its way
@@ -308,7 +304,6 @@ class Upload:
         def body() -> Iterator[Piece]:
             position = first
             for piece in payload.pieces(skip):
-                self._check_wanted()
                 yield piece
                 position += len(piece)
                 if on_progress is not None:
@@ -317,9 +312,8 @@ class Upload:
         return self._put(headers, body)
 
     def _put(self, headers: dict[str, str], body: Callable[[], Iterator[Piece]] | None) -> Reply:
-        uri = self._uri
-        self._check_wanted()
-        assert uri is not None
+        if (uri := self._uri) is None:
+            raise cancelled()
         return self._session.exchange("PUT", uri, headers, body, signed=False, accept=(308,))
 
 

@@ -17,8 +17,9 @@ from email.utils import parsedate_tz
 from functools import lru_cache
 from typing import Any
 
+from gcsblockfs._base.owners import current_owner
 from gcsblockfs._base.settings import KiB, MiB, format_size
-from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, SilenceError
+from gcsblockfs._http.sockets import Connection, NetworkError, SilenceError
 
 # Limits that GCS never reaches; docs/semantics.md states them.
 _LONGEST_HEAD = 256 * KiB
@@ -71,6 +72,7 @@ def send_request(connection: Connection, head: bytes, content: RequestContent) -
     connection.begin_request()
     joined = head
     for piece in () if content is None else (content,) if isinstance(content, Piece) else content:
+        current_owner().check()
         connection.note_body(len(piece))
         if len(joined) + len(piece) <= _JOINED_BYTES:
             joined += piece

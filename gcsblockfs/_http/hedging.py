@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 from gcsblockfs._base.settings import KiB
-from gcsblockfs._sources.gcs.sockets import traffic
+from gcsblockfs._http.sockets import traffic
 
 _TIMES_THE_MEDIAN = 3
 # Below this, a late reply is as likely to be this process's own scheduling as the server.

@@ -11,29 +11,30 @@ from collections.abc import Mapping
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.stats import Counters
-from gcsblockfs._sources.gcs.dialling import Route, ShortageError, Trust, proxy_for
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault, is_transient
-from gcsblockfs._sources.gcs.hedging import HedgePolicy
-from gcsblockfs._sources.gcs.slots import (
-    Slot,
-    known_request_limit,
-    lower_limit,
-    request_limit,
-    slots_taken,
-)
-from gcsblockfs._sources.gcs.sockets import (
+from gcsblockfs._http.dialling import Route, ShortageError, Trust, proxy_for
+from gcsblockfs._http.faults import Fault, TransientFault, is_transient
+from gcsblockfs._http.hedging import HedgePolicy
+from gcsblockfs._http.sockets import (
     Connection,
     NetworkError,
     SilenceError,
     first_to_answer,
     sockets_open,
 )
-from gcsblockfs._sources.gcs.wire import (
+from gcsblockfs._http.wire import (
     ExcessError,
     RequestContent,
     Response,
     request_head,
     send_request,
+)
+from gcsblockfs._scheduler.admission import (
+    Share,
+    Slot,
+    known_request_limit,
+    lower_limit,
+    request_limit,
+    slots_taken,
 )
 
 # A NAT may have forgotten a connection that was idle for this long, and then resets or ignores it.
@@ -45,6 +46,7 @@ _DROPPED_AFTER_SECONDS = 120.0
 # While a copy's connection is made, nobody watches the first.
 _COPY_DIALLING_SECONDS = 1.0
 _DIALS_IN_A_SHORTAGE = 4
+_SHARES_KEPT = 1000
 
 NETWORK_ERRORS = (NetworkError,)
 
@@ -67,6 +69,12 @@ class Connections:
     def after_fork(self) -> None:
         # Oldest first, and used only through atomic operations.
         self._idle: deque[Connection] = deque()
+        self._shares: dict[str, Share] = {}
+
+    def _share(self, bucket: str) -> Share:
+        if len(shares := self._shares) > _SHARES_KEPT:
+            shares = self._shares = {name: s for name, s in shares.copy().items() if s.taken}
+        return shares.get(bucket) or shares.setdefault(bucket, Share())
 
     def send(
         self,
@@ -77,15 +85,17 @@ class Connections:
         timeout: float,
         counters: Counters,
         hedge: bool = False,
+        bucket: str = "",
     ) -> Response:
-        """Send one request and return once its headers are in. `counters` get any repeat of it."""
-        route = self._route
+        """Send one request and return once its headers are in."""
+        route, share = self._route, self._share(bucket)
         target, headers = route.target_prefix + target, {**route.headers, **headers}
         head = request_head(method, target, headers, content)
         is_read = method == "GET" and content is None
         longest_idle = _DROPPED_AFTER_SECONDS if is_read else _DOUBTED_AFTER_SECONDS
         while True:
-            first = self._lease(timeout, longest_idle, is_checked=not is_read)
+            first = self._lease(share, counters, timeout, longest_idle, is_checked=not is_read)
+            first.is_for_read = is_read
             racers, idle_since, sent_at = [first], first.idle_since, time.monotonic()
             is_doubted = (
                 longest_idle > _DOUBTED_AFTER_SECONDS
@@ -105,7 +115,6 @@ class Connections:
                     self._drop_idle(idle_since)
                 if not is_doubted or isinstance(error, ExcessError):
                     raise network_fault(error) from None
-                counters.add("requests")
                 counters.add("retries")
                 longest_idle = _DOUBTED_AFTER_SECONDS
                 continue
@@ -114,6 +123,7 @@ class Connections:
                     loser.close()
             if is_doubted and first in racers:
                 self._drop_idle(idle_since or 0)
+            share.note_reply(response.status)
             policy = self.hedge_policy
             policy.newest_answered = max(policy.newest_answered, sent_at)
             if hedge:
@@ -152,7 +162,7 @@ class Connections:
                 raise NetworkError("no reply on a connection that had been idle")
 
     def _send_copy(self, racers: list[Connection], head: bytes) -> bool:
-        first, slot = racers[0], Slot()
+        first, slot = racers[0], Slot(racers[0].slot.share)
         if not slot.try_take():
             return False
         try:
@@ -163,7 +173,7 @@ class Connections:
         if first.has_news() and first.buffered:
             self._release(copy)
             return False
-        copy.timeout = first.timeout
+        copy.timeout, copy.is_for_read = first.timeout, True
         racers.append(copy)
         send_request(copy, head, None)
         return True
@@ -190,12 +200,20 @@ class Connections:
                 connection.close()
             raise
 
-    def _lease(self, timeout: float, longest_idle: float, is_checked: bool) -> Connection:
+    def _lease(
+        self,
+        share: Share,
+        counters: Counters,
+        timeout: float,
+        longest_idle: float,
+        is_checked: bool,
+    ) -> Connection:
         dials = 0
         while True:
             dials += 1
-            slot = Slot()
+            slot = Slot(share)
             slot.take()
+            counters.add("requests", dials == 1)
             try:
                 return self._connection_for(slot, timeout, longest_idle, is_checked)
             except NetworkError as error:

@@ -19,7 +19,7 @@ class NestedTls:
         self._unsent = b""
         self._encrypted = 0
 
-    def do_handshake(self, block: bool) -> None:
+    def do_handshake(self) -> None:
         self._drive(self._tls.do_handshake)
 
     def send(self, data: memoryview) -> int:

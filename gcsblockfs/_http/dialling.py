@@ -12,20 +12,28 @@ import os
 import socket
 import ssl
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import requests.utils
 import urllib3
 from urllib3.util import Url
 
-from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.forking import repair_after_fork, without_fork
+from gcsblockfs._base.owners import POLL_SECONDS
 from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.faults import Fault, TransientFault, http_fault
-from gcsblockfs._sources.gcs.slots import Slot, open_file_limit
-from gcsblockfs._sources.gcs.sockets import Connection, NetworkError, network_error, sockets_open
-from gcsblockfs._sources.gcs.wire import read_head, request_head, send_request
+from gcsblockfs._http.faults import Fault, TransientFault, http_fault
+from gcsblockfs._http.sockets import (
+    Connection,
+    NetworkError,
+    SilenceError,
+    network_error,
+    ready,
+    sockets_open,
+)
+from gcsblockfs._http.wire import read_head, request_head, send_request
+from gcsblockfs._scheduler.admission import Slot, open_file_limit
 
 # Once we have the few connections that we need, the last descriptors are left to other files.
 _CONNECTIONS_NEEDED = 8
@@ -93,6 +101,7 @@ class Route:
         self._trust = trust
         self._context: ssl.SSLContext | None = None
         self._unloaded = ""
+        self._last_address: object = None
         self.after_fork()
         repair_after_fork(self)
 
@@ -119,14 +128,10 @@ class Route:
     def _connect(self, peer: Url, slot: Slot, timeout: float) -> Connection:
         host, port = _address(peer)
         try:
-            *others, last = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            for family, _, _, _, address in others:
-                try:
-                    return _connected(family, address, slot, timeout)
-                except OSError as error:
-                    if raised_by_signal_handler(error):
-                        raise
-            return _connected(last[0], last[4], slot, timeout)
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            found.sort(key=lambda each: each[4] != self._last_address)
+            connection, self._last_address = _first_to_connect(found, slot, timeout)
+            return connection
         except (OSError, UnicodeError) as error:
             _raise_if_local(error)
             failure = network_error(error)
@@ -167,7 +172,7 @@ class Route:
             lock = self._context_lock
             is_held = lock.acquire(timeout=_CA_LOADING_SECONDS)
             try:
-                self._context = self._context or self._load_context()
+                self._context = self._context or without_fork(self._load_context)
             finally:
                 if is_held:
                     lock.release()
@@ -189,19 +194,41 @@ class Route:
         return context
 
 
-def _connected(family: int, address: object, slot: Slot, timeout: float) -> Connection:
-    connection = Connection(socket.socket(family), slot, timeout)
+def _first_to_connect(found: list[Any], slot: Slot, timeout: float) -> tuple[Connection, object]:
+    """Try a further address whenever one fails, or all are silent for a moment (RFC 8305)."""
+    racing: dict[Connection, object] = {}
+    silence, turn = 0.0, min(POLL_SECONDS, timeout)
     try:
-        # A new descriptor has the lowest free number, so all those below it are in use.
-        is_spare = connection.fileno() >= open_file_limit() - _SPARE_DESCRIPTORS
-        if is_spare and sockets_open() > _CONNECTIONS_NEEDED:
-            raise ShortageError
-        connection.connect(address)
-    except BaseException:
-        connection.slot = Slot()  # the real one is still needed for the next address
-        connection.close()
-        raise
-    return connection
+        while True:
+            connection = None
+            try:
+                if found:
+                    family, _, _, _, address = found.pop(0)
+                    racing[connection := Connection(socket.socket(family), Slot(), timeout)] = (
+                        address
+                    )
+                    # A new descriptor has the lowest free number, so all below it are in use.
+                    is_spare = connection.fileno() >= open_file_limit() - _SPARE_DESCRIPTORS
+                    if is_spare and sockets_open() > _CONNECTIONS_NEEDED:
+                        raise ShortageError
+                    connection.begin_connecting(address)
+                slot.is_quiet = False
+                for connection in ready(list(racing), True, turn):
+                    connection.end_connecting()
+                    connection.slot = slot
+                    return connection, racing.pop(connection)
+            except OSError as error:
+                if connection is not None:
+                    del racing[connection]
+                    connection.close()
+                if not (found or racing) or raised_by_signal_handler(error):
+                    raise
+            else:
+                if (silence := 0 if found else silence + turn) >= timeout:
+                    raise SilenceError(timeout)
+    finally:
+        for loser in racing:
+            loser.close()
 
 
 def _raise_if_local(error: Exception) -> None:

@@ -1,6 +1,6 @@
 """Bytes on a socket, and when waiting for them has lasted too long.
 
-Sockets never block. All waiting is in `_ready`, in short turns, so that a wait can watch two
+Sockets never block. All waiting is in `ready`, in short turns, so that a wait can watch two
 sockets, see an upload drain, and show that its slot is at work.
 """
 
@@ -17,12 +17,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.forking import call_after_fork, without_fork
+from gcsblockfs._base.owners import POLL_SECONDS, current_owner
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code
-from gcsblockfs._sources.gcs.nested_tls import NestedTls
-from gcsblockfs._sources.gcs.slots import HEARTBEAT_SECONDS, Slot
+from gcsblockfs._http.nested_tls import NestedTls
+from gcsblockfs._scheduler.admission import Slot
 
 if sys.platform == "linux":
     import fcntl
@@ -110,6 +111,9 @@ class Connection:
         self.buffered = b""
         self.idle_since: float | None = None  # None until it has served a request
         self.is_reusable = True
+        # A cancelled change that has been sent still waits for its reply, which may need cleaning
+        # up.
+        self.is_for_read = False
         _open[id(self)] = weakref.ref(self)
 
     def close(self) -> None:
@@ -127,17 +131,23 @@ class Connection:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def connect(self, address: Any) -> None:
+    def begin_connecting(self, address: Any) -> None:
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         number = self._socket.connect_ex(address)
-        if number in (errno.EINPROGRESS, errno.EWOULDBLOCK, errno.EINTR):
-            self._wait(to_send=True)
-            number = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        if number:
+        if number not in (0, errno.EINPROGRESS, errno.EWOULDBLOCK, errno.EINTR):
+            raise OSError(number, os.strerror(number))
+
+    def end_connecting(self) -> None:
+        """Once `ready` has returned it."""
+        if number := self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(number, os.strerror(number))
 
     def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        without_fork(self._wrap, context, host)
+        self._perform(lambda stream: stream.do_handshake(), self._stream)
+
+    def _wrap(self, context: ssl.SSLContext, host: str) -> None:
         if self._is_tls:
             self._stream = NestedTls(self._stream, context, host)
         else:
@@ -145,7 +155,6 @@ class Connection:
                 self._socket, server_hostname=host, do_handshake_on_connect=False
             )
         self._is_tls = True
-        self._perform(self._stream.do_handshake, False)
 
     def begin_request(self) -> None:
         traffic.unanswered[id(self)] = 0
@@ -206,7 +215,7 @@ class Connection:
     def has_news(self) -> bool:
         """Whether the peer has sent something or hung up. Does not wait."""
         try:
-            self._keep(self._stream.recv(_BUFFER_BYTES))
+            self._keep(without_fork(self._stream.recv, _BUFFER_BYTES))
         except _WOULD_BLOCK:
             return False  # with TLS, also when only a session ticket has come
         except _SOCKET_ERRORS as error:
@@ -219,7 +228,7 @@ class Connection:
         while True:
             self.slot.is_quiet = False
             try:
-                return operation(argument)
+                return without_fork(operation, argument) if self._is_tls else operation(argument)
             except BlockingIOError:
                 must_send = to_send
             except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
@@ -234,10 +243,10 @@ class Connection:
         Turns are added up, and no clock is read, so the time for which a signal handler or a
         debugger holds the thread is not taken for the peer's silence.
         """
-        turn = min(HEARTBEAT_SECONDS, self.timeout)
+        turn = min(POLL_SECONDS, self.timeout)
         silence = grace = 0.0
         unsent = None
-        while not _ready((self,), to_send, turn):
+        while not ready((self,), to_send, turn):
             silence += turn
             if traffic.unanswered.get(id(self)):
                 before, unsent = unsent, self._bytes_unacknowledged()
@@ -265,17 +274,26 @@ class Connection:
 def first_to_answer(connections: Sequence[Connection], seconds: float) -> Connection | None:
     """The first on which a reply begins, or that breaks. None after `seconds`."""
     while seconds > 0:
-        turn = min(HEARTBEAT_SECONDS, seconds)
-        ready = _ready(connections, False, turn)
-        for connection in ready:
+        turn = min(POLL_SECONDS, seconds)
+        found = ready(connections, False, turn)
+        for connection in found:
             if connection.has_news():
                 return connection
-        if not ready:
+        if not found:
             seconds -= turn
     return None
 
 
-def _ready(connections: Sequence[Connection], to_send: bool, seconds: float) -> list[Connection]:
+def ready(connections: Sequence[Connection], to_send: bool, seconds: float) -> list[Connection]:
+    """Those that can be written to, or read from, within `seconds`."""
+    found, owner = _poll(connections, to_send, seconds), current_owner()
+    owner.note_activity()
+    if not found and (to_send or connections[0].is_for_read):
+        owner.check()
+    return found
+
+
+def _poll(connections: Sequence[Connection], to_send: bool, seconds: float) -> list[Connection]:
     by_number = {}
     for connection in connections:
         connection.slot.is_quiet = False

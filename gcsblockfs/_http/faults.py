@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from gcsblockfs._base.owners import cancelled, current_owner
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, StatusError
 
@@ -144,8 +145,10 @@ class Backoff:
         self._since = self._policy.clock()
 
     def wait(self, fault: TransientFault) -> None:
-        """Wait before the next attempt, or raise if the deadline has passed."""
-        policy = self._policy
+        """Wait before the next attempt, or raise if there is to be none. A prefetch gets none."""
+        policy, owner = self._policy, current_owner()
+        if owner.is_prefetch() or not owner.is_wanted():
+            raise cancelled()
         self.failures += 1
         self.may_have_landed |= fault.may_have_landed
         self._absurd_replies += fault.is_absurd
@@ -163,4 +166,7 @@ class Backoff:
         seconds = min(remaining, longest * policy.jitter())
         logger.debug("retrying %s in %.2f s: %s", self._subject, seconds, fault)
         policy.counters.add("retries")
+        owner.note_activity(is_backing_off=True)
         policy.sleep(seconds)
+        owner.note_activity()
+        owner.check()

@@ -1,0 +1,45 @@
+"""Keeps the finalisers of other libraries off our threads.
+
+Python collects garbage on whichever thread allocates. h5py's finalisers take its global lock, which
+a reader holds while it waits for one of our threads. So during a collection on one of ours, all
+that could be collected is kept alive, and a thread that nobody waits for then collects it.
+`test_a_finaliser_may_need_the_lock_of_a_waiting_reader` hangs without this.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import gc
+import operator
+import threading
+from typing import Any
+
+_OLDEST = 2
+
+
+class _Hook(threading.local):
+    """Runs no Python code on other threads, where a Ctrl-C inside a callback would be swallowed."""
+
+    callback: Any = slice  # any function in C that takes two arguments
+    __call__ = property(operator.attrgetter("callback"))
+
+
+_hook: Any = _Hook()
+_kept: list[list[object]] = []
+gc.callbacks.append(_hook)
+
+
+def _defer(phase: str, info: dict[str, int]) -> None:
+    generation = info["generation"]
+    if phase == "start":
+        _kept.extend(map(gc.get_objects, range(generation + 1)))
+        return
+    _kept.clear()
+    with contextlib.suppress(RuntimeError):  # the program is ending, or may start no more threads
+        _thread.start_new_thread(gc.collect, (min(generation + 1, _OLDEST),))
+
+
+def collect_elsewhere() -> None:
+    """For the rest of this thread's life."""
+    _hook.callback = _defer
