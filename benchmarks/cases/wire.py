@@ -65,18 +65,21 @@ def awaited_requests(run: Run) -> None:
 
 def first_answer(run: Run) -> None:
     """A new process, from its first import to the bytes of a small object."""
-    store = run.store
+    store, name = run.store, run.data.names()[0]
     program = (
         "import time; began = time.perf_counter(); import fsspec\n"
         f"fs = fsspec.filesystem({store.protocol!r}, **{store.options!r})\n"
-        f"print(len(fs.cat_file({store.path(OBJECT)!r})), time.perf_counter() - began)"
+        f"print(len(fs.cat_file({store.path(name)!r})), time.perf_counter() - began)"
     )
+    # Each starts from compiled bytecode, as after an installation.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment |= {"PYTHONPYCACHEPREFIX": str(run.folder), "PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.check_output([sys.executable, "-P", "-c", program], env=environment)
     with run.timed():
         said = subprocess.check_output(
             [sys.executable, "-P", "-c", program], env=environment
         ).split()
-    check(int(said[0]) == len(run.data.read(OBJECT)))
+    check(int(said[0]) == len(run.data.read(name)))
     run.figures["seconds"] = float(said[1])
 
 
@@ -130,7 +133,7 @@ CASES = [
         Case(f"wire/{name}", maker, job, rehearse=False, contenders=["ours", "gcsfs"])
         for name, maker, job in [
             ("awaited-requests", records, awaited_requests),
-            ("first-answer", partial(random_object, 10 * KiB), first_answer),
+            ("first-answer", records, first_answer),
             ("busy-scan", partial(random_object, 16 * MiB), busy_scan),
         ]
     ),

@@ -16,6 +16,8 @@ import threading
 from typing import Any
 
 _OLDEST = 2
+# Collections of the youngest generation. By default Python's own turn comes after ten.
+_WHEN_TO_COLLECT_THE_MIDDLE = (5, 8)
 
 
 class _Hook(threading.local):
@@ -36,8 +38,11 @@ def _defer(phase: str, info: dict[str, int]) -> None:
         _kept.extend(map(gc.get_objects, range(generation + 1)))
         return
     _kept.clear()
-    with contextlib.suppress(RuntimeError):  # the program is ending, or may start no more threads
-        _thread.start_new_thread(gc.collect, (min(generation + 1, _OLDEST),))
+    # What was kept has moved up a generation. The middle one is collected early, while its garbage
+    # can still be freed without a look at the whole heap.
+    if generation == _OLDEST or gc.get_count()[1] in _WHEN_TO_COLLECT_THE_MIDDLE:
+        with contextlib.suppress(RuntimeError):  # the program is ending, or has too many threads
+            _thread.start_new_thread(gc.collect, (max(generation, 1),))
 
 
 def collect_elsewhere() -> None:

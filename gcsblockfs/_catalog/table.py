@@ -28,8 +28,9 @@ class Table(Generic[K, V]):
         self._entries[key] = value
         added = self._weigh(key, value) - (0 if old is None else self._weigh(key, old))
         self.weight += added
-        with contextlib.suppress(KeyError):
-            self._entries.move_to_end(key)
+        if old is not None:
+            with contextlib.suppress(KeyError):
+                self._entries.move_to_end(key)
 
     def pop(self, key: K) -> V | None:
         if (value := self._entries.pop(key, None)) is not None:

@@ -8,8 +8,7 @@ from __future__ import annotations
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -92,12 +91,18 @@ def http_fault(status: int, message: str) -> Fault:
     return Fault(_CODE_BY_HTTP_STATUS.get(status, Code.UNKNOWN), cause, status)
 
 
-@contextmanager
-def about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        raise StatusError(fault.code, f"{subject}: {fault}") from None
+class about:
+    """Turns a `Fault` in its `with` block into a status that names `subject`."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, fault: BaseException | None, trace: object) -> None:
+        if isinstance(fault, Fault):
+            raise StatusError(fault.code, f"{self._subject}: {fault}") from None
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,7 @@ class BlockFetch(Fetch):
             stored.learn_checksum(body.crc32c)
             if (expected := stored.ask_checksum()) is not None:
                 check_crc32c(stored.path, crc32c_of(pieces), expected)
+            self._note_checked(list(blocks))
             for data in received:
                 stored.store.settle(blocks.popleft(), data)
         while blocks:
@@ -153,6 +154,9 @@ class BlockFetch(Fetch):
                 self._receive_run(body, view)
             else:
                 self._settle_first(body, self._receive_block(body, blocks[0]))
+
+    def _note_checked(self, blocks: list[Block]) -> None:
+        """These hold the whole object, and have passed its checksum."""
 
     def _settle_first(self, body: Body, data: bytes | None = None) -> None:
         if len(self._blocks) == 1:

@@ -64,11 +64,15 @@ def covers(request: Request, other: Request) -> bool:
     return request[0] <= other[0] and other[1] <= request[1]
 
 
+class Checked(list[Block]):
+    """Blocks that hold a whole object, and have passed its checksum."""
+
+
 class FirstFetch(BlockFetch):
     """`answered` opens when `version` or `error` is set, or neither will be.
 
-    If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`. If the
-    version is still `unless`, whose bytes are cached, none need come.
+    If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`, as does
+    all of a small object. If the version is still `unless`, whose bytes are cached, none need come.
     """
 
     __slots__ = (
@@ -146,6 +150,10 @@ class FirstFetch(BlockFetch):
                 self.held = [Block(file, *self.span)]
                 self._own(self.held)
                 store.counters.add("misses")
+
+    def _note_checked(self, blocks: list[Block]) -> None:
+        if self.is_demand and not self.answered.is_open:
+            self.held = Checked(blocks)
 
     def _publish(self, version: ObjectVersion) -> None:
         self.access.versions.record(self.ticket, self._name, version)

@@ -11,14 +11,14 @@ from typing import BinaryIO, TypeVar
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Slice, Span, blocks_of, merged, overlaps, slice_span, total
 from gcsblockfs._base.waiting import Steps, block_on, gather
-from gcsblockfs._cache.blocks import Block
+from gcsblockfs._cache.blocks import Block, join
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.tickets import LATEST
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects import datasets
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.cached_object import CachedObject
-from gcsblockfs._objects.first_fetch import FirstFetch, Request, covers, request_for
+from gcsblockfs._objects.first_fetch import Checked, FirstFetch, Request, covers, request_for
 from gcsblockfs._objects.inflated import InflatedObject, inflated_size
 from gcsblockfs._objects.shared import file_key
 from gcsblockfs._objects.stored import Stored
@@ -113,8 +113,11 @@ class Reader:
                 return await background.call(
                     partial(self._inflate, name.path, version, slices), name.path
                 )
-            content = CachedObject(Stored(self.access, name.path, version), False, is_in_bulk)
+            stored = Stored(self.access, name.path, version)
             spans = [slice_span(*each, version.size) for each in slices]
+            if type(held) is Checked and held[-1].is_ready:
+                return _hand_over(stored, held, spans, is_in_bulk)
+            content = CachedObject(stored, False, is_in_bulk)
             content.held = [b for b in held if overlaps(merged(spans)[:1], b.start, b.end)]
             if len(spans) == 1:
                 return [await content.reading(*spans[0])]
@@ -290,3 +293,16 @@ class Reader:
                 raise
 
         block_on(self._recovering(name, attempt))
+
+
+def _hand_over(stored: Stored, blocks: Checked, spans: list[Span], is_in_bulk: bool) -> list[bytes]:
+    """Serve a call from its own first fetch, with no second lookup or checksum."""
+    store = stored.store
+    with books.lock, store:
+        for block in blocks:
+            if block.mark is not None:
+                store.use_locked(block)
+    store.counters.add("bytes_served", total(spans))
+    stored.access.cache.recently_read.append(stored.file)
+    datasets.note(stored, [(0, stored.size)], (), is_in_bulk)
+    return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]

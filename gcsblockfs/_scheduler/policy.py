@@ -74,6 +74,8 @@ class Policy:
         if not self.may_admit(trip):
             return 0
         count = self._admit_from(self._small, self._width, None, 0)
+        if not (self._large or self._guesses):
+            return count
         most = max(_LEAST_DEMAND_BYTES, _DEMAND_TRIPS * trip)
         count += self._admit_from(self._large, self._width, most, _LEAST_STREAMS)
         # Their limits are the tighter, so no guess starts while a demand is queued.

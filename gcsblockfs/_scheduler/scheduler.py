@@ -101,7 +101,10 @@ class Scheduler:
             self._dispatching.discard(thread)
 
     def _admit_locked(self) -> int:
-        return sum([policy.admit(self.link.trip) for policy in self._policies.values()])
+        count = 0
+        for policy in self._policies.values():
+            count += policy.admit(self.link.trip)
+        return count
 
     def _take_locked(self) -> Job | None:
         for bucket, policy in list(self._policies.items()):
