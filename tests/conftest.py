@@ -8,8 +8,10 @@ for variable in list(os.environ):
         del os.environ[variable]
 
 import itertools  # noqa: E402
+import ssl  # noqa: E402
 
 import pytest  # noqa: E402
+import trustme  # noqa: E402
 from helpers import REGION, Clock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
@@ -29,6 +31,20 @@ def server():
     What `put` stores is an hour old, so that it is not confirmed at each use as young objects are.
     """
     with LocalGCS(object_age=3600) as running:
+        running.create_bucket("bucket")
+        yield running
+
+
+@pytest.fixture(params=["http", "https"])
+def server_of_either_scheme(request, tmp_path, monkeypatch):
+    """`server`, and the same over TLS. Child processes trust it too."""
+    context = None
+    if request.param == "https":
+        context, authority = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), trustme.CA()
+        authority.issue_cert("127.0.0.1").configure_cert(context)
+        authority.cert_pem.write_to_path(bundle := tmp_path / "authority.pem")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(bundle))
+    with LocalGCS(object_age=3600, ssl_context=context) as running:
         running.create_bucket("bucket")
         yield running
 

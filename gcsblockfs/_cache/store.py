@@ -261,10 +261,6 @@ class BlockStore:
             block.fetch = None
             block.open()
 
-    def any_pending(self) -> Block | None:
-        with books.lock, self:
-            return next(iter(self._table.pending), None)
-
     def blocks_of(self, file: str) -> list[Block]:
         with books.lock:
             return list(self._table.blocks_of(file))

@@ -123,6 +123,7 @@ class AsyncWriteFile(_AsyncFile):
             raise
         except BaseException as cancellation:
             self._file._writer.note_failure(cancellation)
+            self._file._writer.upload.is_cancelled = True  # its sender is at work meanwhile
             raise
 
     async def write(self, data: bytes | bytearray | memoryview) -> int:

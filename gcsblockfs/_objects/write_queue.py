@@ -16,6 +16,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.owners import current_owner
 from gcsblockfs._base.ranges import clamp, split
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code, StatusError, as_status_error, closed_file, own_copy
@@ -145,6 +146,7 @@ class WriteQueue:
         while self.failure is None and not is_over():
             if self._is_ending:  # by a signal handler
                 raise closed_file(self._upload.destination.path)
+            current_owner().check()
             self._call_sender()
             if not is_over():
                 self._pause(_POLL_SECONDS)
@@ -183,6 +185,7 @@ class WriteQueue:
             self._wait(lambda: self._taken == self._queued)
         self._is_ending = True
         while self._senders and self.failure is None:
+            current_owner().check()
             self._pause(_POLL_SECONDS)
         if self.failure is not None:
             raise own_copy(self.failure)

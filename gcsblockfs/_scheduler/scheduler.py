@@ -180,7 +180,8 @@ class Scheduler:
                     if job is not None:
                         self._end_locked(job)
                     dropped = self._take_cancelled_locked() if self._cancelled else ()
-                    others = self._admit_locked() - 1
+                    # A new thread was started for a job that has been admitted already.
+                    others = self._admit_locked() - (job is not None)
                     job = self._take_locked()
                 for each in dropped:
                     _drop(each)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 import google_crc32c
 
@@ -14,6 +15,8 @@ from gcsblockfs.testing._clock import http_date
 from gcsblockfs.testing._fields import Selection, select
 from gcsblockfs.testing._messages import ApiError
 
+# Stands for the server's address in links, until a reply is sent.
+ORIGIN = "http://local-gcs.invalid"
 _MAX_NAME_BYTES = 1024
 _MAX_CUSTOM_METADATA_BYTES = 8 * 1024
 HEADER_BY_FIELD = {
@@ -108,9 +111,12 @@ class StoredObject:
     @property
     def resource(self) -> dict[str, Any]:
         content = self.described or self.content
+        route = f"/storage/v1/b/{self.bucket}/o/{quote(self.name, safe='')}"
         return {
             "kind": "storage#object",
             "id": f"{self.bucket}/{self.name}/{self.generation}",
+            "selfLink": f"{ORIGIN}{route}",
+            "mediaLink": f"{ORIGIN}/download{route}?generation={self.generation}&alt=media",
             "name": self.name,
             "bucket": self.bucket,
             "generation": str(self.generation),
@@ -119,6 +125,7 @@ class StoredObject:
             "etag": to_base64(f"{self.generation}.{self.metageneration}".encode()),
             "timeCreated": timestamp(self.created),
             "updated": timestamp(self.updated),
+            "timeStorageClassUpdated": timestamp(self.created),
             **content.hashes,
             **_DEFAULT_FIELDS,
             **self.fields,

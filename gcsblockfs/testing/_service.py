@@ -22,6 +22,7 @@ from gcsblockfs.testing._network import Network, Pacer
 from gcsblockfs.testing._parts import MultipartUploads
 from gcsblockfs.testing._public_cache import PublicCache
 from gcsblockfs.testing._replays import Replays
+from gcsblockfs.testing._resources import ORIGIN
 from gcsblockfs.testing._routes import Call, route
 from gcsblockfs.testing._store import Store
 from gcsblockfs.testing._uploads import Uploads
@@ -154,6 +155,10 @@ class Service:
         except ApiError as error:
             return call.refusal(error)
         is_json = not reply.is_object_data and "json" in reply.headers.get("Content-Type", "")
+        if is_json and isinstance(reply.body, memoryview):
+            origin = f"{self._scheme}://{call.request.headers.get('host', '127.0.0.1')}"
+            body = bytes(reply.body).replace(ORIGIN.encode(), json.dumps(origin)[1:-1].encode())
+            reply = replace(reply, body=memoryview(body))
         # A listing selects as it goes, which is cheaper.
         if selection and is_json and reply.status == 200 and call.operation != "list":
             return json_reply(select(json.loads(bytes(reply.whole_body())), selection))

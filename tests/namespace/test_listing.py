@@ -184,3 +184,18 @@ def test_buckets_are_listed_created_and_removed(make_fs, server):
         fs.mkdir("second")
     fs.rmdir("second")
     assert not fs.exists("second")
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_listing_asks_for_no_links_and_still_gives_every_field(fs, server, is_refused):
+    server.put(path := "bucket/linked/a b", b"x", metadata={"k": "v"}, cacheControl="no-cache")
+    if is_refused:
+        server.inject(
+            "call", operation="list", hook=lambda request: request.query.update(fields="(")
+        )
+    assert fs.ls("bucket/linked", detail=True) == [fs.info(path)]
+    assert "Link" not in server.requests[0].query["fields"]
+    assert (fs.info(path)["mediaLink"].startswith(server.url), server.request_count) == (
+        True,
+        3 + is_refused,
+    )

@@ -16,6 +16,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and 
 DATA = random_bytes(4 * MiB)
 
 
+@pytest.fixture
+def server(server_of_either_scheme):
+    return server_of_either_scheme
+
+
 @pytest.fixture(autouse=True)
 def objects(server):
     server.put("bucket/key", DATA)
@@ -215,3 +220,69 @@ def test_a_pickled_handle_keeps_its_position_and_generation_in_another_process(s
         sys.stdout.buffer.write(fs.cat_file("bucket/key") + file.read(100))
     """
     assert run_script(server, code, pickled) == b"newer" + DATA[2 * MiB :][:100]
+
+
+def test_a_fork_waits_until_no_thread_is_inside_openssl(server):
+    run_script(
+        server,
+        """
+        import ssl
+        is_inside, real = [], ssl.SSLSocket.do_handshake
+
+        def slow_handshake(self):
+            is_inside.append(True), time.sleep(0.1)
+            try:
+                return real(self)
+            finally:
+                is_inside.pop()
+
+        def child():
+            assert not is_inside and fs.cat_file("bucket/key", 0, 9) == random_bytes(4 << 20)[:9]
+
+        ssl.SSLSocket.do_handshake, fs = slow_handshake, make_fs()
+        (thread := threading.Thread(target=fs.size, args=["bucket/slow"])).start()
+        until(lambda: is_inside or not thread.is_alive())
+        in_child(child)
+        """,
+    )
+
+
+def test_greenlets_read_and_write(server):
+    pytest.importorskip("gevent")
+    program = """
+from gevent import monkey; monkey.patch_all()
+import gevent, sys, fsspec
+fs = fsspec.filesystem("gcsblock", endpoint_url=sys.argv[1], token="anon")
+def job(number):
+    fs.pipe_file(f"bucket/g{number}", data := fs.cat_file("bucket/key", number))
+    return fs.cat_file(f"bucket/g{number}") == data and len(data)
+print(*(each.get() for each in [gevent.spawn(job, number) for number in range(4)]))
+"""
+    said = subprocess.check_output([sys.executable, "-c", program, server.url], timeout=PATIENCE)
+    assert [int(each) for each in said.split()] == [4 * MiB - number for number in range(4)]
+
+
+def test_a_finaliser_may_need_the_lock_of_a_waiting_reader(server):
+    """As h5py's do."""
+    server.put_many("bucket", [f"small/{number}x" for number in range(150)], b"x")
+    run_script(
+        server,
+        """
+        lock, fs, freed = threading.RLock(), make_fs(read_ahead=False), []
+
+        class Sample:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                with lock:
+                    freed.append(True)
+
+        gc.set_threshold(20)
+        for number in range(150):
+            with lock:
+                Sample()
+                assert fs.cat_file(f"bucket/small/{number}x") == b"x"
+        until(lambda: len(freed) > 100)
+        """,
+    )

@@ -19,6 +19,11 @@ KiB, MiB = 1 << 10, 1 << 20
 """
 
 
+@pytest.fixture
+def server(server_of_either_scheme):
+    return server_of_either_scheme
+
+
 def run(server, program, *arguments):
     command = [sys.executable, "-c", PRELUDE + program, server.url, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)

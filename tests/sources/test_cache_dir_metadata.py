@@ -1,12 +1,16 @@
 """Metadata in `cache_dir`. A filesystem with a cache of its own stands for another process."""
 
+import base64
 import errno
 import gc
 import hashlib
 import itertools
+import json
 import math
 import os
 import shutil
+import time
+from pathlib import Path
 
 import google_crc32c
 import pytest
@@ -222,3 +226,25 @@ def test_a_change_that_is_not_noted_leaves_no_stale_record(
         os.truncate(folder / "gcsblockfs-v1/names/changes", 0 if trouble == "emptied" else 100)
         process().pipe_file("bucket/elsewhere", b"")
     assert process().cat_file(PATHS[0]) == b"new"
+
+
+class Fixed:
+    """The fetcher that the stored sample was made with, now out of reach."""
+
+    identity = "sample"
+
+    def stat(self, *_):
+        raise ConnectionError
+
+    fetch = stat
+
+
+@pytest.mark.parametrize("options", [{"metadata_ttl": math.inf}, {"immutable": "bucket"}], ids=str)
+def test_the_records_of_version_0_1_0_are_served(make_fs, folder, options, monkeypatch):
+    sample = json.loads(Path(__file__).with_name("cache_dir_of_0.1.0.json").read_text())
+    for name, content in sample.items():
+        for each in reversed((folder / name).parents[: name.count("/") + 1]):
+            each.mkdir(0o700, exist_ok=True)
+        (folder / name).write_bytes(base64.b64decode(content))
+    monkeypatch.setattr(time, "time_ns", lambda: 2**62)  # whatever today's date, it is older
+    assert make_fs(fetcher=Fixed(), cache_dir=folder, **options).cat_file("bucket/a") == b"abcdef"

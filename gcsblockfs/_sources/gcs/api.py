@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -17,6 +19,8 @@ from gcsblockfs._sources.gcs.folders import Folders
 from gcsblockfs._sources.gcs.pages import Page, pages
 from gcsblockfs._sources.gcs.repeats import generation_from_before
 from gcsblockfs._sources.gcs.resources import (
+    LISTED_BY,
+    LISTED_FIELDS,
     Resource,
     bucket_route,
     malformed,
@@ -52,6 +56,7 @@ class Api:
         self.deletes = Deletes(session)
         self.folders = Folders(session)
         self._has_move = True
+        self._listed_fields: str | None = f"items({LISTED_FIELDS}),prefixes,nextPageToken"
 
     def _get(self, route: str, **query: Any) -> Resource:
         return resource_of(self._session.call("GET", self._session.url(route, **query), {}).json())
@@ -71,28 +76,38 @@ class Api:
         end: str | None = None,
         match_glob: str | None = None,
         page_size: int | None = None,
-        fields: str | None = None,
     ) -> Iterator[Page]:
         """Everything whose path starts with `prefix`; one level of it unless `flat`.
 
         A page may be empty without being the last. `start` (inclusive), `end` (exclusive) and
         `match_glob` lack the bucket, as a page's names do, and an emulator may ignore them.
         """
+        query = partial(
+            pages,
+            self._session,
+            f"{bucket_route(prefix)}/o",
+            prefix=split_path(prefix)[1] or None,
+            delimiter=None if flat else "/",
+            includeFoldersAsPrefixes=None if flat else "true",
+            versions="true" if versions else None,
+            startOffset=start,
+            endOffset=end,
+            matchGlob=match_glob,
+            maxResults=page_size,
+            prettyPrint="false",
+        )
         with about(repr(prefix)):
-            yield from pages(
-                self._session,
-                f"{bucket_route(prefix)}/o",
-                prefix=split_path(prefix)[1] or None,
-                delimiter=None if flat else "/",
-                includeFoldersAsPrefixes=None if flat else "true",
-                versions="true" if versions else None,
-                startOffset=start,
-                endOffset=end,
-                matchGlob=match_glob,
-                maxResults=page_size,
-                fields=fields and f"items({fields}),prefixes,nextPageToken",
-                prettyPrint="false",
-            )
+            try:
+                first = next(found := query(fields=self._listed_fields))
+            except Fault as fault:
+                if fault.status != 400 or "field" not in str(fault).lower():
+                    raise
+                self._listed_fields = None  # the endpoint does not know one of them
+                first = next(found := query())
+            for page in itertools.chain([first], found):
+                for item in page.items:
+                    item[LISTED_BY] = self.endpoint
+                yield page
 
     def list_first(self, prefix: str, count: int, versions: bool = False) -> FirstEntries:
         """At least `count` entries of one level, if there are as many."""

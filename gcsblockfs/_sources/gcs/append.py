@@ -287,7 +287,7 @@ class Append(Upload):
             self._session, Destination(path, storage, kms_key_name=self._key_name())
         )
         self._part.subject = f"{self.subject} (through a temporary object beside it)"
-        if self._is_cancelled:
+        if self.is_cancelled:
             raise cancelled()
         return self._part
 

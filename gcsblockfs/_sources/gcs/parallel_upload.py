@@ -180,7 +180,7 @@ class ParallelUpload(Upload):
             return False
         self._upload_id, self._is_open = html.unescape(match[1].decode("latin-1")), True
         self.width = _PARTS_AT_ONCE
-        if self._is_cancelled:  # while the request was on its way
+        if self.is_cancelled:  # while the request was on its way
             self.cancel()
         return True
 

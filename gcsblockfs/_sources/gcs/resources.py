@@ -27,6 +27,15 @@ _PLAIN_PATH = re.compile(r"([a-z0-9](?:[a-z0-9._-]*[a-z0-9])?)/(\w[\w./~-]{0,102
 LARGEST_OBJECT_BYTES = 1 << 46
 # The key of custom metadata under which an object names its latest appends. `info` leaves it out.
 APPEND_IDS = "gcsblockfs-appends"
+# A listing leaves out `kind`, `id` and the two links, which are half of its bytes. They are made
+# from the other fields, and from the endpoint that is noted under this key.
+LISTED_BY = "listedBy"
+LISTED_FIELDS = (
+    "name,bucket,generation,metageneration,size,crc32c,md5Hash,etag,storageClass,componentCount,"
+    "contentType,contentEncoding,contentDisposition,contentLanguage,cacheControl,metadata,contexts,"
+    "timeCreated,updated,timeDeleted,timeFinalized,timeStorageClassUpdated,customTime,kmsKeyName,"
+    "customerEncryption,temporaryHold,eventBasedHold,retention,retentionExpirationTime"
+)
 # In the path of an append's temporary object, which listings leave out.
 APPEND_PART = "/.gcsblockfs-append-"
 
@@ -138,6 +147,8 @@ def _unreadable(bucket: str, resource: Resource, what: str) -> StatusError:
 def version_of(bucket: str, resource: Resource) -> ObjectVersion:
     """Takes over `resource`, which becomes the version's details under gcsfs's `info` keys."""
     try:
+        if endpoint := resource.pop(LISTED_BY, None):
+            _add_links(resource, bucket, endpoint)
         if APPEND_IDS in (resource.get("metadata") or ()):
             metadata = dict(resource.pop("metadata"))
             resource["appendIds"] = metadata.pop(APPEND_IDS)
@@ -147,6 +158,18 @@ def version_of(bucket: str, resource: Resource) -> ObjectVersion:
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise _unreadable(bucket, resource, repr(error)) from None
     return version
+
+
+def _add_links(resource: Resource, bucket: str, endpoint: str) -> None:
+    name, generation = resource["name"], resource.get("generation")
+    route = f"/storage/v1/b/{bucket}/o/{quote(name, safe='', errors='surrogatepass')}"
+    home = endpoint.replace("//storage.googleapis.com", "//www.googleapis.com")
+    resource.setdefault("kind", "storage#object")
+    resource.setdefault("id", f"{bucket}/{name}/{generation}")
+    resource.setdefault("selfLink", home + route)
+    resource.setdefault(
+        "mediaLink", f"{endpoint}/download{route}?generation={generation}&alt=media"
+    )
 
 
 def _version_of(resource: Resource, size: int) -> ObjectVersion:

@@ -74,7 +74,7 @@ class Upload:
         self.destination = destination
         self.subject = repr(destination.path)  # of its errors
         self._uri: str | None = None  # works without credentials: never shown
-        self._is_cancelled = False
+        self.is_cancelled = False
         self._described: Resource = {}  # what the server was told
         self.size = 0
         self.crc32c = 0
@@ -131,7 +131,7 @@ class Upload:
 
     def cancel(self) -> None:
         """Best effort: an unfinished upload is invisible, and expires within a week."""
-        self._is_cancelled = True
+        self.is_cancelled = True
         uri, self._uri = self._uri, None
         if uri is None:
             return
@@ -172,7 +172,7 @@ class Upload:
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         """Requests in the block stop at `cancel`, and their errors name the object."""
-        with about(self.subject), owned_by(Token(lambda: self._is_cancelled)):
+        with about(self.subject), owned_by(Token(lambda: self.is_cancelled)):
             try:
                 yield
             except Fault as fault:
@@ -235,7 +235,7 @@ class Upload:
     def _start(self) -> None:
         started = self._session.call_with_json("POST", self._url("resumable"), self._resource())
         self._uri = started.headers.get("location")
-        if self._is_cancelled:  # while the request was on its way
+        if self.is_cancelled:  # while the request was on its way
             self.cancel()
         elif not self._uri:
             raise Fault(Code.UNKNOWN, "the server started no upload")
