@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from gcsblockfs._base.bookkeeping import is_alone
-from gcsblockfs._base.collecting import collect_elsewhere
+from gcsblockfs._base.collecting import collector
 from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.owners import NOBODY, POLL_SECONDS, Token, owned_by
 
@@ -48,13 +48,14 @@ def spawn(task: Task) -> None:
         inbox: queue.SimpleQueue[Task] = queue.SimpleQueue()
     inbox.put(task)
     try:
+        collector.note_start()
         threading.Thread(target=_serve, args=(inbox,), name="gcsblockfs", daemon=True).start()
     except RuntimeError:
+        collector.note_end()
         task()
 
 
 def _serve(inbox: queue.SimpleQueue[Task]) -> None:
-    collect_elsewhere()
     while True:
         try:
             task = inbox.get(timeout=_IDLE_SECONDS)
@@ -63,6 +64,7 @@ def _serve(inbox: queue.SimpleQueue[Task]) -> None:
                 _idle.remove(inbox)
             except ValueError:
                 continue  # taken just now: a task is on its way
+            collector.note_end()
             return
         try:
             task()

@@ -124,6 +124,7 @@ class AsyncWriteFile(_AsyncFile):
         except BaseException as cancellation:
             self._file._writer.note_failure(cancellation)
             self._file._writer.upload.is_cancelled = True  # its sender is at work meanwhile
+            spawn(self._file.discard)
             raise
 
     async def write(self, data: bytes | bytearray | memoryview) -> int:

@@ -66,10 +66,15 @@ class _NoSession:
         """Does nothing."""
 
 
-def _twin(method: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+def _twin(method: str, remote: int = 0) -> Callable[..., Coroutine[Any, Any, Any]]:
+    """`remote` is the position of the argument that names objects."""
+
     async def call(self: Coroutines, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("batch_size", None)
-        return await self._in_background(partial(getattr(self, method), *args, **kwargs), *args)
+        return await self._in_background(
+            partial(getattr(self, method), *args, **kwargs),
+            args[remote] if len(args) > remote else "",
+        )
 
     call.__name__ = call.__qualname__ = f"_{method}"
     call.__doc__ = f"`{method}`, as a coroutine."
@@ -93,14 +98,12 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         """For `fsspec.asyn.sync`. The coroutines themselves run on any loop."""
         return None if self.asynchronous else self._loop or get_loop()
 
-    async def _in_background(self, function: Callable[[], T], *arguments: Any) -> T:
-        """The last of the `arguments` that are paths tells whose queue it waits in."""
-        context, bucket = contextvars.copy_context(), ""
+    async def _in_background(self, function: Callable[[], T], paths: Any) -> T:
+        """The first of `paths` tells in which bucket's queue it waits."""
+        context = contextvars.copy_context()
         context.run(awaiting_thread.set, threading.get_ident())
-        for given in arguments[:2]:
-            path = next(iter(given), "") if isinstance(given, list | dict) else given
-            if isinstance(path, str) and not path.startswith(("/", ".")):
-                bucket = f"{path.rpartition('://')[2]}/"
+        path = next(iter(paths), "") if isinstance(paths, list | dict) else paths
+        bucket = f"{str(path).rpartition('://')[2].lstrip('/')}/"
         return await on_loop(background.call(partial(context.run, function), bucket))
 
     async def _set_session(self) -> _NoSession:
@@ -157,8 +160,8 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         if mode != "rb":
 
             def open_writer() -> Any:
-                file = self.open(path, mode, **kwargs)
-                file._writer.must_be_closed = True  # the caller may have been cancelled by now
+                # The caller may be cancelled, and never get the file.
+                file = self.open(path, mode, _must_be_closed=True, **kwargs)
                 file.tell()  # which takes a request the first time that an appender is asked
                 return file
 
@@ -190,8 +193,8 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
     _mv_file = _twin("mv_file")
     _pipe = _twin("pipe")
     _pipe_file = _twin("pipe_file")
-    _put = _twin("put")
-    _put_file = _twin("put_file")
+    _put = _twin("put", 1)
+    _put_file = _twin("put_file", 1)
     _rm = _twin("rm")
     _rm_file = _twin("rm_file")
     _rmdir = _twin("rmdir")

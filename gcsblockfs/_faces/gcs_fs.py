@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -204,6 +205,8 @@ class GCSBlockFileSystem(Coroutines):
             # A listing's versions are GCS's, which another fetcher's need not be.
             self._gcs_versions = Versions(cache.metadata, self._gcs, settings, self._api)
         self._take_async_options(kwargs)
+        self._next_transaction = threading.local()
+        self._started_transaction: ContextTransaction | None = None
         self.version_aware = parse_flag("version_aware", version_aware or False)
         self.requester_pays = self._session.requester_pays
         self.credentials = self._account = Account(self._session, token, access, settings.timeout)
@@ -221,12 +224,24 @@ class GCSBlockFileSystem(Coroutines):
     @property
     def transaction(self) -> ContextTransaction:
         """A `with` block whose files are stored at its end, or discarded after an exception."""
-        return open_transaction(self) or ContextTransaction(self)
+        if (transaction := open_transaction(self)) is not None:
+            return transaction
+        # Until it begins, it collects the files that are opened with `autocommit=False`.
+        transaction = getattr(self._next_transaction, "value", None)
+        if transaction is None or transaction.has_begun:
+            transaction = self._next_transaction.value = ContextTransaction(self)
+        return transaction
 
     def start_transaction(self) -> ContextTransaction:
         """Begin a transaction that `end_transaction` commits."""
-        (transaction := self.transaction).start()
+        transaction = self._started_transaction = self.transaction
+        transaction.start()
         return transaction
+
+    def end_transaction(self) -> None:
+        """Commit this context's transaction, or else the last that `start_transaction` began."""
+        (open_transaction(self) or self._started_transaction or self.transaction).complete()
+        self._started_transaction = None
 
     # The namespace, as one call may see it
 
@@ -640,11 +655,13 @@ class GCSBlockFileSystem(Coroutines):
         if codec and "+" in mode:
             raise invalid(f"{str(path)!r}: mode={mode!r}: a compressed file cannot seek; use 'wb'")
         text = {key: kwargs.pop(key, None) for key in ("encoding", "errors", "newline")}
-        autocommit = kwargs.pop("autocommit", not self._intrans)
+        transaction, must_be_closed = open_transaction(self), kwargs.pop("_must_be_closed", False)
+        autocommit = kwargs.pop("autocommit", transaction is None)
         raw = cast("WriteFile", self._open(path, raw_mode, block_size, autocommit, **kwargs))
         file = stacked(raw, compr[codec] if codec else None, None if "b" in mode else text)
+        file._writer.must_be_closed = must_be_closed
         if not autocommit:
-            self.transaction.files.append(file)
+            (transaction or self.transaction).add(file)
         return file
 
     def _open(
@@ -676,7 +693,7 @@ class GCSBlockFileSystem(Coroutines):
 
     def _deferral(self) -> Defer:
         """How a write joins this context's transaction, from whichever thread it runs on."""
-        return self.transaction.add if self._intrans else None
+        return (transaction := open_transaction(self)) and transaction.add
 
     def pipe_file(
         self,

@@ -16,6 +16,8 @@ from gcsblockfs._base.status import Code, StatusError
 
 # Innermost last. A task inherits those that were open when it was created.
 _open: ContextVar[tuple[ContextTransaction, ...]] = ContextVar("transactions", default=())
+# Those that this context's `with` blocks have begun.
+_entered: ContextVar[tuple[ContextTransaction, ...]] = ContextVar("entered", default=())
 
 
 def open_transaction(fs: object) -> ContextTransaction | None:
@@ -31,6 +33,7 @@ class ContextTransaction(Transaction):  # type: ignore[misc]
         self.files: deque[Any] = deque()
         self._pid: int | None = None
         self._was_committed = False
+        self.has_begun = False
 
     @property
     def is_open(self) -> bool:
@@ -39,21 +42,28 @@ class ContextTransaction(Transaction):  # type: ignore[misc]
 
     def start(self) -> None:
         if not self.is_open:
-            self._pid = os.getpid()
+            self._pid, self.has_begun, self.files = os.getpid(), True, deque()
             _open.set((*(each for each in _open.get() if each.is_open and each is not self), self))
 
     def __enter__(self) -> ContextTransaction:
         own = type(self)(self.fs) if self.is_open else self
         own.start()
+        _entered.set((*_entered.get(), own))
         return own
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        (open_transaction(self.fs) or self).complete(commit=kind is None)
+        *outer, own = _entered.get() or (self,)
+        _entered.set(tuple(outer))
+        own.complete(commit=kind is None)
 
     def add(self, file: Any) -> None:
         """Take a file that is to be stored, even from a task that has outlived the transaction."""
+        has_ended = self.has_begun and not self.is_open
+        if has_ended and self._was_committed and not getattr(file, "closed", True):
+            file._writer.autocommit = True  # it was being opened just then
+            return
         self.files.append(file)
-        if not self.is_open:
+        if self.has_begun and not self.is_open:
             self._settle()
             if not self._was_committed:
                 cause = "not stored, since its transaction has failed"

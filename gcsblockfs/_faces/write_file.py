@@ -105,6 +105,10 @@ class _Writer(Unclosed):
 
     def commit(self) -> None:
         """Store the object of a file that was opened in a transaction."""
+        if self._writer.must_be_closed and not self.closed:  # its task is still at work
+            self._writer.autocommit = True
+            if not self.closed:
+                return
         self.close()
         self._writer.commit()
 

@@ -124,6 +124,8 @@ class Connection:
         self.slot.leave()
 
     def __del__(self) -> None:
+        if not hasattr(self, "is_for_read"):  # an interrupt cut `__init__` short
+            return
         self._socket.close()
         if _open:  # late in the interpreter's exit, this module's names are None
             self.close()

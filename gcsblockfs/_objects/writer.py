@@ -15,6 +15,7 @@ from typing import Any
 
 from gcsblockfs._base.failures import FailureWatch
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
+from gcsblockfs._base.owners import current_owner, owned_by
 from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._objects.write_queue import WriteQueue
@@ -209,7 +210,8 @@ class ObjectWriter:
                 self.is_closed = True
             elif not (self.is_closed or self.discards_failure() or self._postpones(self.close)):
                 self.is_closed = True
-                self._end()
+                with owned_by(current_owner()):  # even if an interrupt skips the upload's own exit
+                    self._end()
 
     def close_after(self, flush: Callable[[], None]) -> None:
         """`close`, once `flush` has written the last bytes that are held above this writer."""

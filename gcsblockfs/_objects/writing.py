@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from gcsblockfs._base.owners import on_interrupt
+from gcsblockfs._base.owners import current_owner, on_interrupt, owned_by
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
@@ -115,7 +115,12 @@ class Write:
     def _store(self, payload: Payload, on_progress: Progress) -> None:
         upload = self._upload()
         try:
-            with on_interrupt(upload.cancel), changing(self.destination.path):
+            # Twice guarded, so that no interrupt leaves this thread with a cancelled owner.
+            with (
+                owned_by(current_owner()),
+                on_interrupt(upload.cancel),
+                changing(self.destination.path),
+            ):
                 upload.finish(payload, on_progress)
         except BaseException:
             upload.cancel()

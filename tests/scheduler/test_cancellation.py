@@ -174,3 +174,35 @@ def test_an_async_file_has_awaitable_lines(fs, server):
 
     server.put(PATH, b"".join(lines := [b"on", b"e\n", b"x" * 200_000 + b"\n", b"\n", b"last"]))
     assert asyncio.run(main()) == lines
+
+
+def test_a_transactions_end_stores_no_half_of_a_task(fs, server):
+    async def save(is_half_done, may_go_on):
+        async with await fs.open_async(PATH, "wb") as file:
+            is_half_done.set_result(await file.write(b"first,"))
+            await may_go_on
+            await file.write(b"second")
+
+    async def main():
+        is_half_done, may_go_on = asyncio.Future(), asyncio.Future()
+        with fs.transaction:
+            task = asyncio.create_task(save(is_half_done, may_go_on))
+            await is_half_done
+        assert server.get(PATH) == b"old"
+        may_go_on.set_result(None), await task
+
+    asyncio.run(main())
+    assert server.get(PATH) == b"first,second"
+
+
+def test_transactions_nest_and_may_be_ended_by_hand(fs, server):
+    with pytest.raises(KeyError), fs.transaction:
+        fs.pipe("bucket/outer", b"x")
+        with fs.transaction:
+            fs.pipe("bucket/inner", b"x"), fs.end_transaction()
+        raise KeyError
+    with fs.open("bucket/held", "wb", autocommit=False) as file:
+        file.write(b"x")
+    assert server.names("bucket") == ["inner", "o"]
+    fs.transaction.complete()
+    assert server.names("bucket") == ["held", "inner", "o"]

@@ -9,12 +9,12 @@ import json
 import math
 import os
 import shutil
-import time
 from pathlib import Path
 
 import google_crc32c
 import pytest
 from helpers import KiB, operations, random_bytes
+from scripts import run_script
 
 BLOCK = 16 * KiB
 PATHS = [f"bucket/set/{number // 10}/{number:02}" for number in range(30)]
@@ -228,23 +228,19 @@ def test_a_change_that_is_not_noted_leaves_no_stale_record(
     assert process().cat_file(PATHS[0]) == b"new"
 
 
-class Fixed:
-    """The fetcher that the stored sample was made with, now out of reach."""
-
-    identity = "sample"
-
-    def stat(self, *_):
-        raise ConnectionError
-
-    fetch = stat
-
-
-@pytest.mark.parametrize("options", [{"metadata_ttl": math.inf}, {"immutable": "bucket"}], ids=str)
-def test_the_records_of_version_0_1_0_are_served(make_fs, folder, options, monkeypatch):
+@pytest.mark.parametrize("option", ["metadata_ttl=1e99", "immutable='bucket'"])
+def test_the_records_of_version_0_1_0_are_served(server, folder, option):
     sample = json.loads(Path(__file__).with_name("cache_dir_of_0.1.0.json").read_text())
     for name, content in sample.items():
         for each in reversed((folder / name).parents[: name.count("/") + 1]):
             each.mkdir(0o700, exist_ok=True)
         (folder / name).write_bytes(base64.b64decode(content))
-    monkeypatch.setattr(time, "time_ns", lambda: 2**62)  # whatever today's date, it is older
-    assert make_fs(fetcher=Fixed(), cache_dir=folder, **options).cat_file("bucket/a") == b"abcdef"
+    program = f"""
+        class Fixed:  # the fetcher that the sample was made with, now out of reach
+            identity = "sample"
+            def stat(self, *_): raise ConnectionError
+            fetch = stat
+        time.time_ns = lambda: 2**62  # whatever today's date, the sample is older
+        print(make_fs(fetcher=Fixed(), cache_dir={str(folder)!r}, {option}).cat_file("bucket/a"))
+    """
+    assert run_script(server, program) == b"b'abcdef'\n"

@@ -169,14 +169,9 @@ class Upload:
 
         self._accept(self._session.call("POST", self._url("multipart", **query), headers, body))
 
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self) -> _Requests:
         """Requests in the block stop at `cancel`, and their errors name the object."""
-        with about(self.subject), owned_by(Token(lambda: self.is_cancelled)):
-            try:
-                yield
-            except Fault as fault:
-                raise self._explain(fault) from None
+        return _Requests(self)
 
     def _explain(self, fault: Fault) -> Fault:
         required = self.destination.if_generation_match
@@ -315,6 +310,20 @@ class Upload:
         if (uri := self._uri) is None:
             raise cancelled()
         return self._session.exchange("PUT", uri, headers, body, signed=False, accept=(308,))
+
+
+class _Requests(owned_by):
+    # No generator: one that an interrupt leaves suspended would end later, on any thread.
+
+    def __init__(self, upload: Upload) -> None:
+        super().__init__(Token(lambda: upload.is_cancelled))
+        self._upload = upload
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        if isinstance(fault := exception[1], Fault):
+            with about(self._upload.subject):
+                raise self._upload._explain(fault) from None
 
 
 def is_damage(fault: Fault) -> bool:
