@@ -186,7 +186,7 @@ def test_a_second_round_sees_what_changed_for_the_price_of_a_page(server, fs, pa
     [fs.cat_file(path) for path in parts]
     server.put(parts[20], b"new", age=0), server.reset_counters()
     assert [fs.cat_file(path) for path in parts].count(b"new") == 1
-    assert server.request_count <= 10
+    assert server.request_count < len(parts) / 2
 
 
 def test_a_visit_ends_with_a_whole_read_or_any_other_call(server, fs, parts):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-import os
+import random
 import re
 import sys
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
+from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.fetcher import ObjectVersion
@@ -81,9 +82,14 @@ def quoted_parts(path: str) -> tuple[str, str]:
     return bucket, quote(name, safe="")
 
 
+# Asking the system each time would hand the GIL to another thread.
+_random = random.Random()
+call_after_fork(_random.seed)
+
+
 def nonce() -> str:
     """A value that no URL has had. Google may serve a public object's URL stale for an hour."""
-    return os.urandom(8).hex()
+    return f"{_random.getrandbits(64):016x}"
 
 
 def encode_crc32c(value: int) -> str:
