@@ -12,12 +12,14 @@ import atexit
 import gc
 import threading
 import time
+from collections.abc import Sized
 
 from gcsblockfs._base.forking import call_after_fork, without_fork
 
 # Not infinite, so that a program which saves it and puts it back later still has collections.
 _RAISED_THRESHOLD = 200_003
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.05
+_PATIENCE_WHEN_IDLE = 100
 _LONGEST_WAIT_AT_EXIT = 10.0
 # Python looks at the oldest generation only once it has grown by a quarter, which it tells nobody.
 # Here each generation rests for this many times as long as its last collection took.
@@ -28,6 +30,7 @@ class _Collector:
     def __init__(self) -> None:
         # One entry for each of our threads. Only atomic operations touch it.
         self.threads: list[None] = []
+        self.idle: Sized = ()
         self._is_running = threading.Lock()
         self._is_over = False
         self._may_end = threading.Lock()  # wakes the thread, so that it does not delay the exit
@@ -79,7 +82,11 @@ class _Collector:
         while self.threads and is_running is self._is_running and not self._is_over:
             self._may_end.acquire(timeout=_POLL_SECONDS)
             self._raise()
-            if gc.isenabled() and 0 < self._threshold < gc.get_count()[0]:
+            # While it collects, the program's own `gc.collect()` does nothing. So it is in no hurry
+            # unless a request is under way, when the program is likely to be waiting.
+            is_busy = len(self.threads) > len(self.idle)
+            due = self._threshold * (1 if is_busy else _PATIENCE_WHEN_IDLE)
+            if gc.isenabled() and 0 < due < gc.get_count()[0]:
                 without_fork(self._collect)
         self._restore()
         is_running.release()

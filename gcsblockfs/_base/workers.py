@@ -32,6 +32,7 @@ _NESTED_WIDTH = 4
 # The inboxes of idle threads. List operations are atomic, and whoever removes one owns its thread.
 _idle: list[queue.SimpleQueue[Task]] = []
 call_after_fork(_idle.clear)
+collector.idle = _idle
 
 _this_thread = threading.local()
 
