@@ -25,6 +25,7 @@ class Setting(NamedTuple):
     latency: float | None
     bandwidth: float | None
     max_bytes: int
+    allowance: int
     is_thrifty: bool
     is_worker_without_cache_dir: bool
     # Reads that waited only to learn that nothing had changed: how many, and the seconds under
@@ -118,6 +119,7 @@ class Stats(Mapping[str, Any]):
             if setting.latency is not None:
                 rate = f", {setting.bandwidth / 1e6:,.1f} MB/s" if setting.bandwidth else ""
                 rows["link"] = f"{1000 * setting.latency:.1f} ms a request{rate}"
+            rows["allowance"] = f"{size(setting.allowance)} more may be fetched unasked"
             if advice := self._advice(setting):
                 rows["advice"] = advice
         return "\n".join(f"{label:<11}{text}" for label, text in rows.items())

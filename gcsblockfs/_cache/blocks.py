@@ -16,6 +16,9 @@ from typing import Any
 
 from gcsblockfs._base.waiting import Latch
 
+# Reads within one piece save a single round trip between them.
+PIECE_BYTES = 8 << 10
+
 
 class Mark:
     """Why a block is here although no read asked for it. The next read of the block removes it."""
@@ -44,6 +47,7 @@ class Block(Latch):
         "ready_to",
         "shift",
         "start",
+        "unread",
     )
 
     def __init__(self, file: str, start: int, end: int, mark: Mark | None = None) -> None:
@@ -61,6 +65,14 @@ class Block(Latch):
         # Whoever is to settle it. The cache never looks inside.
         self.fetch: Any = None
         self.claimed_at = 0.0
+        # A bit for each piece that was charged to the account, and that no read has touched yet.
+        self.unread = 0
+
+    def pieces(self, start: int, end: int) -> int:
+        """The bits of the pieces that hold any of the span."""
+        first = (max(start, self.start) - self.start) // PIECE_BYTES
+        last = (min(end, self.end) - 1 - self.start) // PIECE_BYTES
+        return (2 << last) - (1 << first) if first <= last else 0
 
     @property
     def is_ready(self) -> bool:

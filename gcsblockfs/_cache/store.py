@@ -6,15 +6,18 @@ starts no thread, waits for nothing and calls nobody back.
 
 from __future__ import annotations
 
+import bisect
 from collections import deque
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from gcsblockfs._base.bookkeeping import books, is_alone
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import Span, blocks_of, overlaps
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.stats import Counters, Stats
-from gcsblockfs._cache.blocks import OPENED, SPENT, Block, Mark, join
+from gcsblockfs._cache.account import PER_ROUND_TRIP_SAVED, PrefetchAccount
+from gcsblockfs._cache.blocks import OPENED, PIECE_BYTES, SPENT, Block, Mark, join
 from gcsblockfs._cache.memory import Pool
 from gcsblockfs._cache.table import BlockTable
 
@@ -30,6 +33,7 @@ class BlockStore:
         self.max_bytes = max_bytes
         self.is_enabled = 0 < block_size <= max_bytes
         self.counters = Counters()
+        self.account = PrefetchAccount(max_bytes)
         self._table = BlockTable(block_size, max_bytes)
         self._files = self._table.files
         self._pool = Pool(block_size, max_bytes)
@@ -38,6 +42,7 @@ class BlockStore:
         self._settled: deque[Block] = deque()
         self._hit_blocks: list[Block] = []
         self._hit_sizes: list[int] = []
+        self._hits_on_unread: deque[tuple[Sequence[Block], int, int]] = deque()
         self._hits = self._misses = self._avoidable = self._bytes_hit = 0
         self._guessed = self._unused = 0
         # Drops that came from a signal handler or a finaliser while the lock was held.
@@ -45,6 +50,7 @@ class BlockStore:
         repair_after_fork(self)
 
     def after_fork(self) -> None:
+        self.account.reset()
         if books.was_held_at_fork():
             self._table.rebuild()
         for block in list(self._table.pending):
@@ -81,12 +87,16 @@ class BlockStore:
                 shift = block.shift
                 data = block.memory[start + shift : end + shift]
                 self._hit_blocks.append(block)
+                if block.unread:
+                    self._hits_on_unread.append(((block,), start, end))
                 break
         else:
             if not (blocks := self._run_from(parts[-1], start, end)):
                 return None
             data = join(blocks, start, end)
             self._hit_blocks += blocks
+            if blocks[0].unread or blocks[-1].unread:
+                self._hits_on_unread.append((blocks, start, end))
         sizes = self._hit_sizes
         sizes.append(end - start)
         if len(sizes) > _HITS_PER_TALLY and not is_alone():
@@ -113,9 +123,37 @@ class BlockStore:
         blocks, sizes = self._hit_blocks[:], self._hit_sizes[:]
         del self._hit_blocks[: len(blocks)], self._hit_sizes[: len(sizes)]
         self._hits += len(blocks)
-        self._bytes_hit += sum(sizes)
+        self._bytes_hit += (count := sum(sizes))
+        self.account.credit(count)
+        while self._hits_on_unread:
+            self.note_read_locked(*self._hits_on_unread.popleft())
         for block in reversed(dict.fromkeys(reversed(blocks))):
             self._table.lru.get(block)
+
+    def note_read_locked(
+        self, blocks: Iterable[Block], start: int, end: int, is_hit: bool = True
+    ) -> None:
+        """Refund what a read takes of the bytes that came unasked, and the round trip saved."""
+        count = 0
+        for block in blocks:
+            if block.unread and (pieces := block.unread & block.pieces(start, end)):
+                block.unread ^= pieces
+                taken = min(end, block.end) - max(start, block.start)
+                count += min(taken, pieces.bit_count() * PIECE_BYTES)
+        if count:
+            self.account.credit(count + PER_ROUND_TRIP_SAVED * is_hit)
+
+    def charge_locked(self, blocks: Iterable[Block], wanted: Sequence[Span] = ()) -> None:
+        """Charge the account for what pending blocks hold beyond the disjoint, ordered spans."""
+        count = 0
+        for block in blocks:
+            block.unread = block.pieces(block.start, block.end)
+            count += block.end - block.start
+            first = bisect.bisect_right(wanted, block.start, key=itemgetter(1))
+            for start, end in wanted[first : bisect.bisect_left(wanted, (block.end,))]:
+                block.unread &= ~block.pieces(start, end)
+                count -= min(end, block.end) - max(start, block.start)
+        self.account.charge(count)
 
     def find(self, file: str, start: int, end: int) -> tuple[list[Block], list[Span]]:
         """The blocks, ready or pending, that hold any of the span, and the gaps between them.
@@ -256,6 +294,10 @@ class BlockStore:
             if block.is_guess and not block.is_ready:
                 self._guessed -= block.end - block.start
                 self._unused -= block.end - block.start
+            if block.unread and not block.is_ready:
+                self.account.credit(
+                    min(block.end - block.start, block.unread.bit_count() * PIECE_BYTES)
+                )
             self._table.settle(block)
         if not block.is_ready:
             block.fetch = None
@@ -285,6 +327,7 @@ class BlockStore:
         with books.lock, self:
             self._drop_locked(file, claimed_before)
             if file is None and claimed_before is None:
+                self.account.reset()
                 self._table.forget_evicted()
                 self._pool.trim(spare=0)
 

@@ -41,7 +41,9 @@ class BlockTable:
         self.pending: set[Block] = set()
         # With whether each has a copy nearby, so that it is not worth fresh memory.
         self.spent: OrderedDict[Block, bool] = OrderedDict()
-        self.reserved = 0
+        # Predicted blocks, oldest first, each with what `_bytes_settled` was when it came.
+        self._predicted: OrderedDict[Block, int] = OrderedDict()
+        self.reserved = self._bytes_settled = 0
         self.forget_evicted()
 
     def forget_evicted(self) -> None:
@@ -75,12 +77,21 @@ class BlockTable:
         blocks[index] = (*sorted((*parts, block), key=attrgetter("start")),) if parts else (block,)
 
     def _evict(self) -> None:
-        block = next(iter(self.spent)) if self.spent else self.lru.popitem()[0]
+        block = self._passed_by() or next(iter(self.spent), None) or self.lru.popitem()[0]
         self.remove(block)
         self.evictions += 1
         if not block.is_guess:
             charge = max(block.end - block.start, self._least_charge)
             self._evicted[hash((block.file, block.start))] = charge
+
+    def _passed_by(self) -> Block | None:
+        """A predicted block that is still unread, though half the budget has come since."""
+        while self._predicted:
+            block, came_at = next(iter(self._predicted.items()))
+            if block.is_guess:
+                return block if self._bytes_settled - came_at > self.max_bytes // 2 else None
+            del self._predicted[block]
+        return None
 
     def settle(self, block: Block) -> None:
         """Return a block's reservation, and keep it if it is ready."""
@@ -90,6 +101,9 @@ class BlockTable:
             self.remove(block)
         elif block in self.parts(block.file, block.start // self.block_size):
             self.lru[block] = block.ready_to - block.start
+            self._bytes_settled += block.ready_to - block.start
+            if block.unread and block.is_guess:
+                self._predicted[block] = self._bytes_settled
 
     def remove(self, block: Block) -> None:
         index = block.start // self.block_size
@@ -104,6 +118,7 @@ class BlockTable:
             del self.files[block.file]
         self.lru.pop(block, None)
         self.spent.pop(block, None)
+        self._predicted.pop(block, None)
 
     def spend(self, block: Block, has_copy: bool) -> None:
         if block.is_ready and block.mark is None:

@@ -12,6 +12,7 @@ from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
 from gcsblockfs._base.stats import Setting, Stats
 from gcsblockfs._base.status import StatusError
+from gcsblockfs._cache.account import KEPT_FOR_ROUNDING
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.loops import LoopMembers
 from gcsblockfs._catalog.versions import Name, Versions
@@ -31,6 +32,8 @@ _COLD_CLASSES = frozenset({"NEARLINE", "COLDLINE", "ARCHIVE"})
 _SHARE_OF_BUDGET = 4
 # A thrifty reader rounds its misses as if a round trip were worth no more than this.
 _THRIFTY_TRIP = 512 * KiB
+# A miss grows by at most a quarter of a trip.
+_TRIPS_PER_ALLOWANCE = 4
 _FOLDERS_TIMED = 1000
 
 
@@ -86,6 +89,7 @@ class Access:
             latency=link.latency if link.has_latency else None,
             bandwidth=link.bandwidth if link.has_bandwidth else None,
             max_bytes=store.max_bytes,
+            allowance=store.account.allowance(),
             is_thrifty=self.is_thrifty or not self.may_guess,
             is_worker_without_cache_dir=bool(is_worker) and not self.has_cache_dir,
             confirmations=store.counters.totals()["confirmations"],
@@ -144,13 +148,23 @@ class Access:
                 by_folder[folder] = by_folder.get(folder, 0.0) + seconds
 
     def request_cost(self) -> int:
-        return request_cost(self.rounding_trip(self.is_thrifty))
+        return request_cost(self.affordable_trip(self.is_thrifty))
 
     def is_thrifty_with(self, version: ObjectVersion) -> bool:
         return self.is_thrifty or is_cold(version)
 
     def rounding_trip(self, is_thrifty: bool) -> int:
         return min(self.link.trip, _THRIFTY_TRIP) if is_thrifty else self.link.trip
+
+    def allowance(self) -> int:
+        """How many bytes the account lets a predictor fetch now."""
+        return max(0, self.store.account.allowance() - KEPT_FOR_ROUNDING)
+
+    def affordable_trip(self, is_thrifty: bool) -> int:
+        """The same for sizing a miss, which is rounded up less as the account runs low."""
+        return min(
+            self.rounding_trip(is_thrifty), _TRIPS_PER_ALLOWANCE * self.store.account.allowance()
+        )
 
     def unit(self, trip: int, misses: int = 1) -> int:
         block_size = self.store.block_size

@@ -119,6 +119,7 @@ class CachedObject:
         finally:
             pinned.pop(token, None)
         store.counters.add("bytes_served", count)
+        store.account.credit(count)
         return data
 
     def _take_ahead(self, start: int, end: int) -> tuple[int, list[Block]]:
@@ -221,6 +222,7 @@ class CachedObject:
                 among = slice(bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1)
                 found[start, end] = join(blocks[among], start, end)
                 self._store.counters.add("bytes_served", end - start)
+                self._store.account.credit(end - start)
             del blocks
         found.update(
             zip(single, await gather((self.reading(*s) for s in single), STREAMS), strict=True)

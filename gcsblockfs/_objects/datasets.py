@@ -196,7 +196,7 @@ class _Guesser:
 
     def take(self, place: Place) -> bool:
         with books.lock, self._access.cache.lessons:
-            if self._series.account.credit(self._scale) < LEAST_COST:
+            if min(self._series.account.credit(self._scale), self._access.allowance()) < LEAST_COST:
                 return False
             self._series.note_guessed(place, self._shape)
             return True

@@ -36,12 +36,13 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
             return None
         unit, edge, most = 1, 0, LARGEST_REQUEST
     else:
-        trip = access.rounding_trip(access.is_thrifty)
+        trip = access.affordable_trip(access.is_thrifty)
         unit = access.unit_for_miss(trip, misses)
         edge = clamp(trip // 2, _LEAST_OPENING, EDGE_BYTES) if link.has_bandwidth else EDGE_BYTES
+        edge = min(edge, store.account.allowance())
         most = max(store.block_size, min(LARGEST_REQUEST, store.max_bytes // 4))
     if wanted is None:
-        return 0, round_up(min(edge, most), unit)
+        return 0, round_up(clamp(edge, 1, most), unit)
     start, end = wanted[0] or 0, wanted[1]
     if start < 0:
         footer = min(edge, most) if access.may_guess and not access.is_thrifty else 0
@@ -52,7 +53,7 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
         return None
     stop = start - start % unit + most
     first, stop = aligned(start, stop if end is None or end < 0 else min(end, stop), unit)
-    if misses == 1 and edge and stop - first < EDGE_BYTES and unit < store.block_size:
+    if misses == 1 and edge == EDGE_BYTES and stop - first < EDGE_BYTES and unit < store.block_size:
         is_sample = not link.has_bandwidth and link.wants_sample()
         return first, first + min(most, EDGE_BYTES) if is_sample else stop
     return first, stop
@@ -146,6 +147,8 @@ class FirstFetch(BlockFetch):
             if not is_large and total(gaps) <= store.room(for_guess=not self.is_demand):
                 mark = self.guess or OPENED
                 self._own(b for gap in gaps for b in store.reserve_locked(file, gap, mark))
+                if self.guess is None and not self.access.has_cache_dir:
+                    store.charge_locked(self._blocks, [slice_span(*self._wanted, self.stored.size)])
             elif self.guess is None:
                 self.held = [Block(file, *self.span)]
                 self._own(self.held)

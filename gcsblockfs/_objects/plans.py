@@ -99,7 +99,9 @@ class Plan:
             is_cheap = not is_cold(version) and not version.is_growing
             return (Name(members.path(position)), version) if is_cheap else None
 
-        return cls(access, len(members), item, [(None, None)], sys.maxsize, "epoch")
+        plan = cls(access, len(members), item, [(None, None)], sys.maxsize, "epoch")
+        access.cache.plans.append(plan)
+        return plan
 
     def note_read(self, scope: str, path: str) -> bool:
         """Move on past `path`. Returns whether there is more to do."""
@@ -116,6 +118,9 @@ class Plan:
                     self._bytes_ahead -= self._ahead.popleft().size
             self._confirm_ahead(path)
             self.start()
+        elif self._reason == "epoch":  # the read may have earned what it was waiting for
+            self.start()
+            return self._next < self._count
         return self._has_more()
 
     def _confirm_ahead(self, path: str) -> None:
@@ -184,6 +189,8 @@ class Plan:
 
     def _has_turn_locked(self, size: int) -> bool:
         in_flight = size + sum([step.size for step in self._running])
+        if self._reason == "epoch" and self._access.allowance() < size:
+            return False
         has_room = len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
         return has_room or not self._running
 
@@ -226,7 +233,7 @@ class Plan:
             else:
                 step.item, step.needs, spans = item, size, []
         if stored and spans:
-            stored.guess(spans, self._reason, (), size)
+            stored.guess(spans, self._reason, (), size, self._reason == "prefetch")
             blocks = (block for span in spans for block in stored.store.find(stored.file, *span)[0])
             jobs = {job for block in blocks if (job := block.fetch) is not None}
         is_put_off = bool(size) and not spans

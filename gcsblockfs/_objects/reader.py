@@ -302,7 +302,8 @@ def _hand_over(stored: Stored, blocks: Checked, spans: list[Span], is_in_bulk: b
         for block in blocks:
             if block.mark is not None:
                 store.use_locked(block)
-    store.counters.add("bytes_served", total(spans))
+    store.counters.add("bytes_served", count := total(spans))
+    store.account.credit(count)
     stored.access.cache.recently_read.append(stored.file)
     datasets.note(stored, [(0, stored.size)], (), is_in_bulk)
     return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]

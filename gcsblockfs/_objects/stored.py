@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gcsblockfs._base.bookkeeping import books, is_alone
 from gcsblockfs._base.ranges import Span, aligned, merged, overlaps, split, total
+from gcsblockfs._cache.account import LEAST_CHARGE
 from gcsblockfs._cache.blocks import Block, Mark
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import BlockFetch, Guess
@@ -46,10 +47,12 @@ class Stored:
         """Use the blocks of disjoint, ordered spans, and queue requests for what is missing."""
         store, scheduler, claim = self.store, self.access.scheduler, Claim()
         promoted: set[Job] = set()
+        taken: list[tuple[Span, list[Block]]] = []
         with books.lock, store:
             for span in spans:
                 found, gaps = store.find(self.file, *span)
                 claim.missing += gaps
+                taken.append((span, found))
                 for block in found:
                     if claim.blocks and claim.blocks[-1] is block:
                         continue
@@ -62,6 +65,11 @@ class Stored:
                         claim.first_uses.append((block.start, block.end))
                         if isinstance(mark, Guess):
                             mark.note_used(block.end - block.start)
+            # A call saves at most one round trip, and none if it must wait for one.
+            is_hit = not (claim.missing or promoted)
+            for span, found in taken:
+                store.note_read_locked(found, *span, is_hit)
+                is_hit = False
             if claim.missing and fetch_missing:
                 self._fetch_missing_locked(claim, is_single=len(spans) == 1)
         return claim
@@ -71,6 +79,9 @@ class Stored:
         wide = self._widened(missing, is_single) if store.is_enabled else missing
         gaps = [gap for span in wide for gap in store.find(self.file, *span)[1]]
         gaps = [gap for gap in gaps if overlaps(missing, *gap)]
+        is_charged = not self.access.has_cache_dir  # whose blocks must be whole
+        if is_charged and total(gaps) - total(missing) > store.account.allowance():
+            gaps = missing
         size = request_size(total(gaps), max(1, store.block_size))
         if total(gaps) <= store.room():
             runs = (store.reserve_locked(self.file, gap, _ROUNDED, missing) for gap in gaps)
@@ -79,6 +90,8 @@ class Stored:
             runs = ([Block(self.file, *part) for part in split(*gap, size)] for gap in joined)
             store.counters.add("misses", len(joined))
         for blocks in (each for run in runs for each in _requests(run, size)):
+            if is_charged:
+                store.charge_locked(blocks, missing)
             self.access.scheduler.add_locked(job := BlockFetch.of(self, blocks))
             claim.jobs.add(job)
             claim.first_uses.append(job.span)
@@ -87,7 +100,7 @@ class Stored:
     def _widened(self, missing: list[Span], is_single: bool) -> list[Span]:
         access = self.access
         is_thrifty = access.is_thrifty_with(self.version)
-        trip = access.rounding_trip(is_thrifty)
+        trip = access.affordable_trip(is_thrifty)
         unit = access.unit_for_miss(trip, 1 if is_single else len(missing))
         if not is_single:
             return widened(missing, self.size, trip, unit)
@@ -98,26 +111,39 @@ class Stored:
         return widened(missing, self.size, trip, unit)
 
     def guess(
-        self, spans: Iterable[Span], reason: str, accounts: tuple[Account, ...], most: int
+        self,
+        spans: Iterable[Span],
+        reason: str,
+        accounts: tuple[Account, ...],
+        most: int,
+        is_asked: bool = False,
     ) -> list[BlockFetch]:
-        """Queue requests for up to `most` bytes that are missing. `dispatch` must follow."""
+        """Queue requests for up to `most` bytes that are missing. `dispatch` must follow.
+
+        The cache's account pays, unless `is_asked`: the program has called `prefetch`.
+        """
         store, access, jobs = self.store, self.access, []
         inside = [(max(0, start), min(self.size, end)) for start, end in spans]
         size = request_size(total(inside), store.block_size, access.link.trip)
         with books.lock, store:
-            most = min(most, store.room(for_guess=True))
+            most = min(
+                most, store.room(for_guess=True), most if is_asked else self.access.allowance()
+            )
             for start, end in (gap for span in inside for gap in store.find(self.file, *span)[1]):
                 if end - start > most:  # a part of a block would leave a hole to fill later
                     end = (start + most) - (start + most) % access.unit(access.link.trip)
                 if start >= end:
                     break
-                most -= end - start
+                most -= end - start if is_asked else max(end - start, LEAST_CHARGE)
                 while start < end:
                     stop = start - start % store.block_size + size
                     stop = end if end - stop < size // 2 else stop  # no request for a sliver
                     mark = Guess(reason, accounts)
                     mark.refund(start - stop)
                     blocks = store.reserve_locked(self.file, (start, stop), mark)
+                    if not is_asked:
+                        store.charge_locked(blocks)
+                        store.account.charge(max(0, LEAST_CHARGE - (stop - start)))
                     jobs.append(BlockFetch.of(self, blocks, mark))
                     access.scheduler.add_locked(jobs[-1])
                     start = stop
