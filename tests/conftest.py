@@ -16,12 +16,19 @@ from helpers import REGION, Clock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from gcsblockfs import GCSBlockFileSystem  # noqa: E402
+from gcsblockfs._namespace import made  # noqa: E402
 from gcsblockfs.testing import LocalGCS  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 _distinct = itertools.count(1)
+
+
+@pytest.fixture(autouse=True)
+def no_made_directories():
+    """They are remembered by endpoint, and a later test's server may get the same port."""
+    made._made.clear()
 
 
 @pytest.fixture

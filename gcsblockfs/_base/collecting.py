@@ -19,7 +19,7 @@ from gcsblockfs._base.forking import call_after_fork, without_fork
 # Not infinite, so that a program which saves it and puts it back later still has collections.
 _RAISED_THRESHOLD = 200_003
 _POLL_SECONDS = 0.05
-_PATIENCE_WHEN_IDLE = 100
+_PATIENCE_WHEN_IDLE = 10
 _LONGEST_WAIT_AT_EXIT = 10.0
 # Python looks at the oldest generation only once it has grown by a quarter, which it tells nobody.
 # Here each generation rests for this many times as long as its last collection took.
@@ -68,10 +68,9 @@ class _Collector:
 
     def _raise(self) -> None:
         """Again whenever the program has set a threshold of its own."""
-        if (threshold := gc.get_threshold()[0]) != _RAISED_THRESHOLD:
+        if 0 < (threshold := gc.get_threshold()[0]) < _RAISED_THRESHOLD:
             self._threshold = threshold
-            if 0 < threshold < _RAISED_THRESHOLD:
-                gc.set_threshold(_RAISED_THRESHOLD)
+            gc.set_threshold(_RAISED_THRESHOLD)
 
     def _restore(self) -> None:
         if gc.get_threshold()[0] == _RAISED_THRESHOLD and self._threshold:
@@ -86,7 +85,8 @@ class _Collector:
             # unless a request is under way, when the program is likely to be waiting.
             is_busy = len(self.threads) > len(self.idle)
             due = self._threshold * (1 if is_busy else _PATIENCE_WHEN_IDLE)
-            if gc.isenabled() and 0 < due < gc.get_count()[0]:
+            is_ours = gc.isenabled() and gc.get_threshold()[0] == _RAISED_THRESHOLD
+            if is_ours and 0 < due < gc.get_count()[0]:
                 without_fork(self._collect)
         self._restore()
         is_running.release()

@@ -35,9 +35,11 @@ class PrefetchAccount:
             self._balance += min(lacking, (self._at - then) * _FIRST_ALLOWANCE / _RECOVERY_SECONDS)
         return max(0, int(self._balance))
 
-    def charge(self, count: int) -> None:
-        self.allowance()  # so that the time until now does not count toward making up for it
-        self._balance -= count
+    def charge(self, count: int) -> int:
+        """Returns how much of it the allowance could cover."""
+        covered = min(count, self.allowance())
+        self._balance -= covered
+        return covered
 
     def credit(self, count: int) -> None:
         self._balance += count

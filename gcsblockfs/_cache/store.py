@@ -137,6 +137,9 @@ class BlockStore:
         count = 0
         for block in blocks:
             if block.unread and (pieces := block.unread & block.pieces(start, end)):
+                # Small reads that follow one another within a block save one round trip in all.
+                if not count and (before := (pieces & -pieces) >> 1) and not block.unread & before:
+                    is_hit = False
                 block.unread ^= pieces
                 taken = min(end, block.end) - max(start, block.start)
                 count += min(taken, pieces.bit_count() * PIECE_BYTES)

@@ -49,6 +49,8 @@ class CachedObject:
         self.read_ahead = ReadAhead(stored, is_file, is_in_bulk)
         # Blocks that came with the version but are not in the cache, for the next read.
         self.held: list[Block] = []
+        # Whether the call has just made a request for the version.
+        self.has_waited = False
 
     @property
     def unchecked_from(self) -> int:
@@ -245,7 +247,7 @@ class CachedObject:
         held, self.held = [*held, *self.held], []
         while spans:
             left = without(spans, merged((b.start, b.end) for b in held)) if held else spans
-            claim = self.stored.claim(left)
+            claim = self.stored.claim(left, has_waited=self.has_waited)
             self._hold(claim, held)
             if len(claim.blocks) > 1:
                 claim.blocks = _ordered(claim.blocks)

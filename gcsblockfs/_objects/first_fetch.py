@@ -20,9 +20,11 @@ from gcsblockfs._sources.fetcher import ObjectVersion
 # A range that may pass the object's end, or a suffix: a negative start and no end.
 Request = tuple[int, int | None]
 
+_EDGES_PER_ALLOWANCE = 8
 _LEAST_OPENING = 32 * KiB
 # What a reply is taken to weigh until its headers say.
 _LIKELY_BYTES = 64 * KiB
+_ANY_SIZE = 1 << 60
 
 
 def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Request | None:
@@ -39,7 +41,7 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
         trip = access.affordable_trip(access.is_thrifty)
         unit = access.unit_for_miss(trip, misses)
         edge = clamp(trip // 2, _LEAST_OPENING, EDGE_BYTES) if link.has_bandwidth else EDGE_BYTES
-        edge = min(edge, store.account.allowance())
+        edge = min(edge, store.account.allowance() // _EDGES_PER_ALLOWANCE)
         most = max(store.block_size, min(LARGEST_REQUEST, store.max_bytes // 4))
     if wanted is None:
         return 0, round_up(clamp(edge, 1, most), unit)
@@ -77,6 +79,7 @@ class FirstFetch(BlockFetch):
     """
 
     __slots__ = (
+        "_deposit",
         "_name",
         "_wanted",
         "answered",
@@ -103,6 +106,12 @@ class FirstFetch(BlockFetch):
         self.unless = unless
         self._own([])
         self._name, self._wanted, self.request = name, wanted, request
+        # Until the size is known, the account holds back all that may come unasked.
+        unasked = total([slice_span(start, end, _ANY_SIZE)]) - total(
+            [slice_span(*wanted, _ANY_SIZE)]
+        )
+        is_charged = unasked > 0 and guess is None and not access.has_cache_dir
+        self._deposit = access.store.account.charge(unasked) if is_charged else 0
         self.ticket = access.versions.ticket()
         self.answered = Latch()
         self.version: ObjectVersion | None = None
@@ -141,18 +150,24 @@ class FirstFetch(BlockFetch):
 
     def _reserve(self) -> None:
         store, file = self.stored.store, self.stored.file
+        self._return_deposit()
         with books.lock, store:
             gaps = store.find(file, *self.span)[1]
             is_large = total([slice_span(*self._wanted, self.stored.size)]) > store.max_bytes // 2
             if not is_large and total(gaps) <= store.room(for_guess=not self.is_demand):
                 mark = self.guess or OPENED
                 self._own(b for gap in gaps for b in store.reserve_locked(file, gap, mark))
-                if self.guess is None and not self.access.has_cache_dir:
-                    store.charge_locked(self._blocks, [slice_span(*self._wanted, self.stored.size)])
             elif self.guess is None:
                 self.held = [Block(file, *self.span)]
                 self._own(self.held)
                 store.counters.add("misses")
+            if self.guess is None and not self.access.has_cache_dir:
+                store.charge_locked(self._blocks, [slice_span(*self._wanted, self.stored.size)])
+
+    def _return_deposit(self) -> None:
+        if deposit := self._deposit:
+            self._deposit = 0
+            self.access.store.account.credit(deposit)
 
     def _note_checked(self, blocks: list[Block]) -> None:
         if self.is_demand and not self.answered.is_open:
@@ -169,6 +184,7 @@ class FirstFetch(BlockFetch):
         self.answered.open()
 
     def drop(self) -> None:
+        self._return_deposit()
         if self.version is None:
             self.error, self.failure = self.failure, None
         super().drop()

@@ -118,6 +118,7 @@ class Reader:
             if type(held) is Checked and held[-1].is_ready:
                 return _hand_over(stored, held, spans, is_in_bulk)
             content = CachedObject(stored, False, is_in_bulk)
+            content.has_waited = known is None
             content.held = [b for b in held if overlaps(merged(spans)[:1], b.start, b.end)]
             if len(spans) == 1:
                 return [await content.reading(*spans[0])]

@@ -43,7 +43,9 @@ class Stored:
         self.size = version.size
         self.file = file_key(access.scope, path, version)
 
-    def claim(self, spans: Sequence[Span], fetch_missing: bool = True) -> Claim:
+    def claim(
+        self, spans: Sequence[Span], fetch_missing: bool = True, has_waited: bool = False
+    ) -> Claim:
         """Use the blocks of disjoint, ordered spans, and queue requests for what is missing."""
         store, scheduler, claim = self.store, self.access.scheduler, Claim()
         promoted: set[Job] = set()
@@ -66,7 +68,7 @@ class Stored:
                         if isinstance(mark, Guess):
                             mark.note_used(block.end - block.start)
             # A call saves at most one round trip, and none if it must wait for one.
-            is_hit = not (claim.missing or promoted)
+            is_hit = not (has_waited or claim.missing or promoted)
             for span, found in taken:
                 store.note_read_locked(found, *span, is_hit)
                 is_hit = False

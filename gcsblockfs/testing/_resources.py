@@ -30,6 +30,11 @@ HEADER_BY_FIELD = {
 WRITABLE_FIELDS = frozenset({*HEADER_BY_FIELD, "metadata", "customTime"})
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _DEFAULT_FIELDS = {"contentType": "application/octet-stream", "storageClass": "STANDARD"}
+_LINKS = ("kind", "id", "selfLink", "mediaLink", "*")
+_PLAIN_FIELDS = {
+    *("name", "bucket", "generation", "metageneration", "size", "etag", "crc32c", "md5Hash"),
+    *("timeCreated", "updated", "timeStorageClassUpdated", *_DEFAULT_FIELDS),
+}
 
 
 def to_base64(data: bytes) -> str:
@@ -136,6 +141,9 @@ class StoredObject:
         hides_hashes = "kmsKeyName" in self.fields
         if selection is None and not hides_hashes:
             return self.encoded_resource
+        if selection and not hides_hashes and self._lacks_only_links(selection):
+            # They come first, so the rest needs no encoding anew.
+            return b"{" + self.encoded_resource[self.encoded_resource.index(b',"name":') + 1 :]
         last = self._last_listed
         if last is None or last[0] is not selection:
             resource = self.resource
@@ -144,6 +152,11 @@ class StoredObject:
                 resource.pop("md5Hash", None)
             last = self._last_listed = selection, _encode(select(resource, selection)).encode()
         return last[1]
+
+    def _lacks_only_links(self, selection: Selection) -> bool:
+        names = selection.keys()
+        has_rest = names >= _PLAIN_FIELDS and names >= self.fields.keys()
+        return has_rest and names.isdisjoint(_LINKS) and not any(selection.values())
 
     def media_headers(self) -> dict[str, str]:
         """Return the headers of a whole read, in a dict that the caller may change."""

@@ -99,3 +99,19 @@ def test_a_predicted_block_that_was_passed_by_is_evicted_before_one_that_was_rea
     before = fetched(fs, server)
     fs.cat_file("bucket/hot", 20 * MiB, 21 * MiB)
     assert (fs.stats().evictions > 0, fetched(fs, server)) == (True, before)
+
+
+def test_first_fetches_that_run_side_by_side_share_the_allowance(fs, server):
+    server.put_many("bucket", names := [f"many/{number}x" for number in range(400)], bytes(MiB))
+    server.latency = 0.1
+    fs.cat_ranges([f"bucket/{name}" for name in names], -100, None, on_error="raise")
+    assert fetched(fs, server) <= 17 * MiB
+
+
+def test_small_reads_in_a_row_save_one_round_trip_for_each_block(fs, server):
+    server.put(PATHS[0], bytes(2 * MiB))
+    with fs.open(PATHS[0]) as file:
+        while file.read(8 * KiB):
+            pass
+    fs.stats()
+    assert 16 * MiB < fs._reader.cache.store.account.allowance() <= (16 + 2 + 4 + 2) * MiB

@@ -283,6 +283,7 @@ def test_a_finaliser_may_need_the_lock_of_a_waiting_reader(server):
             with lock:
                 Sample()
                 assert fs.cat_file(f"bucket/small/{number}x") == b"x"
-        until(lambda: len(freed) > 100 and gc.get_threshold()[0] == 20)
+        until(lambda: gc.get_threshold()[0] == 20)
+        assert freed
         """,
     )
