@@ -15,7 +15,7 @@ from harness.report import Row, number
 from harness.results import Result, load
 
 #: The groups that compare us with gcsfs on every network.
-JOB_GROUPS = ("one", "jobs", "patterns", "many", "writes")
+JOB_GROUPS = ("everyday", "one", "jobs", "patterns", "many", "writes")
 CAPTION = "Simulated networks; long jobs use less data on vm and laptop."
 
 

@@ -1,9 +1,12 @@
 """Ways of making and reading objects that several groups share."""
 
+import os
 import random
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from numpy.random import default_rng
@@ -56,6 +59,12 @@ def zipf_trace(rng: random.Random, slots: int, length: int) -> list[int]:
     """Slots drawn with probability 1 / rank. The popular ones are not neighbours."""
     by_rank = rng.sample(range(slots), slots)
     return rng.choices(by_rank, [1 / rank for rank in range(1, slots + 1)], k=length)
+
+
+def installed_environment(folder: Path) -> dict[str, str]:
+    """For a new interpreter. From its second start it finds bytecode, as after an installation."""
+    bytecode = {"PYTHONPYCACHEPREFIX": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
+    return os.environ | bytecode | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 @contextmanager

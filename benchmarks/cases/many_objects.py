@@ -1,4 +1,4 @@
-"""Everyday jobs on a data set of many objects, each with its library's ordinary call."""
+"""Jobs on a data set of many objects, each with its library's ordinary call."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ import fsspec
 import numpy as np
 from numpy.random import default_rng
 
-from cases import datasets
+from cases import datasets, everyday_data
 from cases.access import in_threads, read_at, zarr_location
 from harness import KiB
 from harness.case import Case, Job, Run, Target, at_most, check, faster
@@ -21,7 +21,7 @@ from harness.server import OUTPUT_FOLDER
 SLOW_LINK_SCALES = {
     **dict.fromkeys(["hive_pandas", "hive_arrow", "hive_footers"], 0.25),
     **dict.fromkeys(["csv_loop", "rerun", "images_ordered", "images_shuffled", "shards"], 0.2),
-    **dict.fromkeys(["zarr_read", "zarr_read_wide", "zarr_write"], 0.2),
+    **dict.fromkeys(["zarr_read", "zarr_read_wide", "zarr_sparse", "zarr_write"], 0.2),
     **dict.fromkeys(["mfdataset", "reference_zarr"], 0.1),
     "walk": 0.5,
 }
@@ -131,6 +131,15 @@ def zarr_read_wide(run: Run) -> object:
 
     with zarr.config.set({"async.concurrency": 128}):
         return zarr_read(run)
+
+
+def zarr_sparse(run: Run) -> object:
+    """Zarr: read 1,000 chunks, of which nine in ten are missing."""
+    import zarr
+
+    with run.timed():
+        location = zarr_location(run.store, run.store.path("mask.zarr"))
+        return zarr.open_array(**location, mode="r")[:].tobytes()
 
 
 def zarr_write(run: Run) -> object:
@@ -270,6 +279,7 @@ CASES = [
     _xarray(reference_zarr, datasets.daily_netcdfs, faster(1)),
     _zarr(zarr_read, datasets.small_chunks, faster(3)),
     _zarr(zarr_read_wide, datasets.small_chunks, faster(0.9)),
+    _zarr(zarr_sparse, everyday_data.sparse_zarr, faster(0.95)),
     _zarr(zarr_write, datasets.nothing, faster(0.95)),
     _self_checked(awaited_reads, datasets.records, faster(0.9)),
     _case(images_ordered, datasets.images, faster(10), at_most(21, "MB")),

@@ -1,7 +1,6 @@
 """What requests cost in CPU: the reason that gcsblockfs speaks HTTP/1.1 itself, on threads."""
 
 import asyncio
-import os
 import subprocess
 import sys
 import threading
@@ -10,7 +9,7 @@ from functools import partial
 
 import fsspec
 
-from cases.access import add_many, in_threads, scan, spells_out
+from cases.access import add_many, in_threads, installed_environment, scan, spells_out
 from cases.datasets import OBJECT, random_object
 from harness import MB, KiB, MiB
 from harness.case import Case, Run, check
@@ -71,9 +70,7 @@ def first_answer(run: Run) -> None:
         f"fs = fsspec.filesystem({store.protocol!r}, **{store.options!r})\n"
         f"print(len(fs.cat_file({store.path(name)!r})), time.perf_counter() - began)"
     )
-    # Each starts from compiled bytecode, as after an installation.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    environment |= {"PYTHONPYCACHEPREFIX": str(run.folder), "PYTHONDONTWRITEBYTECODE": ""}
+    environment = installed_environment(run.folder)
     subprocess.check_output([sys.executable, "-P", "-c", program], env=environment)
     with run.timed():
         said = subprocess.check_output(

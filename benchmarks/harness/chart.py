@@ -8,6 +8,7 @@ from pathlib import Path
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999"]
 MARKERS = "oDs^vPX"
 GROUP_TITLES = {
+    "everyday": "Everyday jobs",
     "one": "One object",
     "many": "Many objects",
     "jobs": "Repeated and mixed reads",
