@@ -15,8 +15,10 @@ LAYERS = [
     "_http",
     "_sources",
     "_catalog",
-    "_prediction",
     "_objects",
+    "_prefetch",
+    "_read",
+    "_write",
     "_namespace",
     "_faces",
 ]

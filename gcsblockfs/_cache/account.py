@@ -6,6 +6,7 @@ unread bytes <= 16 MiB + bytes that callers have read + 512 KiB for each round t
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 
 from gcsblockfs._base.settings import KiB, MiB
 
@@ -14,8 +15,56 @@ _RECOVERY_SECONDS = 60.0
 PER_ROUND_TRIP_SAVED = 512 * KiB
 # What a speculative request is charged at least.
 LEAST_CHARGE = 64 * KiB
+# A listing page has the price of twelve requests.
+PAGE_CHARGE = 12 * LEAST_CHARGE
 # Prefetches leave this much for rounding up misses, so that one wrong prefetch does not end that.
 KEPT_FOR_ROUNDING = 2 * MiB
+# Enough to keep 16 streams busy through a 40 ms round trip.
+LARGEST_WINDOW = 128 * MiB
+_LARGEST_LOAN = 32 * MiB
+_THRIFTY_LOAN = 8 * MiB
+# A prefetch that is read pays for this many more, so a predictor lasts while enough of them are.
+_EARNED_PER_BYTE_READ = 4
+# A miss costs a whole trip. It earns a little of that, to try again when the pattern changes.
+_MISS_SHARE = 24
+_MOST_FOR_A_MISS = 2 * MiB
+
+
+class Share:
+    """How much of the allowance one predictor may use: what it has earned, and a loan."""
+
+    __slots__ = ("balance",)
+
+    def __init__(self) -> None:
+        self.balance = 0
+
+    def available(self, window: int) -> int:
+        return self.balance + min(_LARGEST_LOAN, window)
+
+    def pay(self, count: int) -> None:
+        """A negative count refunds what was never fetched."""
+        self.balance = min(LARGEST_WINDOW, self.balance - count)
+
+    def note_read(self, count: int) -> None:
+        self.pay(-_EARNED_PER_BYTE_READ * count)
+
+    def note_miss(self, trip: int) -> None:
+        self.pay(-min(trip // _MISS_SHARE, _MOST_FOR_A_MISS))
+
+
+class ThriftyShare(Share):
+    """Keeps the prefetched bytes that were never read below those that were, plus a loan."""
+
+    __slots__ = ()
+
+    def available(self, window: int) -> int:
+        return self.balance + _THRIFTY_LOAN
+
+    def pay(self, count: int) -> None:
+        self.balance -= count
+
+    def note_read(self, count: int) -> None:
+        self.balance += 2 * count  # no longer unread, and now read
 
 
 class PrefetchAccount:
@@ -27,6 +76,9 @@ class PrefetchAccount:
 
     def reset(self) -> None:
         self._balance, self._at = float(_FIRST_ALLOWANCE), time.monotonic()
+        # By the predictor's name, whichever object or folder it works on.
+        self.shares: defaultdict[str, Share] = defaultdict(Share)
+        self.thrifty_share = ThriftyShare()
 
     def allowance(self) -> int:
         """How many more bytes may be fetched unasked now."""

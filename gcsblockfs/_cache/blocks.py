@@ -79,7 +79,7 @@ class Block(Latch):
         return self.ready_to >= 0
 
     @property
-    def is_guess(self) -> bool:
+    def is_prefetched(self) -> bool:
         return self.mark is not None and self.mark is not OPENED and self.mark is not SPENT
 
     def fill(self, data: bytes | None) -> None:

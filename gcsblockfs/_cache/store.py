@@ -202,7 +202,7 @@ class BlockStore:
             self._tally_locked()
         self._table.lru.get(block)
         mark, length = block.mark, block.end - block.start
-        if block.is_guess:
+        if was_prefetched := block.is_prefetched:
             self._unused -= length
             self._guessed -= length if is_miss else 0
         elif mark is SPENT:
@@ -212,17 +212,18 @@ class BlockStore:
             self._count_miss(block)
         else:
             self._hits += 1
+            self._avoidable += was_prefetched and self._table.was_evicted(block)
         return None if mark is SPENT else mark
 
     def _count_miss(self, block: Block) -> None:
         self._misses += 1
         self._avoidable += self._table.was_evicted(block)
 
-    def room(self, for_guess: bool = False) -> int:
+    def room(self, for_prefetch: bool = False) -> int:
         """The bytes that can be reserved now. Guesses leave half of the budget to reads."""
         if not self.is_enabled:
             return 0
-        return self.max_bytes // (2 if for_guess else 1) - self._table.reserved
+        return self.max_bytes // (2 if for_prefetch else 1) - self._table.reserved
 
     def reserve_locked(
         self, file: str, gap: Span, mark: Mark, wanted: Sequence[Span] = (), pooled: bool = True
@@ -294,7 +295,7 @@ class BlockStore:
 
     def _end_locked(self, block: Block) -> None:
         if block in self._table.pending:
-            if block.is_guess and not block.is_ready:
+            if block.is_prefetched and not block.is_ready:
                 self._guessed -= block.end - block.start
                 self._unused -= block.end - block.start
             if block.unread and not block.is_ready:

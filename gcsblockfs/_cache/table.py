@@ -80,7 +80,7 @@ class BlockTable:
         block = self._passed_by() or next(iter(self.spent), None) or self.lru.popitem()[0]
         self.remove(block)
         self.evictions += 1
-        if not block.is_guess:
+        if not block.is_prefetched:
             charge = max(block.end - block.start, self._least_charge)
             self._evicted[hash((block.file, block.start))] = charge
 
@@ -88,7 +88,7 @@ class BlockTable:
         """A predicted block that is still unread, though half the budget has come since."""
         while self._predicted:
             block, came_at = next(iter(self._predicted.items()))
-            if block.is_guess:
+            if block.is_prefetched:
                 return block if self._bytes_settled - came_at > self.max_bytes // 2 else None
             del self._predicted[block]
         return None
@@ -102,7 +102,7 @@ class BlockTable:
         elif block in self.parts(block.file, block.start // self.block_size):
             self.lru[block] = block.ready_to - block.start
             self._bytes_settled += block.ready_to - block.start
-            if block.unread and block.is_guess:
+            if block.unread and block.is_prefetched:
                 self._predicted[block] = self._bytes_settled
 
     def remove(self, block: Block) -> None:

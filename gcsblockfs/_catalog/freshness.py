@@ -75,6 +75,11 @@ def steps_of(began: Ticket | None, names_many: bool = True) -> Iterator[None]:
         _outer_call.reset(token)
 
 
+def is_bulk_step() -> bool:
+    """Whether the present call is a step of one that names many objects."""
+    return (outer := _outer_call.get()) is not None and outer.names_many
+
+
 class Freshness:
     """Gives each call of one filesystem its `Trust`."""
 
@@ -107,8 +112,7 @@ class Freshness:
 
     def for_name(self, path: str, scope: str) -> Trust:
         """For a call about one name, which may be part of a loop."""
-        outer = _outer_call.get()
-        if self.ttl is not None or (outer is not None and outer.names_many):
+        if self.ttl is not None or is_bulk_step():
             return self.for_call()
         if (members := self.members_with(path)) is None or path in unconfirmed_reads.open_writers:
             return self.for_call()

@@ -29,6 +29,8 @@ class Listed(NamedTuple):
     page_objects: int | None = None
     # False for a page that stands alone, and so ends with its last object.
     is_finished: bool = True
+    # Whether none of its objects was recently written.
+    is_settled: bool = False
 
     @property
     def is_whole(self) -> bool:

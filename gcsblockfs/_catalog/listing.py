@@ -27,6 +27,8 @@ class Part(NamedTuple):
     sizes: Sequence[int]
     prefixes: list[str]
     resources: Resources
+    # When the latest object was written, as GCS words it. Such texts sort as their times do.
+    newest: str
 
     @classmethod
     def of(cls, bucket: str, page: Page) -> Part:
@@ -35,6 +37,7 @@ class Part(NamedTuple):
             array("q", [size_of(bucket, item) for item in page.items]),
             [f"{bucket}/{prefix}" for prefix in page.prefixes],
             Resources(page.items),
+            max([str(item.get("timeCreated")) for item in page.items], default=""),
         )
 
 

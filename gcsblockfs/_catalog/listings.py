@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from gcsblockfs._catalog.facts import Name
-from gcsblockfs._catalog.freshness import Trust
+from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Members
 from gcsblockfs._catalog.metadata import MAX_NAMES
@@ -14,7 +14,7 @@ from gcsblockfs._catalog.paging import GoOn, list_parts
 from gcsblockfs._catalog.tickets import Ticket
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.resources import Resource
+from gcsblockfs._sources.gcs.resources import Resource, written_at
 from gcsblockfs._sources.paths import common_start, folder_of
 
 
@@ -35,17 +35,38 @@ class Listings:
         """Everything whose path starts with `prefix`; one level of it unless `flat`."""
         query = Query(prefix, flat, all_versions, match_glob)
         if (listing := self._cached(query)) is None:
-            listing = self._metadata.flights.share(
-                (self._scope, query),
-                self._metadata.ticket,
-                lambda ticket: self._list(query, ticket),
-                lambda ticket: self._is_current(ticket, prefix),
-                self._may_reuse,
-            )
-            assert listing is not None
+            # The request that is joined may be a prefetch, which gives up on a long listing.
+            while (listing := self._share(query, partial(self._list, query))) is None:
+                pass
         if not all_versions:
             self._show(listing.members(), is_choice=False)
         return listing
+
+    def _share(self, query: Query, ask: Callable[[Ticket], Listing | None]) -> Listing | None:
+        def may_reuse(ticket: Ticket, listing: Listing | None) -> bool:
+            if self._trust.loop is not None:
+                return self._in_memory(query) is listing
+            return self._may_reuse(ticket, listing)
+
+        may_join = partial(self._is_current, prefix=query.prefix)
+        key = self._scope, query
+        return self._metadata.flights.share(key, self._metadata.ticket, ask, may_join, may_reuse)
+
+    def is_cached_or_coming(self, prefix: str) -> bool:
+        """Whether `under` needs no request of its own for one level."""
+        query, may_join = Query(prefix, flat=False), partial(self._is_current, prefix=prefix)
+        is_coming = self._metadata.flights.can_join((self._scope, query), may_join)
+        return is_coming or self._in_memory(query) is not None
+
+    def prefetch(self, prefix: str, go_on: GoOn, on_listed: Callable[[Ticket], None]) -> None:
+        """List one level for a later `under`, as long as `go_on` allows further pages."""
+
+        def ask(ticket: Ticket) -> Listing | None:
+            listing = self._list(query, ticket, go_on)
+            on_listed(ticket)
+            return listing
+
+        self._share(query := Query(prefix, flat=False), ask)
 
     def under_while(
         self, prefix: str, go_on: GoOn, *, flat: bool, match_glob: str | None = None
@@ -92,6 +113,9 @@ class Listings:
         if not found:
             return None
         newest = max(found, key=lambda listed: listed.ticket)
+        if self._trust.loop is not None and not newest.is_settled:
+            self._metadata.loops.note_recent(query.prefix, is_listed=False)
+            return None
         if newest.query == query:
             return newest.listing if self._may_reuse(newest.ticket, newest.listing) else None
         part = newest.listing.cut(query.prefix)
@@ -103,7 +127,9 @@ class Listings:
         listing = Listing.of(query.prefix, parts)
         seen_at = self._versions.freshness.server_time_at(ticket, self._versions.source)
         page_objects = max(len(part.paths) for part in parts) if len(parts) > 1 else None
-        listed = Listed(query, listing, ticket, seen_at, page_objects)
+        newest = max(part.newest for part in parts)
+        settled = not newest or is_settled(written_at({"timeCreated": newest}), seen_at)
+        listed = Listed(query, listing, ticket, seen_at, page_objects, is_settled=settled)
         self._metadata.keep_listing(self._scope, listed)
         if self._versions.stored is not None and self._versions.freshness.ttl:
             self._versions.stored.keep_listing(listed)
@@ -154,20 +180,24 @@ class Listings:
             prefix, self._folder_kind, self._trust, lambda: self._api.is_directory(prefix)
         )
 
-    def was_folder(self, prefix: str) -> bool:
-        """Whether `prefix` was a folder when it was last seen, however long ago. No request."""
+    def was_no_file(self, path: str) -> bool:
+        """Whether `path` was last seen as a folder, or a listing lacked it, however long ago."""
+        prefix = path if path.endswith("/") else f"{path}/"
         if (note := self._metadata.note(prefix, self._folder_kind)) is not None:
             return bool(note.value)
-        listings = self._metadata.listings_above(self._scope, prefix)
-        return any(each.listing.has_under(prefix) for each in listings)
+        return any(
+            each.listing.has_under(prefix) or (each.covers(path) and path not in each.listing)
+            for each in self._metadata.listings_above(self._scope, prefix)
+        )
 
-    def is_known_folder(self, path: str) -> bool:
+    def is_known_folder(self, path: str, trust: Trust) -> bool:
         """Whether `path` may be taken for a folder, and no file, without a request."""
         fact = self._metadata.latest(self._scope, Name(path))
-        if fact is None or fact.is_overtaken or not self._trust.allows(fact.ticket):
+        if fact is None or fact.is_overtaken or not trust.allows(fact.ticket):
             return False
         is_file = fact.version is not None and (fact.version.size or not path.endswith("/"))
-        return not is_file and self._is_seen_folder(path if path.endswith("/") else f"{path}/")
+        listings = Listings(self._versions, self._api, trust)
+        return not is_file and listings._is_seen_folder(path if path.endswith("/") else f"{path}/")
 
     def bucket(self, name: str) -> Resource:
         kind, ask = ("bucket", self._scope), partial(self._api.get_bucket, name)

@@ -110,6 +110,11 @@ class Loops:
             self._forgotten = max(self._forgotten, oldest[1])
         return visit.loop, now if visit.is_early else visit.loop.began
 
+    def begin(self, scope: str, members: LoopMembers, now: Ticket) -> None:
+        """Begin a loop whose first visits have just been made, and have asked."""
+        self._put(scope, members, loop := Loop(now, is_repeat=False))
+        loop.visits = _VISITS_THAT_ASK
+
     def _put(self, scope: str, members: LoopMembers, loop: Loop) -> None:
         self._loops.pop((scope, members))
         self._loops.put((scope, members), loop)

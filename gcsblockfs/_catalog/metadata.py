@@ -187,6 +187,13 @@ class MetadataCache:
         get = self._listings.get
         return [each for folder in folders_above(path) for each in get((scope, folder), ())]
 
+    def level(self, scope: str, prefix: str) -> Listed | None:
+        """The last listing of exactly one folder's own level, however old."""
+        kept = self._listings.get((scope, prefix), ())
+        return next(
+            (each for each in kept if each.query == (prefix, False, False, None, None)), None
+        )
+
     def keep_listing(self, scope: str, listed: Listed) -> None:
         if listed.listing.memory > self.budget:
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from gcsblockfs._base.status import StatusError
@@ -54,7 +55,8 @@ class Renewal:
         listings = self._metadata.listings_above(self._scope, path)
         for listed in sorted(listings, key=lambda each: each.ticket, reverse=True):
             query, listing = listed.query, listed.listing
-            index = listing.index(path) if listed.is_whole and not query.all_versions else None
+            is_whole = listed.is_finished and query.start in (None, query.prefix)
+            index = listing.index(path) if is_whole and not query.all_versions else None
             if index is None:
                 continue
             objects = listed.page_objects or len(listing)
@@ -62,7 +64,7 @@ class Renewal:
             if any(self._has_just_begun(each, first, trust) for each in listings):
                 # Names were added, and have pushed this one off its page.
                 return Window(query._replace(start=path), objects)
-            return Window(query._replace(start=first if index >= objects else None), objects)
+            return Window(query._replace(start=first if index >= objects else query.start), objects)
         return None
 
     def _has_just_begun(self, listed: Listed, first: str, trust: Trust) -> bool:
@@ -82,21 +84,25 @@ class Renewal:
         is_in_row = last_window == window and trust._replace(floor=began).allows(asked)
         paths = paths | {path} if is_in_row else frozenset([path])
         self._row = (window, paths, self._metadata.ticket())
-        is_on_its_way = self._metadata.flights.can_join((self._scope, window), trust.allows)
-        return window if is_on_its_way or len(paths) >= _IN_A_ROW else None
+        can_join = partial(self._metadata.flights.can_join, (self._scope, window))
+        if can_join(trust._replace(floor=began).allows):  # a loop's first visits cannot use it
+            return window if can_join(trust.allows) else None
+        return window if len(paths) >= _IN_A_ROW else None
 
     def worth_fetching(self, paths: Iterable[str], trust: Trust) -> list[Window]:
         counts = Counter(self._window_of(path, trust) for path in paths)
         return [window for window, count in counts.items() if window and window.is_worth(count)]
 
-    def fetch(self, trust: Trust, window: Window) -> None:
-        """If it fails, the names stay expired and are asked for one by one."""
+    def fetch(self, trust: Trust, window: Window) -> Listed | None:
+        """List the page. None if another call did, or if it failed and the names stay expired."""
         if (api := self._api) is None:
-            return
+            return None
+        listed = None
         query, metadata = window.query, self._metadata
         bucket = query.prefix.partition("/")[0]
 
         def ask(ticket: Ticket) -> None:
+            nonlocal listed
             page = next(pages_of(api, query, query.start and query.start.partition("/")[2]))
             listing = Listing.of(query.prefix, [Part.of(bucket, page)])
             seen_at = self._freshness.server_time_at(ticket, self._source)
@@ -116,3 +122,4 @@ class Renewal:
         except StatusError:
             pass
         self._row = (None, frozenset(), EARLIEST)
+        return listed

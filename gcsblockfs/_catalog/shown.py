@@ -12,7 +12,7 @@ from gcsblockfs._sources.paths import folder_of, folders_above
 
 _PER_FOLDER = 4
 # A wide listing this much older than a narrow one belongs to other work.
-_SAME_WORK_SECONDS = 60.0
+SAME_WORK_SECONDS = 60.0
 
 
 class _Showing(NamedTuple):
@@ -59,7 +59,7 @@ class Shown:
         found.sort(key=lambda each: each[0].ticket, reverse=True)
         best, index = found[0]
         if not best.is_choice:
-            earliest = best.ticket.time - _SAME_WORK_SECONDS
+            earliest = best.ticket.time - SAME_WORK_SECONDS
             recent = (each for each in found if each[0].ticket.time >= earliest)
             best, index = min(recent, key=lambda each: len(each[0].members.prefix))
         return best.members, index

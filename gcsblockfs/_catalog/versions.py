@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
 from collections.abc import Iterable
-from functools import partial
 
 from gcsblockfs._base.settings import Settings
-from gcsblockfs._base.status import NotFoundError, StatusError, not_found
-from gcsblockfs._base.workers import run_all
+from gcsblockfs._base.status import NotFoundError, not_found
 from gcsblockfs._catalog.facts import Fact, Name
 from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
-from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
@@ -24,10 +19,6 @@ from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.host.records import Records
 
 __all__ = ["Members", "Name", "Versions"]
-
-logger = logging.getLogger("gcsblockfs")
-
-_RENEWALS_AT_ONCE = 16
 
 
 class Versions:
@@ -43,7 +34,7 @@ class Versions:
         self.freshness = Freshness(
             metadata.clock, metadata.loops, settings.metadata_ttl, settings.immutable
         )
-        self._renewal = Renewal(metadata, source, api, self.freshness)
+        self.renewal = Renewal(metadata, source, api, self.freshness)
         records: Records | None = getattr(source, "records", None)
         self.stored = Stored(records, metadata, self.scope) if records else None
 
@@ -149,7 +140,7 @@ class Versions:
     def get(self, name: Name, trust: Trust, with_details: bool = False) -> ObjectVersion:
         version = self._usable(name, trust, with_details)
         if version is None and (window := self._page_due(name, trust)) is not None:
-            self._renewal.fetch(trust, window)
+            self.renewal.fetch(trust, window)
             version = self._usable(name, trust, with_details)
         return version or self._stat(name, trust)
 
@@ -174,7 +165,7 @@ class Versions:
         if fact is None or fact.version is None or not self._is_worth_renewing(fact, trust):
             return None
         is_fresh = _serves(fact, trust) and trust.allows(fact.described)
-        return None if is_fresh else self._renewal.page_due(name.path, trust)
+        return None if is_fresh else self.renewal.page_due(name.path, trust)
 
     def _is_worth_renewing(self, fact: Fact | None, trust: Trust) -> bool:
         """False where the reader would have to ask again all the same."""
@@ -210,42 +201,7 @@ class Versions:
             may_reuse,
         )
 
-    def renew(self, paths: Iterable[str], trust: Trust) -> None:
-        """Bring expired names up to date, by the page or side by side. Never raises."""
-
-        def renew_one(path: str) -> None:
-            with contextlib.suppress(StatusError):
-                self._stat(Name(path), trust)
-
-        try:
-            expired = self._expired(paths, trust) if trust.ttl else []
-            pages = self._renewal.worth_fetching(expired, trust)
-            run_all(partial(self._renewal.fetch, trust), pages, _RENEWALS_AT_ONCE)
-            run_all(renew_one, self._expired(expired, trust), _RENEWALS_AT_ONCE)
-        except Exception:
-            logger.debug("renewing names failed", exc_info=True)
-
-    def survey(self, prefix: str, paths: list[str], trust: Trust) -> list[str]:
-        """Learn of names under `prefix` by a listing. Returns those that it left in doubt.
-
-        It never raises, and a caller who may not list gets them all back.
-        """
-        for from_the_first in (False, True):
-            paths = self._expired(paths, trust)
-            if not paths or not trust.ttl:
-                break
-            if from_the_first or not self._is_known_to_be_long(prefix):
-                # With a start, it never passes for the answer to the caller's own listing.
-                start = min(paths) if from_the_first else prefix
-                query = Query(prefix, flat=True, start=start)
-                self._renewal.fetch(trust, Window(query, len(paths)))
-        return self._expired(paths, trust)
-
-    def _is_known_to_be_long(self, prefix: str) -> bool:
-        listings = self.metadata.listings_above(self.scope, prefix)
-        return any(each.query.prefix == prefix and not each.is_finished for each in listings)
-
-    def _expired(self, paths: Iterable[str], trust: Trust) -> list[str]:
+    def expired(self, paths: Iterable[str], trust: Trust) -> list[str]:
         """Those of the names that a new answer would make usable."""
         return [
             name.path

@@ -14,7 +14,7 @@ from gcsblockfs._base.waiting import Latch, on_loop
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._faces.read_file import ReadFile
 from gcsblockfs._faces.write_file import WriteFile
-from gcsblockfs._objects.inflated import InflatedObject
+from gcsblockfs._read.inflated import InflatedObject
 from gcsblockfs._scheduler.scheduler import background
 
 if TYPE_CHECKING:

@@ -36,9 +36,9 @@ from gcsblockfs._namespace.paths import Path, Paths, as_given
 from gcsblockfs._namespace.planning import Expansions, Given, merged
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, as_text, get_all
 from gcsblockfs._objects.access import Access
-from gcsblockfs._objects.plans import prefetch_many, prefetch_one
-from gcsblockfs._objects.reader import Content, Reader
 from gcsblockfs._objects.shared import SharedCache
+from gcsblockfs._prefetch.plans import prefetch_many, prefetch_one
+from gcsblockfs._read.reader import Content, Reader
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import Source
 from gcsblockfs._sources.gcs.api import Api
@@ -120,7 +120,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
     def flush_caches(self) -> None:
         """Empty this process's blocks and metadata. `cache_dir` is left alone."""
-        self._reader.cache.flush()
+        self._reader.prefetcher.flush()
 
     def invalidate_cache(self, path: Path | None = None) -> None:
         """Ask again for the metadata of `path` and all under it. Unchanged objects stay cached."""
@@ -144,14 +144,14 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
             pairs = [(None, None)] if ranges is None else [(a, b) for a, b in ranges]
         except (TypeError, ValueError):
             raise invalid(f"{path!r}: ranges must be (start, end) pairs: {ranges!r}") from None
-        slices, access = [_slice(path, *each) for each in pairs], self._reader.access
+        slices, prefetcher = [_slice(path, *each) for each in pairs], self._reader.prefetcher
         began = self._freshness.start()
         trust = _as_step(began, self._freshness.for_call)
         if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable):
             expand = partial(_as_step, began, self._files_of, path)
-            prefetch_one(access, self._prefetchable(path), expand, slices, wait, trust)
+            prefetch_one(prefetcher, self._prefetchable(path), expand, slices, wait, trust)
         else:
-            prefetch_many(access, [self._name(each) for each in path], slices, wait, trust)
+            prefetch_many(prefetcher, [self._name(each) for each in path], slices, wait, trust)
 
     def _prefetchable(self, path: Path) -> Name | None:
         """None for what can only be a directory."""

@@ -60,15 +60,15 @@ from gcsblockfs._namespace.transfers import (
 )
 from gcsblockfs._namespace.urls import PROTOCOL, Generation, split_generation, strip_protocol
 from gcsblockfs._namespace.walking import walk
-from gcsblockfs._objects import writing
 from gcsblockfs._objects.shared import shared_cache
-from gcsblockfs._objects.writer import as_bytes_view, checked_fields
-from gcsblockfs._objects.writing import Defer, Write
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher
 from gcsblockfs._sources.gcs.download import GCSSource
 from gcsblockfs._sources.gcs.resources import split_object_path
 from gcsblockfs._sources.gcs.session import Session
+from gcsblockfs._write import writing
+from gcsblockfs._write.writer import as_bytes_view, checked_fields
+from gcsblockfs._write.writing import Defer, Write
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -264,9 +264,19 @@ class GCSBlockFileSystem(Coroutines):
         return self._namespace(trust := self._freshness.for_change(), trust)
 
     def _about(self, name: Name) -> tuple[stat.Namespace, Name]:
-        """For a question about one name. A loop is trusted with versions, but not with folders."""
+        """For a question about one name. A loop is trusted with versions, but not with absences."""
         trust = self._reader.versions.trust_for(name)
+        self._reader.visits.note_lookup(name, trust)
         return self._namespace(trust.without_loop(), trust), name
+
+    def _for_level(self, name: Name, level: Level) -> stat.Namespace:
+        """For `ls`, which may be a visit of a loop over folders."""
+        if level != Level() or name.generation is not None or not name.path:
+            return self._for_call()
+        trust = self._reader.versions.trust_for(Name(prefix := prefix_of(name.path)))
+        self._reader.cache.metadata.loops.end_visit()  # whoever lists again is looking for a change
+        self._reader.visits.note_listing(prefix)
+        return self._namespace(trust, trust.without_loop())
 
     # Paths
 
@@ -430,7 +440,8 @@ class GCSBlockFileSystem(Coroutines):
         `max_results` stops after that many. `refresh` asks again, whatever the options say.
         """
         name = self._asked(path, refresh, kwargs)
-        return listing.ls(self._for_call(), name, Level.of(prefix, versions, max_results), detail)
+        level = Level.of(prefix, versions, max_results)
+        return listing.ls(self._for_level(name, level), name, level, detail)
 
     # fmt: off
     @overload

@@ -16,9 +16,9 @@ from gcsblockfs._base.status import closed_file, invalid
 from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._faces.binary_file import BinaryFile
-from gcsblockfs._objects.binding import Binding
-from gcsblockfs._objects.cached_object import CachedObject
-from gcsblockfs._objects.reader import Content
+from gcsblockfs._read.binding import Binding
+from gcsblockfs._read.cached_object import CachedObject
+from gcsblockfs._read.reader import Content
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from gcsblockfs._base.status import (
     read_result,
 )
 from gcsblockfs._faces.caching_fs import CachingFileSystem
-from gcsblockfs._objects.binding import Binding
+from gcsblockfs._read.binding import Binding
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

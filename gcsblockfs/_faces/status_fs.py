@@ -22,7 +22,7 @@ from gcsblockfs._faces.caching_fs import CachingFileSystem
 from gcsblockfs._faces.status_files import RandomAccessFile, WritableFile
 from gcsblockfs._namespace.paths import as_given, literal_start
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE
-from gcsblockfs._objects.binding import Binding
+from gcsblockfs._read.binding import Binding
 
 P = ParamSpec("P")
 S = TypeVar("S", bound="StatusFileSystem")

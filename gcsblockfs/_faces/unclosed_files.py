@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gcsblockfs._base.owners import NOBODY, owned_by
-from gcsblockfs._objects.writer import ObjectWriter, end_background_work
+from gcsblockfs._write.writer import ObjectWriter, end_background_work
 
 logger = logging.getLogger("gcsblockfs")
 

@@ -14,9 +14,9 @@ from gcsblockfs._base.status import Code, StatusError, closed_file
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._faces.binary_file import BinaryFile
 from gcsblockfs._faces.unclosed_files import Unclosed
-from gcsblockfs._objects.writer import ObjectWriter, as_bytes_view
-from gcsblockfs._objects.writing import Write
 from gcsblockfs._sources.gcs.upload import DEFAULT_CONTENT_TYPE
+from gcsblockfs._write.writer import ObjectWriter, as_bytes_view
+from gcsblockfs._write.writing import Write
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -11,11 +11,11 @@ from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._faces.options import refuse_unknown
 from gcsblockfs._namespace.paths import Path
 from gcsblockfs._namespace.urls import checked_generation
-from gcsblockfs._objects.writer import checked_fields
-from gcsblockfs._objects.writing import Write, guess_content_type
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.upload import Destination
+from gcsblockfs._write.writer import checked_fields
+from gcsblockfs._write.writing import Write, guess_content_type
 
 _CREATE_MODES = {"overwrite": "wb", "create": "xb"}
 

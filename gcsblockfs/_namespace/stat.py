@@ -19,7 +19,7 @@ from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import Info, directory_info, file_info
 from gcsblockfs._namespace.paths import is_bucket, is_marker, prefix_of
-from gcsblockfs._objects.reader import Reader
+from gcsblockfs._read.reader import Reader
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.resources import split_object_path
@@ -86,9 +86,9 @@ def look_up(
 ) -> ObjectVersion | Info | None:
     """A file's version, a directory's `info`, or None."""
     try:
-        if _is_known_folder(ns, name):
+        if _is_known_folder(ns, name, ns.trust):
             return directory_info(prefix_of(name.path))
-        if _is_plain(name) and ns.listings.was_folder(prefix_of(name.path)):
+        if _is_plain(name) and ns.listings.was_no_file(name.path):
             as_directory = begin(lambda: directory(ns, name, with_made))  # in the same round trip
             return file_version(ns, name, with_details) or as_directory()
         return file_version(ns, name, with_details) or directory(ns, name, with_made)
@@ -103,13 +103,15 @@ def _is_plain(name: Name) -> bool:
     return name.generation is None and not is_bucket(name.path)
 
 
-def _is_known_folder(ns: Namespace, name: Name) -> bool:
-    return _is_plain(name) and ns.listings.is_known_folder(name.path)
+def _is_known_folder(ns: Namespace, name: Name, trust: Trust) -> bool:
+    return _is_plain(name) and ns.listings.is_known_folder(name.path, trust)
 
 
 def is_file(ns: Namespace, name: Name) -> bool:
     try:
-        return not _is_known_folder(ns, name) and file_version(ns, name) is not None
+        # That it is no file is an absence, which a loop always asks for.
+        is_folder = _is_known_folder(ns, name, ns.trust.without_loop())
+        return not is_folder and file_version(ns, name) is not None
     except PermissionError:
         if directory(ns, name) is None:
             raise

@@ -1,7 +1,7 @@
 """A tree, one directory at a time.
 
 The top costs one listing of its level. What lies under it comes from a flat listing, if the caller
-prunes nothing there and a few pages cover it. That stays in the catalog, so a slow walk sees
+prunes nothing there and few enough pages cover it. That stays in the catalog, so a slow walk sees
 this process's writes.
 """
 
@@ -24,9 +24,10 @@ from gcsblockfs._namespace.paths import check_depth, directory_name, prefix_of
 from gcsblockfs._namespace.stat import Namespace
 from gcsblockfs._sources.gcs.pages import Page
 
-_FLAT_PAGES = 5
 # With fewer directories in it, a page saves no requests.
 _FOLDERS_PER_PAGE = 3
+# A flat listing may take this many pages, or more if its folder has more subfolders to list.
+_FLAT_PAGES = 5
 
 # Each folder of a hierarchical bucket, under its parent. A flat listing lacks the empty ones.
 _Folders = dict[str, list[str]]
@@ -84,7 +85,7 @@ class _Walk:
         if depth != 1 and directories:
             is_pruned = len(directories) < len(below)
             if folders is None and depth is None and not is_pruned and path and self._may_cache:
-                folders = self._list_flat(root)
+                folders = self._list_flat(root, max(_FLAT_PAGES, len(below) // _FOLDERS_PER_PAGE))
             paths = [below.get(child, root + child) for child in directories]
             for child in paths if folders is not None else self._listed_ahead(paths):
                 yield from self.visit(child, depth and depth - 1, folders)
@@ -100,14 +101,14 @@ class _Walk:
             return [(info["name"][:-1], DIRECTORY) for info in buckets(self.ns)]
         return children(self.ns, self.ns.parse(path), self.level)
 
-    def _list_flat(self, root: str) -> _Folders | None:
+    def _list_flat(self, root: str, pages: int) -> _Folders | None:
         def go_on(number: int, page: Page) -> bool:
             parents = {item["name"].rpartition("/")[0] for item in page.items}
-            return number < _FLAT_PAGES and len(parents) >= _FOLDERS_PER_PAGE
+            return number < pages and len(parents) >= _FOLDERS_PER_PAGE
 
         questions: list[Callable[[], Any]] = [
             partial(self.ns.listings.under_while, root, go_on, flat=True),
-            partial(self.ns.api.folders.under, root, _FLAT_PAGES),
+            partial(self.ns.api.folders.under, root, pages),
         ]
         try:
             listing, prefixes = run_all(lambda ask: ask(), questions, len(questions))

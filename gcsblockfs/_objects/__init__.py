@@ -1,1 +1,1 @@
-"""Reading and writing one object."""
+"""One version of an object in the cache, and the requests that bring its bytes."""

@@ -1,27 +1,20 @@
-"""What one filesystem reads through, and how much it may guess."""
+"""What one filesystem reads through, and how it sizes its requests."""
 
 from __future__ import annotations
 
-import math
 import sys
 import time
 from dataclasses import replace
-from functools import partial
 
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
 from gcsblockfs._base.stats import Setting, Stats
-from gcsblockfs._base.status import StatusError
-from gcsblockfs._cache.account import KEPT_FOR_ROUNDING
-from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.loops import LoopMembers
+from gcsblockfs._cache.account import LARGEST_WINDOW
+from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._objects.shared import SharedCache
-from gcsblockfs._prediction.credit import LARGEST_WINDOW
-from gcsblockfs._prediction.events import Scale
-from gcsblockfs._prediction.order import Numbered
-from gcsblockfs._prediction.sizing import request_cost, unit_for
 from gcsblockfs._scheduler.scheduler import scheduler_of
+from gcsblockfs._scheduler.sizing import request_cost, unit_for
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.paths import folders_above
@@ -39,19 +32,6 @@ _FOLDERS_TIMED = 1000
 
 def is_cold(version: ObjectVersion) -> bool:
     return version.storage_class in _COLD_CLASSES
-
-
-def _loop_members(
-    cache: SharedCache, scope: str, may_predict: bool, path: str
-) -> LoopMembers | None:
-    """The names among which a `prefetch`, or else a predictor, follows the reader of `path`."""
-    for plan in reversed(cache.plans.copy()) if cache.plans else ():
-        if plan.scope == scope and path in plan:
-            return plan
-    if not may_predict:
-        return None
-    listed = cache.metadata.shown.siblings(scope, path)
-    return Numbered.of(path) if listed is None else listed[0]
 
 
 class Access:
@@ -72,11 +52,8 @@ class Access:
         self.versions = Versions(cache.metadata, source, settings, api)
         self._inflate = settings.inflate
         self.has_cache_dir = settings.cache_dir is not None
-        self.may_guess = bool(settings.read_ahead) and cache.store.is_enabled
-        self.may_guess_objects = self.may_guess and not is_billed
-        if api is not None:  # elsewhere no precondition could guard a write after a stale read
-            members = partial(_loop_members, cache, self.scope, self.may_guess_objects)
-            self.versions.freshness.members_with = members
+        self.may_prefetch = bool(settings.read_ahead) and cache.store.is_enabled
+        self.may_prefetch_objects = self.may_prefetch and not is_billed
         self.is_thrifty = settings.read_ahead == "thrifty" or is_billed
         self.room = min(LARGEST_WINDOW, cache.store.max_bytes // _SHARE_OF_BUDGET)
 
@@ -90,7 +67,7 @@ class Access:
             bandwidth=link.bandwidth if link.has_bandwidth else None,
             max_bytes=store.max_bytes,
             allowance=store.account.allowance(),
-            is_thrifty=self.is_thrifty or not self.may_guess,
+            is_thrifty=self.is_thrifty or not self.may_prefetch,
             is_worker_without_cache_dir=bool(is_worker) and not self.has_cache_dir,
             confirmations=store.counters.totals()["confirmations"],
             confirming={
@@ -105,28 +82,11 @@ class Access:
         return version.content_encoding == "gzip" and self._inflate
 
     def known(self, name: Name, trust: Trust) -> ObjectVersion | None:
-        """For guesses: the version if it needs no request, and never an error."""
+        """For prefetches: the version if it needs no request, and never an error."""
         try:
             return self.versions.known(name, trust)
         except FileNotFoundError:
             return None
-
-    def look_up(self, name: Name, trust: Trust, is_unasked: bool = False) -> ObjectVersion | None:
-        """For guesses. An absence is not kept: the object may exist by the time it is wanted.
-
-        Nor is the version of an object that nobody asked for trusted, if it may still be changing.
-        """
-        if (known := self.known(name, trust)) is not None:
-            return known
-        ticket = self.versions.ticket()
-        try:
-            version = self.source.stat(*name)
-        except StatusError:
-            return None
-        if is_unasked and not is_settled(version.written_at or math.inf, self.source.server_time()):
-            ticket = ticket._replace(time=-math.inf)
-        self.versions.record(ticket, name, version)
-        return version
 
     def is_being_opened(self, name: Name) -> bool:
         return (self.scope, name) in self.cache.first_fetches
@@ -156,10 +116,6 @@ class Access:
     def rounding_trip(self, is_thrifty: bool) -> int:
         return min(self.link.trip, _THRIFTY_TRIP) if is_thrifty else self.link.trip
 
-    def allowance(self) -> int:
-        """How many bytes the account lets a predictor fetch now."""
-        return max(0, self.store.account.allowance() - KEPT_FOR_ROUNDING)
-
     def affordable_trip(self, is_thrifty: bool) -> int:
         """The same for sizing a miss, which is rounded up less as the account runs low."""
         return min(
@@ -177,7 +133,3 @@ class Access:
         return (
             self.unit(trip, misses + waiting) if waiting and unit < self.store.block_size else unit
         )
-
-    def scale(self, version: ObjectVersion, readers: int = 1) -> Scale:
-        unit = self.unit(self.rounding_trip(self.is_thrifty_with(version)))
-        return Scale(self.link.trip, unit, max(self.room // readers, min(self.room, unit)))

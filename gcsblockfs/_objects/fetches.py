@@ -13,12 +13,12 @@ from gcsblockfs._base.owners import CancelledError, cancelled
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import as_status_error
+from gcsblockfs._cache.account import Share
 from gcsblockfs._cache.blocks import Block, Mark, joint_view
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
-from gcsblockfs._prediction.credit import Account
-from gcsblockfs._prediction.sizing import EDGE_BYTES
 from gcsblockfs._scheduler.jobs import Job
+from gcsblockfs._scheduler.sizing import EDGE_BYTES
 from gcsblockfs._sources.fetcher import Body
 
 if TYPE_CHECKING:
@@ -32,46 +32,48 @@ _RUN_BYTES = 2 * MiB
 _FINISHING_SHARE = 8
 
 
-class Guess(Mark):
+class Prefetched(Mark):
     """The mark on the blocks of one request that no read asked for."""
 
-    __slots__ = ("accounts", "reason", "used")
+    __slots__ = ("reason", "shares", "used")
 
-    def __init__(self, reason: str, accounts: tuple[Account, ...] = ()) -> None:
+    def __init__(self, reason: str, shares: tuple[Share, ...] = ()) -> None:
         self.reason = reason
-        self.accounts = accounts
+        self.shares = shares
         self.used = 0
 
     def note_used(self, count: int) -> None:
         self.used += count
-        for account in self.accounts:
-            account.note_used(count)
+        for share in self.shares:
+            share.note_read(count)
 
     def refund(self, count: int) -> None:
-        for account in self.accounts:
-            account.pay(-count)
+        for share in self.shares:
+            share.pay(-count)
 
 
 class Fetch(Job):
     """A span of one version. `failure` is what ended it early, unless that was a cancellation."""
 
-    __slots__ = ("access", "failure", "guess", "path", "span", "stored")
+    __slots__ = ("access", "failure", "path", "prefetched", "span", "stored")
 
     # A first fetch learns it from the reply. Every other is given it.
     stored: Stored
 
-    def __init__(self, access: Access, path: str, span: Span, guess: Guess | None = None) -> None:
-        super().__init__(span[1] - span[0], guess is None, path)
+    def __init__(
+        self, access: Access, path: str, span: Span, prefetched: Prefetched | None = None
+    ) -> None:
+        super().__init__(span[1] - span[0], prefetched is None, path)
         self.access = access
         self.path = path
         self.span = span
-        self.guess = guess
+        self.prefetched = prefetched
         self.failure: BaseException | None = None
 
     def run(self) -> None:
-        # A guess is not retried, and its failure is nobody's: a read fetches those bytes again.
+        # A prefetch is not retried, and its failure is nobody's: a read fetches those bytes again.
         is_demand, began = self.is_demand, time.perf_counter()
-        reason = "demand" if is_demand or self.guess is None else self.guess.reason
+        reason = "demand" if is_demand or self.prefetched is None else self.prefetched.reason
         if tracer := self.access.store.counters.tracer:
             tracer.give_reason(reason)
         try:
@@ -82,7 +84,7 @@ class Fetch(Job):
             self.failure = error if is_demand else None
         finally:
             if tracer:
-                tracer.add("fetch", self.path, began, _details(self.span, reason, self.guess))
+                tracer.add("fetch", self.path, began, _details(self.span, reason, self.prefetched))
             self.drop()
 
     def _transfer(self, retry: bool) -> None:
@@ -104,17 +106,19 @@ class Fetch(Job):
     def _go_on(self) -> None:
         access = self.access
         if self.is_cancelled and (
-            self.guess is None or self.remaining > access.link.trip // _FINISHING_SHARE
+            self.prefetched is None or self.remaining > access.link.trip // _FINISHING_SHARE
         ):
             raise cancelled()
         access.scheduler.dispatch()  # what has arrived leaves room on the link
 
 
-def _details(span: Span, reason: str, guess: Guess | None) -> Callable[[], dict[str, Any]]:
+def _details(
+    span: Span, reason: str, prefetched: Prefetched | None
+) -> Callable[[], dict[str, Any]]:
     details = {"start": span[0], "end": span[1], "reason": reason}
-    if guess is None:
+    if prefetched is None:
         return lambda: details
-    return lambda: {**details, "used": guess.used > 0, "bytes_used": guess.used}
+    return lambda: {**details, "used": prefetched.used > 0, "bytes_used": prefetched.used}
 
 
 class BlockFetch(Fetch):
@@ -123,8 +127,10 @@ class BlockFetch(Fetch):
     __slots__ = ("_blocks",)
 
     @classmethod
-    def of(cls, stored: Stored, blocks: list[Block], guess: Guess | None = None) -> BlockFetch:
-        job = cls(stored.access, stored.path, (blocks[0].start, blocks[-1].end), guess)
+    def of(
+        cls, stored: Stored, blocks: list[Block], prefetched: Prefetched | None = None
+    ) -> BlockFetch:
+        job = cls(stored.access, stored.path, (blocks[0].start, blocks[-1].end), prefetched)
         job.stored = stored
         job._own(blocks)
         return job
@@ -191,8 +197,8 @@ class BlockFetch(Fetch):
         failure, self.failure = self.failure, None
         if isinstance(failure, Exception):
             failure = as_status_error(failure, self.path)
-        if self.guess is not None and self.is_cancelled:
-            self.guess.refund(sum(block.end - block.start for block in blocks))
+        if self.prefetched is not None and self.is_cancelled:
+            self.prefetched.refund(sum(block.end - block.start for block in blocks))
         self.access.store.abandon(blocks, failure)
 
 

@@ -12,9 +12,9 @@ from gcsblockfs._base.waiting import Latch
 from gcsblockfs._cache.blocks import OPENED, Block
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
-from gcsblockfs._objects.fetches import BlockFetch, Guess
+from gcsblockfs._objects.fetches import BlockFetch, Prefetched
 from gcsblockfs._objects.stored import Stored
-from gcsblockfs._prediction.sizing import EDGE_BYTES, LARGEST_REQUEST
+from gcsblockfs._scheduler.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # A range that may pass the object's end, or a suffix: a negative start and no end.
@@ -47,7 +47,7 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
         return 0, round_up(clamp(edge, 1, most), unit)
     start, end = wanted[0] or 0, wanted[1]
     if start < 0:
-        footer = min(edge, most) if access.may_guess and not access.is_thrifty else 0
+        footer = min(edge, most) if access.may_prefetch and not access.is_thrifty else 0
         # The host tier keeps whole blocks, and where they begin is not known yet.
         spare = unit - 1 if access.has_cache_dir else 0
         return -max(min(-start, most) + spare, footer), None
@@ -96,12 +96,12 @@ class FirstFetch(BlockFetch):
         access: Access,
         name: Name,
         request: Request,
-        guess: Guess | None = None,
+        prefetched: Prefetched | None = None,
         wanted: Slice = (0, 0),
         unless: ObjectVersion | None = None,
     ) -> None:
         start, end = request
-        super().__init__(access, name.path, (start, end or 0), guess)
+        super().__init__(access, name.path, (start, end or 0), prefetched)
         self.remaining = 0 if unless else min(_LIKELY_BYTES, self.remaining)
         self.unless = unless
         self._own([])
@@ -110,7 +110,7 @@ class FirstFetch(BlockFetch):
         unasked = total([slice_span(start, end, _ANY_SIZE)]) - total(
             [slice_span(*wanted, _ANY_SIZE)]
         )
-        is_charged = unasked > 0 and guess is None and not access.has_cache_dir
+        is_charged = unasked > 0 and prefetched is None and not access.has_cache_dir
         self._deposit = access.store.account.charge(unasked) if is_charged else 0
         self.ticket = access.versions.ticket()
         self.answered = Latch()
@@ -131,7 +131,7 @@ class FirstFetch(BlockFetch):
         try:
             version, body = access.source.open_first(*name, *self.request, retry, self.unless)
         except NotFoundError:
-            if self.is_demand:  # a guess comes early, and the object may exist when it is wanted
+            if self.is_demand:  # a prefetch comes early, and the object may exist when it is wanted
                 access.versions.record(self.ticket, name, None)
             raise
         if body is None:
@@ -154,14 +154,14 @@ class FirstFetch(BlockFetch):
         with books.lock, store:
             gaps = store.find(file, *self.span)[1]
             is_large = total([slice_span(*self._wanted, self.stored.size)]) > store.max_bytes // 2
-            if not is_large and total(gaps) <= store.room(for_guess=not self.is_demand):
-                mark = self.guess or OPENED
+            if not is_large and total(gaps) <= store.room(for_prefetch=not self.is_demand):
+                mark = self.prefetched or OPENED
                 self._own(b for gap in gaps for b in store.reserve_locked(file, gap, mark))
-            elif self.guess is None:
+            elif self.prefetched is None:
                 self.held = [Block(file, *self.span)]
                 self._own(self.held)
                 store.counters.add("misses")
-            if self.guess is None and not self.access.has_cache_dir:
+            if self.prefetched is None and not self.access.has_cache_dir:
                 store.charge_locked(self._blocks, [slice_span(*self._wanted, self.stored.size)])
 
     def _return_deposit(self) -> None:

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gcsblockfs._base.bookkeeping import books, is_alone
+from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.ranges import Span, aligned, merged, overlaps, split, total
 from gcsblockfs._cache.account import LEAST_CHARGE
 from gcsblockfs._cache.blocks import Block, Mark
 from gcsblockfs._objects.access import Access
-from gcsblockfs._objects.fetches import BlockFetch, Guess
-from gcsblockfs._objects.shared import History, file_key
-from gcsblockfs._prediction.credit import Account
-from gcsblockfs._prediction.sizing import EDGE_BYTES, request_size, to_edge, widened
+from gcsblockfs._objects.fetches import BlockFetch, Prefetched
+from gcsblockfs._objects.integrity import ScanCheck
+from gcsblockfs._objects.shared import file_key
 from gcsblockfs._scheduler.jobs import Job
+from gcsblockfs._scheduler.sizing import EDGE_BYTES, request_size, to_edge, widened
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # On the blocks that come with a miss although they hold none of it.
 _ROUNDED = Mark()
+_CHECKSUMS = 25_000
+_SCAN_CHECKS = 512
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ class Claim:
 
 
 class Stored:
-    __slots__ = ("access", "file", "path", "size", "store", "version")
+    __slots__ = ("access", "file", "has_exact_reads", "path", "size", "store", "version")
 
     def __init__(self, access: Access, path: str, version: ObjectVersion) -> None:
         self.access = access
@@ -42,6 +44,8 @@ class Stored:
         self.version = version
         self.size = version.size
         self.file = file_key(access.scope, path, version)
+        # Whether its reader knows the layout, and so will hardly want what lies beside a read.
+        self.has_exact_reads = False
 
     def claim(
         self, spans: Sequence[Span], fetch_missing: bool = True, has_waited: bool = False
@@ -65,7 +69,7 @@ class Stored:
                             promoted.add(job)
                     if (mark := store.use_locked(block, job in promoted)) is not None:
                         claim.first_uses.append((block.start, block.end))
-                        if isinstance(mark, Guess):
+                        if isinstance(mark, Prefetched):
                             mark.note_used(block.end - block.start)
             # A call saves at most one round trip, and none if it must wait for one.
             is_hit = not (has_waited or claim.missing or promoted)
@@ -101,58 +105,21 @@ class Stored:
 
     def _widened(self, missing: list[Span], is_single: bool) -> list[Span]:
         access = self.access
-        is_thrifty = access.is_thrifty_with(self.version)
+        is_thrifty = self.has_exact_reads or access.is_thrifty_with(self.version)
         trip = access.affordable_trip(is_thrifty)
         unit = access.unit_for_miss(trip, 1 if is_single else len(missing))
         if not is_single:
             return widened(missing, self.size, trip, unit)
         if unit < self.store.block_size and self.size >= EDGE_BYTES and access.link.wants_sample():
             unit, trip = self.store.block_size, max(trip, 4 * EDGE_BYTES)
-        if access.may_guess and not is_thrifty:
+        if access.may_prefetch and not is_thrifty:
             missing = [to_edge(*span, self.size, trip) for span in missing]
+            if missing[0][0] >= self.size - EDGE_BYTES and not access.has_cache_dir:
+                return merged(missing)  # a footer is long enough as it is
         return widened(missing, self.size, trip, unit)
 
-    def guess(
-        self,
-        spans: Iterable[Span],
-        reason: str,
-        accounts: tuple[Account, ...],
-        most: int,
-        is_asked: bool = False,
-    ) -> list[BlockFetch]:
-        """Queue requests for up to `most` bytes that are missing. `dispatch` must follow.
-
-        The cache's account pays, unless `is_asked`: the program has called `prefetch`.
-        """
-        store, access, jobs = self.store, self.access, []
-        inside = [(max(0, start), min(self.size, end)) for start, end in spans]
-        size = request_size(total(inside), store.block_size, access.link.trip)
-        with books.lock, store:
-            most = min(
-                most, store.room(for_guess=True), most if is_asked else self.access.allowance()
-            )
-            for start, end in (gap for span in inside for gap in store.find(self.file, *span)[1]):
-                if end - start > most:  # a part of a block would leave a hole to fill later
-                    end = (start + most) - (start + most) % access.unit(access.link.trip)
-                if start >= end:
-                    break
-                most -= end - start if is_asked else max(end - start, LEAST_CHARGE)
-                while start < end:
-                    stop = start - start % store.block_size + size
-                    stop = end if end - stop < size // 2 else stop  # no request for a sliver
-                    mark = Guess(reason, accounts)
-                    mark.refund(start - stop)
-                    blocks = store.reserve_locked(self.file, (start, stop), mark)
-                    if not is_asked:
-                        store.charge_locked(blocks)
-                        store.account.charge(max(0, LEAST_CHARGE - (stop - start)))
-                    jobs.append(BlockFetch.of(self, blocks, mark))
-                    access.scheduler.add_locked(jobs[-1])
-                    start = stop
-        return jobs
-
     def rounded(self, spans: Iterable[Span], unit: int) -> list[Span]:
-        """Guessed spans as whole units, joined with their neighbours but in their own order."""
+        """Proposed spans as whole units, joined with their neighbours but in their own order."""
         found: list[Span] = []
         for span in spans:
             start, end = aligned(*span, unit)
@@ -162,12 +129,18 @@ class Stored:
                 found.append((start, end))
         return found
 
-    def history(self) -> History:
-        lessons = self.access.cache.lessons
-        with books.lock, lessons:
-            if (history := lessons.histories.get(self.file)) is None:
-                history = lessons.histories[self.file] = History()
-        return history
+    def joined(self, spans: Iterable[Span]) -> list[Span]:
+        """Proposed spans whose bounds are exact, with no more added than saves a request."""
+        if self.access.has_cache_dir:
+            return self.rounded(spans, self.store.block_size)
+        return merged(spans, min(LEAST_CHARGE, self.access.request_cost()))
+
+    def scan_check(self) -> ScanCheck:
+        """The one that calls share, having no file of their own to keep it in."""
+        checks = self.access.cache.scan_checks
+        checks.put(self.file, check := checks.get(self.file) or ScanCheck(is_shared=True))
+        checks.trim(_SCAN_CHECKS)
+        return check
 
     @property
     def may_have_checksum(self) -> bool:
@@ -180,11 +153,7 @@ class Stored:
         """None if it would take a request to tell."""
         if self.version.crc32c is not None or not self.may_have_checksum:
             return (self.version.crc32c,)
-        if is_alone():
-            return None
-        lessons = self.access.cache.lessons
-        with books.lock, lessons:
-            return (lessons.checksums[self.file],) if self.file in lessons.checksums else None
+        return self.access.cache.checksums.get(self.file)
 
     def ask_checksum(self) -> int | None:
         if (known := self.known_checksum()) is not None:
@@ -197,9 +166,8 @@ class Stored:
             self._keep_checksum(crc32c)
 
     def _keep_checksum(self, crc32c: int | None) -> None:
-        if not is_alone():
-            with books.lock, (lessons := self.access.cache.lessons):
-                lessons.checksums[self.file] = crc32c
+        self.access.cache.checksums.put(self.file, (crc32c,))
+        self.access.cache.checksums.trim(_CHECKSUMS)
 
     def discard(self) -> None:
         """Drop whatever is kept of bytes that turned out to be wrong."""

@@ -5,26 +5,30 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from gcsblockfs._base.owners import current_owner
 from gcsblockfs._base.ranges import Span, clamp, round_up, split, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._base.waiting import gather
+from gcsblockfs._base.waiting import Steps, gather
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
 from gcsblockfs._objects.integrity import check_crc32c
 from gcsblockfs._objects.stored import Stored
-from gcsblockfs._prediction.sizing import STREAMS
+from gcsblockfs._scheduler.sizing import STREAMS
 from gcsblockfs._sources.gcs.payload import join_crc32c
 
 F = TypeVar("F", bound=Fetch)
 
 _SMALLEST_PART = 2 * MiB
+# A disk takes its time too, so more requests would gain nothing.
+_SMALLEST_PART_OF_A_FILE = 16 * MiB
 _LARGEST_PART = 32 * MiB
 
 
-async def _run(stored: Stored, spans: list[Span], job_for: Callable[[int, int], F]) -> list[F]:
+async def _run(
+    stored: Stored, spans: list[Span], job_for: Callable[[int, int], F], least: int
+) -> list[F]:
     async def finish(job: F) -> F:
         await stored.access.scheduler.finish(job)
         if (failure := job.failure) is not None:
@@ -37,7 +41,7 @@ async def _run(stored: Stored, spans: list[Span], job_for: Callable[[int, int], 
 
     if not spans:
         return []
-    size = clamp(round_up(total(spans) // STREAMS, MiB), _SMALLEST_PART, _LARGEST_PART)
+    size = clamp(round_up(total(spans) // STREAMS, MiB), least, _LARGEST_PART)
     parts = (part for span in spans for part in split(*span, size))
     began = time.perf_counter()
     try:
@@ -55,11 +59,21 @@ async def to_buffer(
     def job_for(start: int, end: int) -> BufferFetch:
         return BufferFetch(stored, start, view[start - offset : end - offset], is_own)
 
-    await _run(stored, spans, job_for)
+    await _run(stored, spans, job_for, _SMALLEST_PART)
 
 
-async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
-    """Write the whole object to a seekable file, and check it."""
+async def to_file(
+    stored: Stored,
+    copy_start: Callable[[int, Callable[[int, memoryview], None]], Steps[int]],
+    file: BinaryIO,
+    on_progress: Callable[[int], None],
+) -> None:
+    """Write the whole object to a seekable file, and check it.
+
+    `copy_start(end, write)` writes what is cached or on its way, and returns its checksum.
+    """
+    gaps = stored.store.find(stored.file, 0, stored.size)[1]
+    rest = [(gaps[0][0], stored.size)] if gaps else []
     lock, written, is_over = threading.RLock(), 0, False
     is_wanted = current_owner().is_wanted
 
@@ -75,16 +89,22 @@ async def to_file(stored: Stored, file: BinaryIO, on_progress: Callable[[int], N
                 on_progress(written)
 
     try:
-        spans = [(0, stored.size)] if stored.size else []
-        jobs = await _run(stored, spans, lambda *span: FileFetch(stored, span, write))
+        steps: list[Callable[[], Steps[Any]]] = [
+            lambda: _run(
+                stored, rest, lambda *span: FileFetch(stored, span, write), _SMALLEST_PART_OF_A_FILE
+            ),
+            lambda: copy_start(stored.size - total(rest), write),
+        ]
+        jobs, actual = await gather((step() for step in steps), len(steps))
     finally:
         with lock:
             is_over = True  # after a failure, the file is the caller's again
-    actual = jobs[0].crc32c if jobs else 0
-    for job in jobs[1:]:
-        actual = join_crc32c(actual, job.crc32c, job.span[1] - job.span[0])
+    for job in jobs:
+        start, end = job.span
+        actual = join_crc32c(actual, job.crc32c, end - start) if start else job.crc32c
     known = stored.known_checksum() or (
         await stored.access.scheduler.call(stored.ask_checksum, stored.path),
     )
     check_crc32c(stored.path, actual, known[0])
     stored.store.counters.add("bytes_served", stored.size)
+    stored.store.account.credit(stored.size)

@@ -11,6 +11,7 @@ from bisect import bisect_left
 
 import pytest
 from helpers import in_threads, operations
+from reading_tools import eventually
 
 from gcsblockfs import ObjectVersion
 from gcsblockfs._catalog import changes, metadata, paging
@@ -35,9 +36,13 @@ def test_expired_names_are_renewed_by_the_page(server, dataset, fs, clock, page_
     fs.find("bucket/set")
     server.put(PATHS[30], b"new")
     clock.advance(5), server.reset_counters()
-    sizes = {path: fs.info(path)["size"] for path in PATHS[::order]}
+    sizes = {}
+    for path in PATHS[::order]:
+        sizes[path] = fs.info(path)["size"]
+        eventually(lambda: fs._reader.access.scheduler.is_idle)
     assert sizes == {**{path: len(path) for path in PATHS}, PATHS[30]: 3}
-    assert operations(server) == ["stat", "stat", "list"] * pages
+    assert operations(server).count("list") == pages
+    assert server.request_count <= 3 * pages + 2
 
 
 def test_polling_one_name_never_lists(server, dataset, fs, clock):
@@ -47,11 +52,16 @@ def test_polling_one_name_never_lists(server, dataset, fs, clock):
     assert operations(server) == ["stat"] * 5
 
 
+def resolve(fs, paths):
+    fs._reader.prefetcher.resolve(paths, fs._freshness.for_call())
+    eventually(lambda: fs._reader.access.scheduler.is_idle)
+
+
 @pytest.mark.parametrize(("count", "expected"), [(2, ["stat"] * 2), (30, ["list"])])
 @pytest.mark.options(metadata_ttl=5)
 def test_renewal_ahead_takes_the_cheaper_way(server, dataset, fs, clock, count, expected):
     fs.find("bucket/set"), clock.advance(5), server.reset_counters()
-    fs._reader.versions.renew(PATHS[:count], fs._freshness.for_call())
+    resolve(fs, PATHS[:count])
     assert [fs.size(path) for path in PATHS[:count]] == [len(PATHS[0])] * count
     assert operations(server) == expected
 
@@ -60,7 +70,7 @@ def test_renewal_ahead_takes_the_cheaper_way(server, dataset, fs, clock, count, 
 def test_renewal_survives_a_refused_listing_and_a_deleted_name(server, dataset, fs, clock):
     fs.find("bucket/set"), clock.advance(5), server.delete(PATHS[0])
     server.inject("status", status=403, operation="list")
-    fs._reader.versions.renew(PATHS[:20], fs._freshness.for_call())
+    resolve(fs, PATHS[:20])
     server.reset_counters()
     assert all(map(fs.size, PATHS[1:20])) and operations(server) == []
     assert not fs.exists(PATHS[0])

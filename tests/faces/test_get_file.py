@@ -11,14 +11,24 @@ DATA = random_bytes(5 * MiB + 1)
 
 
 @pytest.mark.parametrize("size", [0, 100, len(DATA)])
-def test_download_reports_progress_and_is_not_cached(server, fs, tmp_path, size):
+def test_download_reports_progress(server, fs, tmp_path, size):
     server.put(PATH, DATA[:size])
     target, progress = tmp_path / "new" / "copy", Callback()
     fs.get_file(PATH, target, callback=progress)
     assert target.read_bytes() == DATA[:size]
     assert list(target.parent.iterdir()) == [target]
     assert (progress.size, progress.value) == (size, size)
-    assert (fs.stats().bytes_cached, fs.stats().bytes_fetched) == (0, size)
+    assert fs.stats().bytes_fetched == size
+
+
+def test_downloads_do_not_displace_what_was_read(server, make_fs, tmp_path):
+    fs = make_fs(max_bytes=4 * len(DATA), metadata_ttl=60)
+    server.put_many("bucket", ["hot", *"qwertyuiop"], DATA)
+    fs.cat_file("bucket/hot")
+    for name in "qwertyuiop":
+        fs.get_file(f"bucket/{name}", tmp_path / name)
+    server.reset_counters()
+    assert (fs.cat_file("bucket/hot"), server.request_count) == (DATA, 0)
 
 
 def test_download_into_an_open_file(server, fs):

@@ -7,7 +7,7 @@ from helpers import KiB, raises_code, random_bytes
 from reading_tools import PATH
 
 from gcsblockfs import Code, GCSFetcher
-from gcsblockfs._objects import inflated
+from gcsblockfs._read import inflated
 
 DATA = random_bytes(450 * KiB).hex().encode()
 STORED = gzip.compress(DATA[:1000], 1) + gzip.compress(DATA[1000:], 1)

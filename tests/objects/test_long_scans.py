@@ -140,8 +140,8 @@ def guessed_by(fs, name, reads):
 def test_a_first_read_is_taken_for_a_scan_unless_one_of_the_last_two_was_none(server, fs):
     reads = {"alpha": 2, "beta": 1, "gamma": 2, "delta": 1, "zeta": 2, "eta": 2, "theta": 1}
     for name in reads:
-        server.put(f"bucket/{name}", DATA[: 4 * MiB])
-    guessed = [guessed_by(fs, *each) // MiB for each in reads.items()]
+        server.put(f"bucket/a.{name}", DATA[: 4 * MiB])
+    guessed = [guessed_by(fs, f"a.{name}", count) // MiB for name, count in reads.items()]
     assert guessed == [3, 3, 2, 0, 2, 2, 3]
 
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import LAPTOP, PATIENCE, KiB, MiB, random_bytes
 from reading_tools import PATH, MemoryFetcher, eventually, memory_fs, settled
 
-from gcsblockfs._prediction.credit import Account
+from gcsblockfs._prefetch.predictors.events import Scale
 
 DATA = random_bytes(8 * MiB)
 
@@ -48,11 +48,11 @@ def test_a_read_that_was_waiting_for_a_guess_outlives_its_failure(fetcher, relea
 
 
 def test_guesses_that_are_dropped_cost_no_credit(fetcher, release):
-    fs, account = memory_fs(fetcher), Account("test")
+    fs = memory_fs(fetcher)
     stored = fs._reader.describe(fs._name(PATH), fs._freshness.for_call()).stored
     stored.access.link.assume(*LAPTOP)
-    jobs = stored.guess([(0, len(DATA))], "test", (account,), len(DATA))
-    stored.access.scheduler.dispatch()
+    jobs = fs._reader.prefetcher.fetch(stored, [(0, len(DATA))], "test", Scale(*[len(DATA)] * 3))
+    account = stored.store.account.shares["test"]
     assert account.balance == -len(DATA)
     stored.access.scheduler.cancel(jobs)
     release.set()
@@ -68,8 +68,7 @@ def test_a_dropped_guess_goes_on_if_a_read_comes_to_want_it(fetcher, release):
     fs = memory_fs(fetcher, read_ahead=False)
     stored = fs._reader.describe(fs._name(PATH), fs._freshness.for_call()).stored
     stored.access.link.assume(*LAPTOP)
-    jobs = stored.guess([(0, MiB)], "test", (), MiB)
-    stored.access.scheduler.dispatch()
+    jobs = fs._reader.prefetcher.fetch(stored, [(0, MiB)], "test")
     eventually(lambda: len(fetcher.fetches) == len(jobs))
     stored.access.scheduler.cancel(jobs)
     assert asyncio.run(work()) == DATA[:MiB]
@@ -79,11 +78,9 @@ def test_a_dropped_guess_goes_on_if_a_read_comes_to_want_it(fetcher, release):
 def test_guesses_of_many_readers_leave_half_of_the_budget_to_reads(fetcher):
     fs = memory_fs(fetcher, max_bytes=4 * MiB)
     for name in "abc":
-        fs._reader.describe(fs._name(f"bucket/{name}"), fs._freshness.for_call()).stored.guess(
-            [(0, MiB)], "test", (), MiB
-        )
+        stored = fs._reader.describe(fs._name(f"bucket/{name}"), fs._freshness.for_call()).stored
+        fs._reader.prefetcher.fetch(stored, [(0, MiB)], "test")
     assert fs.stats().bytes_in_flight == 2 * MiB
-    fs._reader.access.scheduler.dispatch()
 
 
 def test_large_reads_together_pin_at_most_half_of_the_budget(fetcher, release):

@@ -15,10 +15,11 @@ from gcsblockfs import RamFileBlockCache
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._cache.blocks import OPENED
 from gcsblockfs._objects.shared import SharedCache
+from gcsblockfs._prefetch.state import state_of
 
 DATA = random_bytes(MiB)
 BLOCK = 64 * KiB
-OURS = ("_cache", "_scheduler", "_objects", "_prediction", "waiting.py", "cachetools")
+OURS = ("_cache", "_scheduler", "_objects", "_prefetch", "_read", "waiting.py", "cachetools")
 
 
 def at_each_line(work, handler):
@@ -112,27 +113,33 @@ def keep_a_block(cache, name):
     cache.store.settle(block, DATA[:16])
 
 
-def keep_a_lesson(cache, name):
-    with books.lock, cache.lessons:
-        cache.lessons.counted[name] = None
+def keep_a_template(cache, name):
+    with books.lock, cache.state:
+        cache.state.numbered[name] = None
+
+
+def new_cache():
+    cache = SharedCache(16, 32, Clock())
+    cache.state = state_of(cache)
+    return cache
 
 
 def is_sound(cache):
     """Whether it can turn over all that it holds, and then holds all that it may."""
     for name in map(str, range(70)):
-        keep_a_block(cache, name), keep_a_lesson(cache, name)
-    stats, lessons = cache.store.stats(), cache.lessons.counted
+        keep_a_block(cache, name), keep_a_template(cache, name)
+    stats, kept = cache.store.stats(), cache.state.numbered
     blocks = stats.bytes_cached, stats.bytes_in_flight, sum(map(cache.store.holds, "abc"))
-    return blocks == (32, 0, 0) and len(lessons) == lessons.currsize == lessons.maxsize
+    return blocks == (32, 0, 0) and len(kept) == kept.currsize == kept.maxsize
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
-    ("keep", "inside"), [(keep_a_block, "table.py"), (keep_a_lesson, "cachetools")]
+    ("keep", "inside"), [(keep_a_block, "table.py"), (keep_a_template, "cachetools")]
 )
 @pytest.mark.parametrize("cut_by", ["exception", "fork"])
 def test_bookkeeping_that_is_cut_short_at_any_line_is_repaired(keep, inside, cut_by):
-    caches, verdicts = [SharedCache(16, 32, Clock())], []
+    caches, verdicts = [new_cache()], []
 
     def handler(frame):
         if not books.lock._is_owned() or inside not in frame.f_code.co_filename:
@@ -154,7 +161,7 @@ def test_bookkeeping_that_is_cut_short_at_any_line_is_repaired(keep, inside, cut
             verdicts.append(is_sound(caches[-1]))
 
     for _ in at_each_line(work, handler):
-        caches.append(SharedCache(16, 32, Clock()))
+        caches.append(new_cache())
     assert len(verdicts) > 10
     assert all(verdicts)
 

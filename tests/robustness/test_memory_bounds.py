@@ -6,7 +6,7 @@ import pytest
 from helpers import KiB, MiB, in_threads, raises_code, random_bytes
 
 from gcsblockfs import Code, ObjectVersion
-from gcsblockfs._objects import inflated
+from gcsblockfs._read import inflated
 
 
 @pytest.mark.parametrize(("budget", "threads"), [(16 * MiB, 2), (16 * MiB, 8), (768 * KiB, 8)])

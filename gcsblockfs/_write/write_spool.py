@@ -13,9 +13,9 @@ from typing import IO, Any
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid
-from gcsblockfs._objects.write_queue import fair_share, leave_share
 from gcsblockfs._sources.gcs.payload import Payload
 from gcsblockfs._sources.gcs.upload import Upload
+from gcsblockfs._write.write_queue import fair_share, leave_share
 
 _ALWAYS_IN_MEMORY = MiB
 _LINE_STEP = 4096

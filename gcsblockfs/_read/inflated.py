@@ -17,8 +17,8 @@ from typing import BinaryIO
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import GiB, KiB, format_size
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._objects.cached_object import CachedObject
 from gcsblockfs._objects.integrity import CorruptError, until_sound
+from gcsblockfs._read.cached_object import CachedObject
 from gcsblockfs._sources.fetcher import TranscodedError
 
 # A megabyte can inflate to a gigabyte, so the stored size gives a caller no warning.

@@ -8,7 +8,7 @@ from helpers import KiB, MiB
 from reading_tools import eventually
 
 from gcsblockfs._cache import account
-from gcsblockfs._cache.account import PrefetchAccount
+from gcsblockfs._cache.account import PrefetchAccount, Share, ThriftyShare
 
 SIZE = 48 * MiB
 PATHS = [f"bucket/set/{number:02}" for number in range(12)]
@@ -84,6 +84,21 @@ def test_the_allowance_is_capped_and_comes_back_over_a_minute(clock):
     assert own.allowance() == 8 * MiB
     clock.advance(3000)
     assert own.allowance() == 16 * MiB
+
+
+def test_a_share_runs_out_unless_its_prefetches_are_read():
+    share = Share()
+    share.pay(loan := share.available(3 * MiB))
+    assert (loan, share.available(3 * MiB)) == (3 * MiB, 0)
+    share.note_read(MiB)
+    assert share.available(3 * MiB) == 4 * MiB
+
+
+def test_a_thrifty_share_is_what_was_read_less_what_was_not_plus_8_mib():
+    share = ThriftyShare()
+    share.pay(5 * MiB)
+    share.note_read(2 * MiB)
+    assert share.available(64 * MiB) == 8 * MiB + 2 * MiB - 3 * MiB
 
 
 def test_a_predicted_block_that_was_passed_by_is_evicted_before_one_that_was_read(make_fs, server):

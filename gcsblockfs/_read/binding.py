@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._objects.cached_object import CachedObject
-from gcsblockfs._objects.reader import Content, Reader
+from gcsblockfs._read.cached_object import CachedObject
+from gcsblockfs._read.reader import Content, Reader
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.fetcher import VersionGoneError
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 from gcsblockfs._base.ranges import Span, limited
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._prediction.events import Prediction, Read, Scale
-from gcsblockfs._prediction.parquet_footer import Chunks, read_chunks
+from gcsblockfs._prefetch.predictors.events import Prediction, Read, Scale
+from gcsblockfs._prefetch.predictors.parquet_footer import Chunks, read_chunks
 
 TRAILER_BYTES = 8
 # Reading a footer is done in Python, and a longer one would take longer than it could save.

@@ -15,16 +15,18 @@ from gcsblockfs._cache.blocks import Block, join
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.tickets import LATEST
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._objects import datasets
 from gcsblockfs._objects.access import Access
-from gcsblockfs._objects.cached_object import CachedObject
 from gcsblockfs._objects.first_fetch import Checked, FirstFetch, Request, covers, request_for
-from gcsblockfs._objects.inflated import InflatedObject, inflated_size
 from gcsblockfs._objects.shared import file_key
 from gcsblockfs._objects.stored import Stored
+from gcsblockfs._prefetch.prefetcher import Prefetcher
+from gcsblockfs._prefetch.visits import Visits
+from gcsblockfs._read.cached_object import CachedObject
+from gcsblockfs._read.inflated import InflatedObject, inflated_size
 from gcsblockfs._scheduler.jobs import State
 from gcsblockfs._scheduler.policy import WIDTH
 from gcsblockfs._scheduler.scheduler import background
+from gcsblockfs._scheduler.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion, VersionGoneError
 from gcsblockfs._sources.paths import folders_above
 
@@ -34,8 +36,8 @@ Content = CachedObject | InflatedObject
 # A version, and those of its bytes that came with it but are not in the cache.
 Resolved = tuple[ObjectVersion, list[Block]]
 
-# An object that is overwritten all the time can go between the lookup and the read.
 _CHANGED_FOLDERS = 1000
+# An object that is overwritten all the time can go between the lookup and the read.
 _VERSIONS_TRIED = 4
 # After this many seconds, another call's request is not worth waiting for.
 _STALLED = 1.0
@@ -48,19 +50,21 @@ class Reader:
         self.source = access.source
         self.versions = access.versions
         self._scheduler = access.scheduler
+        self.prefetcher = Prefetcher(access)
+        self.visits = Visits(self.prefetcher)
 
     def content(self, path: str, version: ObjectVersion) -> Content:
         """For a file. It blocks while a gzip-encoded object is measured."""
         stored = Stored(self.access, path, version)
         if not self.access.inflates(version):
-            return CachedObject(stored)
-        measure = partial(inflated_size, CachedObject(stored))
+            return CachedObject(stored, self.visits)
+        measure = partial(inflated_size, CachedObject(stored, self.visits))
         if self._scheduler.is_alone():
-            return InflatedObject(CachedObject(stored), measure())
+            return InflatedObject(CachedObject(stored, self.visits), measure())
         metadata = self.cache.metadata
         for_ever = Trust(metadata.clock, LATEST, math.inf)
         size = metadata.remembered(path, ("inflated size", stored.file), for_ever, measure)
-        return InflatedObject(CachedObject(stored), size)
+        return InflatedObject(CachedObject(stored, self.visits), size)
 
     async def _recovering(self, name: Name, attempt: Callable[[], Steps[T]]) -> T:
         """Run something that looks a name up and reads it, again if it met a stale version."""
@@ -86,16 +90,16 @@ class Reader:
 
         async def attempt() -> tuple[Content, bool]:
             known = self.versions.known(name, trust)
+            if known is None:
+                self.visits.note_request(name.path, is_lookup=False)
             version = known or (await self._resolve(name, None, trust))[0]
             self.versions.note_read(name, version, trust)
             if self.access.inflates(version):
-                return await background.call(
-                    partial(self.content, name.path, version), name.path
-                ), not known
+                content = partial(self.content, name.path, version)
+                return await background.call(content, name.path), not known
             stored = Stored(self.access, name.path, version)
-            if not self._scheduler.is_alone():
-                datasets.note(stored, [], (), is_in_bulk=False)
-            return CachedObject(stored), not known
+            self.visits.note_read(stored, [], (), is_in_bulk=False)
+            return CachedObject(stored, self.visits), not known
 
         return await self._recovering(name, attempt)
 
@@ -107,6 +111,8 @@ class Reader:
 
         async def attempt() -> list[bytes]:
             known = self.versions.known(name, trust)
+            if known is None and not is_in_bulk:
+                self.visits.note_request(name.path, is_lookup=False)
             version, held = (known, []) if known else await self._resolve(name, slices, trust)
             self.versions.note_read(name, version, trust)
             if self.access.inflates(version):
@@ -116,8 +122,8 @@ class Reader:
             stored = Stored(self.access, name.path, version)
             spans = [slice_span(*each, version.size) for each in slices]
             if type(held) is Checked and held[-1].is_ready:
-                return _hand_over(stored, held, spans, is_in_bulk)
-            content = CachedObject(stored, False, is_in_bulk)
+                return self._hand_over(stored, held, spans, is_in_bulk)
+            content = CachedObject(stored, self.visits, False, is_in_bulk)
             content.has_waited = known is None
             content.held = [b for b in held if overlaps(merged(spans)[:1], b.start, b.end)]
             if len(spans) == 1:
@@ -125,6 +131,21 @@ class Reader:
             return await content.reading_spans(spans)
 
         return await self._recovering(name, attempt)
+
+    def _hand_over(
+        self, stored: Stored, blocks: Checked, spans: list[Span], is_in_bulk: bool
+    ) -> list[bytes]:
+        """Serve a call from its own first fetch, with no second lookup or checksum."""
+        store = stored.store
+        with books.lock, store:
+            for block in blocks:
+                if block.mark is not None:
+                    store.use_locked(block)
+        store.counters.add("bytes_served", count := total(spans))
+        store.account.credit(count)
+        self.prefetcher.state.recently_read.append(stored.file)
+        self.visits.note_read(stored, [(0, stored.size)], (), is_in_bulk)
+        return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]
 
     def _inflate(self, path: str, version: ObjectVersion, slices: Sequence[Slice]) -> list[bytes]:
         content = self.content(path, version)
@@ -136,7 +157,7 @@ class Reader:
         """Learn the version, with the bytes of the slices if they are not here. None is an open."""
         if self._scheduler.is_alone():
             return self.source.stat(*name), []
-        began, self.cache.reads_since_request = time.perf_counter(), 0
+        began = time.perf_counter()
         try:
             if (version := await self._from_another_call(name, slices, trust)) is not None:
                 return version, []
@@ -162,7 +183,9 @@ class Reader:
         other = self.cache.first_fetches.get((self.access.scope, name))
         if other is None or self.versions.may_have_written(other.ticket, name.path):
             return None
-        if len(requests := self._requests(slices)) != 1 or not covers(other.request, requests[0]):
+        if len(requests := self._requests(name.path, slices)) != 1 or not covers(
+            other.request, requests[0]
+        ):
             return None
         with books.lock:
             self._scheduler.promote_locked(other)
@@ -220,7 +243,7 @@ class Reader:
         slices: Sequence[Slice] | None,
         trust: Trust,
     ) -> Resolved:
-        if not (requests := self._requests(missing)):
+        if not (requests := self._requests(name.path, missing)):
             return await self._look_up(name, trust), []
         if len(requests) == 1:
             return await self._first_fetch(name, requests[0], slices[0] if slices else (0, 0))
@@ -230,10 +253,10 @@ class Reader:
     def _look_up(self, name: Name, trust: Trust) -> Steps[ObjectVersion]:
         return self._scheduler.call(partial(self.versions.get, name, trust), name.path)
 
-    def _requests(self, slices: Sequence[Slice] | None) -> list[Request]:
+    def _requests(self, path: str, slices: Sequence[Slice] | None) -> list[Request]:
         """Slices that name their own ends go out at once, rather than wait for the version."""
         access = self.access
-        first = request_for(access, slices[0] if slices else None)
+        first = request_for(access, slices[0] if slices else self.prefetcher.opening_range(path))
         if not slices or len(slices) == 1 or not access.store.is_enabled:
             return [first] if first else []
         plain = [(a, b) for a, b in slices if a is not None and b is not None and 0 <= a < b]
@@ -259,11 +282,17 @@ class Reader:
                     job.error = None
 
     def version_to_download(self, name: Name, trust: Trust) -> ObjectVersion:
-        """For an object that was small when last seen, the request that asks brings its bytes."""
-        last, known = self.versions.last_seen(name), self.versions.known(name, trust)
-        if known is None and last is not None and 0 < last.size <= self.access.store.block_size:
-            return block_on(self._resolve(name, None, trust))[0]
-        return known or self.versions.get(name, trust, with_details=True)
+        """The request that asks for the version also brings the object's start, or all of it."""
+        most = min(LARGEST_REQUEST // (1 + self._scheduler.waiting), self.access.room)
+        if (version := self.versions.known(name, trust)) is None:
+            if most < self.access.store.block_size or not self.access.store.is_enabled:
+                return self.versions.get(name, trust, with_details=True)
+            self.visits.note_request(name.path, is_lookup=False)
+            version = block_on(self._resolve(name, [(0, max(EDGE_BYTES, most))], trust))[0]
+        self.visits.note_read(
+            Stored(self.access, name.path, version), [(0, version.size)], (), False
+        )
+        return version
 
     def download(
         self,
@@ -294,17 +323,3 @@ class Reader:
                 raise
 
         block_on(self._recovering(name, attempt))
-
-
-def _hand_over(stored: Stored, blocks: Checked, spans: list[Span], is_in_bulk: bool) -> list[bytes]:
-    """Serve a call from its own first fetch, with no second lookup or checksum."""
-    store = stored.store
-    with books.lock, store:
-        for block in blocks:
-            if block.mark is not None:
-                store.use_locked(block)
-    store.counters.add("bytes_served", count := total(spans))
-    store.account.credit(count)
-    stored.access.cache.recently_read.append(stored.file)
-    datasets.note(stored, [(0, stored.size)], (), is_in_bulk)
-    return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]

@@ -17,8 +17,14 @@ _MOST_NUMBERS = 8
 _RUNS = 16
 _LONGEST_JUMP = 32
 _PROVEN_LENGTH = 4
+_BATCH_LENGTH = 8
 # After this many places that followed nothing, neighbours are probably chance.
 _STRAYS = 4
+
+
+def mirrored(place: Place) -> Place:
+    """Turns a descending run into an ascending one, and back."""
+    return tuple([-number for number in place])
 
 
 class Template:
@@ -71,8 +77,12 @@ class Run:
     """
 
     def __init__(self, place: Place, stride: int = 1, length: int = 1) -> None:
-        self.front = self._lowest = self._highest = place
+        self.first = self.front = self._lowest = self._highest = place
         self.length = length
+        # How many of its places lay beyond all earlier ones.
+        self.advances = length - 1
+        # Where a reader takes batches: the first place of the last and of this one, and its length.
+        self.repeats: tuple[Place, Place, int] | None = None
         self._stride = self._last_step = stride
 
     def take(self, place: Place, is_strict: bool = False) -> bool:
@@ -92,7 +102,7 @@ class Run:
         self._last_step = step
         self.length += 1
         if step > 0:
-            self.front = place
+            self.front, self.advances = place, self.advances + 1
         return True
 
     def _wheels(self) -> list[int]:
@@ -108,6 +118,17 @@ class Run:
                 place[at] = lowest[at] + turn
             place[wheels[-1]] += carry
             yield tuple(place)
+
+    def upcoming(self, start: Place, count: int) -> Iterator[Place]:
+        """As `ahead`, but a run that repeats another stops where that did, and then repeats too."""
+        if self.repeats is None or self.length > self.repeats[2]:
+            yield from self.ahead(start, count)
+            return
+        earlier, first, length = self.repeats
+        yield from self.ahead(start, left := min(count, length - self.length))
+        if left < count:
+            yield (following := tuple(2 * a - b for a, b in zip(first, earlier, strict=True)))
+            yield from self.ahead(following, min(count - left, length) - 1)
 
     def shared_numbers(self, least: int) -> int | None:
         """How many leading numbers stay the same for at least `least` places on end.
@@ -140,6 +161,9 @@ class Order:
                 break
         else:
             run = self._strided_run(place) or Run(place)
+            last = self._runs[0] if self._runs else run
+            if last.length >= _BATCH_LENGTH and last.front < place:
+                run.repeats = last.first, place, last.length
         self._runs.appendleft(run)
         if run.length == 1:
             self._strays = min(self._strays + 1, 2 * _STRAYS)

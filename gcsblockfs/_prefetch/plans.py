@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,15 +14,16 @@ from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.versions import Members, Name
-from gcsblockfs._objects.access import Access, is_cold
-from gcsblockfs._objects.fetches import Guess
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._objects.access import Access
+from gcsblockfs._objects.fetches import Prefetched
 from gcsblockfs._objects.first_fetch import FirstFetch, request_for
 from gcsblockfs._objects.shared import file_key
 from gcsblockfs._objects.stored import Stored
-from gcsblockfs._prediction.sizing import LARGEST_REQUEST
+from gcsblockfs._prefetch.prefetcher import EXPLICIT, Prefetcher
 from gcsblockfs._scheduler.jobs import Call, Job
 from gcsblockfs._scheduler.scheduler import background
+from gcsblockfs._scheduler.sizing import LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 _OBJECTS_AT_ONCE = 96
@@ -50,20 +51,19 @@ class _Step:
 class Plan:
     def __init__(
         self,
-        access: Access,
+        prefetcher: Prefetcher,
         count: int,
         item: Callable[[int], Item | None],
         slices: Sequence[Slice],
         most_ahead: int,
-        reason: str,
     ) -> None:
-        self._access = access
+        self._prefetcher = prefetcher
+        self._access = access = prefetcher.access
         self.scope = access.scope
         self._count = count
         self._item = item
         self._slices = slices
         self._most_ahead = most_ahead
-        self._reason = reason
         # Opens when nothing is under way, and nothing more may start until the reader moves.
         self.is_filled = Latch()
         # The lock guards the rest.
@@ -88,40 +88,27 @@ class Plan:
         for position in reversed(range(len(paths))):
             self._positions.setdefault(paths[position], []).append(position)
         self._paths = paths
-        self._access.cache.plans.append(self)
+        self._prefetcher.state.plans.append(self)
 
-    @classmethod
-    def of_epoch(cls, access: Access, members: Members) -> Plan:
-        """All of a set that fits the budget. Its reader takes them in no order."""
-
-        def item(position: int) -> Item | None:
-            version = members.version(position)
-            is_cheap = not is_cold(version) and not version.is_growing
-            return (Name(members.path(position)), version) if is_cheap else None
-
-        plan = cls(access, len(members), item, [(None, None)], sys.maxsize, "epoch")
-        access.cache.plans.append(plan)
-        return plan
-
-    def note_read(self, scope: str, path: str) -> bool:
-        """Move on past `path`. Returns whether there is more to do."""
-        if scope == self.scope and (positions := self._positions.get(path)):
-            with books.lock:
-                # A name may come again in the plan, and a file is noted more than once.
-                while positions and positions[-1] < self._passed - 1:
-                    positions.pop()
-                if not positions or positions[-1] < self._passed:
-                    return self._has_more()
-                self._passed = positions[-1] + 1
-                self._next = max(self._next, self._passed)
-                while self._ahead and self._ahead[0].position < self._passed:
-                    self._bytes_ahead -= self._ahead.popleft().size
-            self._confirm_ahead(path)
-            self.start()
-        elif self._reason == "epoch":  # the read may have earned what it was waiting for
-            self.start()
-            return self._next < self._count
-        return self._has_more()
+    def note_read(self, path: str) -> None:
+        """Move on past `path`."""
+        if not (positions := self._positions.get(path)):
+            return
+        with books.lock:
+            # A name may come again in the plan, and a file is noted more than once.
+            while positions and positions[-1] < self._passed - 1:
+                positions.pop()
+            if not positions or positions[-1] < self._passed:
+                return
+            self._passed = positions[-1] + 1
+            self._next = max(self._next, self._passed)
+            while self._ahead and self._ahead[0].position < self._passed:
+                self._bytes_ahead -= self._ahead.popleft().size
+        if self._passed == self._count:
+            with contextlib.suppress(ValueError):
+                self._prefetcher.state.plans.remove(self)
+        self._confirm_ahead(path)
+        self.start()
 
     def _confirm_ahead(self, path: str) -> None:
         """Renew the next names, whose answers may be too old for the reader to use."""
@@ -130,13 +117,8 @@ class Plan:
             self._confirm_at = passed + _CONFIRMED_AHEAD // 2
             ahead = self._paths[passed : passed + _CONFIRMED_AHEAD]
             paths = [each for each in ahead if versions.last_seen(Name(each))]
-            renew = partial(
-                versions.renew, paths, versions.freshness.for_prefetch(path, self.scope)
-            )
-            self._access.scheduler.submit(Call(renew, False, path))
-
-    def _has_more(self) -> bool:
-        return self._passed < self._count
+            if (trust := versions.freshness.for_prefetch(path, self.scope)).ttl:
+                self._prefetcher.resolve(paths, trust, is_charged=False)
 
     def start(self) -> None:
         """Start whatever may start now. It never waits."""
@@ -189,8 +171,6 @@ class Plan:
 
     def _has_turn_locked(self, size: int) -> bool:
         in_flight = size + sum([step.size for step in self._running])
-        if self._reason == "epoch" and self._access.allowance() < size:
-            return False
         has_room = len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
         return has_room or not self._running
 
@@ -212,11 +192,9 @@ class Plan:
         last = access.versions.last_seen(name)
         if request is None or (last and access.store.holds(file_key(self.scope, name.path, last))):
             trust = access.versions.freshness.lasting(name.path)
-            access.scheduler.submit(
-                job := Call(partial(access.look_up, name, trust), False, name.path)
-            )
+            job = self._prefetcher.start(partial(self._prefetcher.look_up, name, trust), name.path)
         else:
-            job = FirstFetch(access, name, request, Guess(self._reason)).queue()
+            job = FirstFetch(access, name, request, Prefetched(EXPLICIT)).queue()
         job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
 
     def _fetch(self, step: _Step, item: Item | None) -> None:
@@ -233,7 +211,7 @@ class Plan:
             else:
                 step.item, step.needs, spans = item, size, []
         if stored and spans:
-            stored.guess(spans, self._reason, (), size, self._reason == "prefetch")
+            self._prefetcher.fetch(stored, spans, EXPLICIT)
             blocks = (block for span in spans for block in stored.store.find(stored.file, *span)[0])
             jobs = {job for block in blocks if (job := block.fetch) is not None}
         is_put_off = bool(size) and not spans
@@ -250,7 +228,6 @@ class Plan:
         for job in jobs:
             job.watch(note_finished)
         note_finished()
-        self._access.scheduler.dispatch()
 
     def _spans(self, stored: Stored) -> list[Span]:
         # Offsets into inflated content say nothing of where the stored bytes lie.
@@ -262,20 +239,22 @@ class Plan:
 
 
 def prefetch_many(
-    access: Access, names: Sequence[Name], slices: Sequence[Slice], wait: bool, trust: Trust
+    prefetcher: Prefetcher, names: Sequence[Name], slices: Sequence[Slice], wait: bool, trust: Trust
 ) -> None:
+    access = prefetcher.access
+
     def item(position: int) -> Item:
         return names[position], access.known(names[position], trust)
 
     most = access.store.max_bytes // (2 if len(names) == 1 else _SHARE_OF_BUDGET)
-    plan = Plan(access, len(names), item, slices, most, "prefetch")
+    plan = Plan(prefetcher, len(names), item, slices, most)
     if len(names) > 1:
         plan.follow([name.path for name in names])
     _run(access, plan, wait)
 
 
 def prefetch_one(
-    access: Access,
+    prefetcher: Prefetcher,
     name: Name | None,
     expand: Callable[[], list[Name]],
     slices: Sequence[Slice],
@@ -283,17 +262,20 @@ def prefetch_one(
     trust: Trust,
 ) -> None:
     """An object if there is one of that name, and otherwise what `expand` finds."""
+    access = prefetcher.access
 
     def look_up() -> None:
         try:
-            version = name and (access.versions.get if wait else access.look_up)(name, trust)
+            version = name and (
+                access.versions.get(name, trust) if wait else prefetcher.look_up(name, trust)[1]
+            )
         except FileNotFoundError:
             version = None
         if name is None or version is None:
-            prefetch_many(access, expand(), slices, wait, trust)
+            prefetch_many(prefetcher, expand(), slices, wait, trust)
             return
         most = access.store.max_bytes // 2
-        _run(access, Plan(access, 1, lambda _: (name, version), slices, most, "prefetch"), wait)
+        _run(access, Plan(prefetcher, 1, lambda _: (name, version), slices, most), wait)
 
     if wait or (name is not None and access.known(name, trust)):
         look_up()

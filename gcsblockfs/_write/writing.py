@@ -19,9 +19,6 @@ from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._http.faults import about
 from gcsblockfs._objects.shared import changing
-from gcsblockfs._objects.write_queue import WriteQueue
-from gcsblockfs._objects.write_spool import Spool, file_payload
-from gcsblockfs._objects.writer import ObjectWriter
 from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.gcs.append import Append, forget_appends
 from gcsblockfs._sources.gcs.edits import compose, patch
@@ -30,6 +27,9 @@ from gcsblockfs._sources.gcs.payload import Payload, Piece
 from gcsblockfs._sources.gcs.resources import APPEND_IDS, Resource
 from gcsblockfs._sources.gcs.session import Session
 from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Destination, Progress, Upload
+from gcsblockfs._write.write_queue import WriteQueue
+from gcsblockfs._write.write_spool import Spool, file_payload
+from gcsblockfs._write.writer import ObjectWriter
 
 # Takes a closed writer, to commit or discard it later.
 Defer = Callable[[ObjectWriter], None] | None

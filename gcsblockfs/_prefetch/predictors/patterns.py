@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._prediction.events import Prediction, Read, Scale
-from gcsblockfs._prediction.sizing import EDGE_BYTES, STREAMS
+from gcsblockfs._prefetch.predictors.events import Prediction, Read, Scale
+from gcsblockfs._scheduler.sizing import EDGE_BYTES, STREAMS
 
 _LARGE_READ = 4 * MiB
-# A guess below this share of a trip pays even if it is seldom right.
+# A shorter stride may as well be a scan.
+_SHORT_STRIDE = MiB
+# A prefetch below this share of a trip pays even if it is seldom right.
 _CHEAP_SHARE = 8
 
 
@@ -27,7 +29,7 @@ class _Scan:
 class _Growth(NamedTuple):
     reads: int
     # Multiples of the distance covered: `fast` up to a share of a trip, and `slow` beyond it,
-    # where a wrong guess holds the link for longer than a right one saves.
+    # where a wrong prefetch holds the link for longer than a right one saves.
     fast: int
     trip_share: int
     slow: int
@@ -63,10 +65,11 @@ class Sequential:
         step = max(window // STREAMS, min(MiB, window // 4))
         was_foreseen = start < scan.predicted_to
         is_ahead = read.reach < scan.predicted_to and not read.missed
+        is_tentative = growth is self._ELSEWHERE and scan.reads <= growth.reads + 1
         if is_ahead and end + window - scan.predicted_to < step:
-            return Prediction([], scan, behind, was_foreseen)
+            return Prediction([], scan, behind, was_foreseen, is_tentative)
         scan.predicted_to = end + window
-        return Prediction([(end, scan.predicted_to)], scan, behind, was_foreseen)
+        return Prediction([(end, scan.predicted_to)], scan, behind, was_foreseen, is_tentative)
 
     def _scan_of(self, read: Read, unit: int) -> _Scan:
         start, end = read.start, read.end
@@ -112,7 +115,10 @@ class Strided:
         affordable //= round_up(end - start, scale.unit)
         depth = min(self._FIRST_DEPTH ** min(step.run_steps - 1, 3), affordable)
         starts = (start + round(stride * ahead) for ahead in range(1, depth + 1))
-        return Prediction([(at, at + end - start) for at in starts], (self.name, step.run_start))
+        ahead = [(at, at + end - start) for at in starts]
+        return Prediction(
+            ahead, (self.name, step.run_start), is_tentative=0 < stride <= _SHORT_STRIDE
+        )
 
     def _continue_run(self, start: int, unit: int) -> _Step | None:
         for last in self._recent:
@@ -155,5 +161,5 @@ class Crowded:
         if self._reads[region] < self._READS or scale.room < size:
             return None
         del self._reads[region]
-        # No trail: the region is wanted by whoever opens the object next, too.
+        # No stream: the region is wanted by whoever opens the object next, too.
         return Prediction([(region, region + size)])

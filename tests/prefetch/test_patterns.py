@@ -8,11 +8,10 @@ import pyarrow.parquet
 import pytest
 from helpers import KiB, MiB
 
-from gcsblockfs._prediction.credit import Account, ThriftyAccount
-from gcsblockfs._prediction.events import Read, Scale
-from gcsblockfs._prediction.parquet import Layout, ParquetColumns
-from gcsblockfs._prediction.patterns import Crowded, Sequential, Strided
-from gcsblockfs._prediction.sizing import request_size, to_edge, unit_for, widened
+from gcsblockfs._prefetch.predictors.events import Read, Scale
+from gcsblockfs._prefetch.predictors.parquet import Layout, ParquetColumns
+from gcsblockfs._prefetch.predictors.patterns import Crowded, Sequential, Strided
+from gcsblockfs._scheduler.sizing import request_size, to_edge, unit_for, widened
 
 BLOCK = 256 * KiB
 FAT = Scale(trip=16 * MiB, unit=BLOCK, room=64 * MiB)
@@ -108,21 +107,6 @@ def test_crowded_region_is_fetched_if_the_link_and_the_room_allow():
 def test_scattered_reads_predict_next_to_nothing(kind):
     starts = random.Random(0).sample(range(1 << 36), 300)
     assert sum(each is not None for each in observe(kind(), starts, 100)) <= 3
-
-
-def test_credit_runs_out_unless_guesses_are_used():
-    account = Account("test")
-    account.pay(loan := account.credit(THIN))
-    assert (loan, account.credit(THIN)) == (4 * THIN.trip, 0)
-    account.note_used(MiB)
-    assert account.credit(THIN) == 4 * MiB
-
-
-def test_thrifty_credit_is_what_was_read_less_what_was_not_plus_8_mib():
-    account = ThriftyAccount("test")
-    account.pay(5 * MiB)
-    account.note_used(2 * MiB)
-    assert account.credit(FAT) == 8 * MiB + 2 * MiB - 3 * MiB
 
 
 @pytest.fixture(scope="module")

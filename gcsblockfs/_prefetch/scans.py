@@ -6,16 +6,16 @@ from collections.abc import Hashable
 
 from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._objects.shared import ActiveScan
 from gcsblockfs._objects.stored import Stored
-from gcsblockfs._prediction.sizing import EDGE_BYTES
+from gcsblockfs._prefetch.state import PredictorState
+from gcsblockfs._scheduler.sizing import EDGE_BYTES
 
 # A stride stays a small share of what its scan has read, and of its share of the room.
 _LONGEST_STRIDE = 4 * MiB
 _STRIDE_SHARE = 8
-# A first read is worth a bet while it is at most this share of a trip.
-_BET_SHARE = 4
-_FILES_TO_BET_AGAIN = 2
+# A first read may be taken for a scan while it is at most this share of a trip.
+_FIRST_READ_SHARE = 4
+_FILES_TO_TRY_AGAIN = 2
 # A scan gives up its share of the room once the others have moved this often, on average.
 _TICKS_TO_LAPSE = 32
 # How much of a scan stays in memory although `cache_dir` has it too.
@@ -24,26 +24,27 @@ _KEPT_BESIDE_A_COPY = 16 * MiB
 _BUDGETS_IN_A_FOLDER = 4
 
 
-def is_being_scanned(stored: Stored) -> bool:
-    with books.lock:
-        return any(scan.file == stored.file for scan in stored.access.cache.lessons.scans.values())
-
-
-class Course:
+class Scan:
     """One reader's latest run of reads that follow one another."""
 
-    __slots__ = ("__weakref__", "_bet", "_run", "_stored")
+    __slots__ = ("__weakref__", "_first_read", "_run", "_state", "_stored")
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Stored, state: PredictorState) -> None:
+        self._state = state
         self._stored = stored
         # Where it began, and how far its blocks were taken. Replaced as one.
         self._run = (0, 0)
         # Where a sizeable first read ended, and how many files had gone on from one by then.
-        self._bet: tuple[int, int] | None = None
+        self._first_read: tuple[int, int] | None = None
 
     def follow(self, start: int, reach: int) -> None:
         first, taken = self._run
         self._run = (first, max(taken, reach)) if first <= start <= taken else (start, reach)
+
+    @property
+    def head(self) -> int:
+        """How far it has come, if it began at the object's start."""
+        return self._run[1] if self._run[0] == 0 else 0
 
     def covered_by(self, offset: int) -> int:
         return offset - self._run[0]
@@ -57,42 +58,39 @@ class Course:
         most = self.covered_by(start) // _STRIDE_SHARE
         if not start <= self._run[1] < end or most < stored.store.block_size:
             return end
-        if not access.may_guess or access.is_thrifty_with(stored.version):
+        if not access.may_prefetch or access.is_thrifty_with(stored.version):
             return end
-        access.cache.striders.add(self)
-        room = access.room // max(1, len(access.cache.lessons.scans), len(access.cache.striders))
+        self._state.striders.add(self)
+        room = access.room // max(1, len(self._state.scans), len(self._state.striders))
         return max(end, start + min(most, room // _STRIDE_SHARE, _LONGEST_STRIDE))
 
     def end(self) -> None:
-        self._stored.access.cache.striders.discard(self)
+        self._state.striders.discard(self)
 
     def begins_scan(self, start: int, end: int) -> bool:
-        """A bet on a file's first read, which saves a scan one round trip.
+        """Whether to take a file's first read for a scan, which saves a scan one round trip.
 
-        It is made only where the guess costs little link time, and the last such files went on.
+        It is done only where that costs little link time, and the last such files went on.
         """
-        access, bet, self._bet = self._stored.access, self._bet, None
-        lessons = access.cache.lessons
-        if bet is not None and 0 < start <= bet[0] < end:
-            lessons.files_gone_on = max(lessons.files_gone_on, bet[1] + 1)
-        if start or not EDGE_BYTES < end <= access.link.trip // _BET_SHARE:
+        access, first, self._first_read = self._stored.access, self._first_read, None
+        if first is not None and 0 < start <= first[0] < end:
+            self._state.files_gone_on = max(self._state.files_gone_on, first[1] + 1)
+        if start or not EDGE_BYTES < end <= access.link.trip // _FIRST_READ_SHARE:
             return False
-        gone_on, lessons.files_gone_on = lessons.files_gone_on, 0
-        self._bet = end, gone_on
-        return gone_on >= _FILES_TO_BET_AGAIN
+        gone_on, self._state.files_gone_on = self._state.files_gone_on, 0
+        self._first_read = end, gone_on
+        return gone_on >= _FILES_TO_TRY_AGAIN
 
-    def take_share_locked(self, trail: Hashable, reach: int) -> None:
+    def take_share_locked(self, stream: Hashable, reach: int) -> None:
         """Count the scan among those that share the room for read-ahead, until it is finished."""
-        stored, lessons = self._stored, self._stored.access.cache.lessons
-        scans = lessons.scans
-        lessons.ticks += 1
-        scans.pop(trail, None)
-        if reach < stored.size:
-            scans[trail] = ActiveScan(lessons.ticks, stored.file)
-        while scans and (
-            lessons.ticks - next(iter(scans.values())).moved_at > _TICKS_TO_LAPSE * len(scans)
-        ):
-            scans.popitem(last=False)
+        state, scans = self._state, self._state.scans
+        state.ticks += 1
+        scans.pop(stream, None)
+        if reach < self._stored.size:
+            scans[stream] = state.ticks, self._stored.file
+        for other, (moved_at, _) in list(scans.items()):
+            if state.ticks - moved_at > _TICKS_TO_LAPSE * len(scans):
+                scans.pop(other, None)
 
     def leave_behind(self, start: int, end: int) -> None:
         """What a scan has passed goes first if the object cannot fit, or the host has a copy."""

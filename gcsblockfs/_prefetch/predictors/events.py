@@ -40,12 +40,14 @@ class Scale(NamedTuple):
 class Prediction(NamedTuple):
     # The most urgent first. Parts may be cached already, or lie outside the object.
     ahead: list[Span]
-    # The course that the reader is on. Its guesses are dropped when the reader leaves it.
-    trail: Hashable | None = None
+    # The prefetch stream that the reader is on. Its requests are dropped when the reader leaves it.
+    stream: Hashable | None = None
     # What a scan has just left behind; None if this is no scan.
     behind: Span | None = None
-    # Whether this read had been predicted, whether or not there was credit to fetch it.
+    # Whether this read had been predicted, whether or not the account let it be fetched.
     was_foreseen: bool = False
+    # Whether the reads that show it may as well be one step of a wider pattern.
+    is_tentative: bool = False
 
 
 class Predictor(Protocol):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gcsblockfs._prediction.parquet_footer import (
+from gcsblockfs._prefetch.predictors.parquet_footer import (
     DEEPEST_NESTING,
     LARGEST_FOOTER,
     MOST_CHUNKS,

@@ -18,12 +18,12 @@ from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.owners import current_owner, owned_by
 from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
 from gcsblockfs._objects.shared import changing
-from gcsblockfs._objects.write_queue import WriteQueue
-from gcsblockfs._objects.write_spool import Spool
 from gcsblockfs._sources.gcs.append import Append
 from gcsblockfs._sources.gcs.payload import Payload
 from gcsblockfs._sources.gcs.resources import Resource, describe
 from gcsblockfs._sources.gcs.upload import Upload
+from gcsblockfs._write.write_queue import WriteQueue
+from gcsblockfs._write.write_spool import Spool
 
 logger = logging.getLogger("gcsblockfs")
 

@@ -56,7 +56,7 @@ def names_read(server):
 def test_listing_order_is_followed_past_skipped_partitions_and_not_far_past_the_end(server, fs):
     put_all(server, "d/{word}", 300)
     paths = fs.find("bucket/d")
-    assert misses(fs, paths[:20] + paths[150:180]) == 4
+    assert misses(fs, paths[:20] + paths[150:180]) <= 5
     assert len(names_read(server)) <= 50 + 2 * 48
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
+from gcsblockfs._base.bookkeeping import books
 from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.ranges import Span, merged, split, without
 from gcsblockfs._base.status import Code, StatusError, own_copy
@@ -19,10 +20,11 @@ from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join, views
 from gcsblockfs._objects import from_host
 from gcsblockfs._objects.integrity import ATTEMPTS, CorruptError, ScanCheck, crc32c_of
-from gcsblockfs._objects.read_ahead import ReadAhead
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._objects.transfers import to_buffer, to_file
-from gcsblockfs._prediction.sizing import LARGEST_REQUEST, STREAMS
+from gcsblockfs._prefetch.read_ahead import ReadAhead
+from gcsblockfs._prefetch.visits import Visits
+from gcsblockfs._scheduler.sizing import LARGEST_REQUEST, STREAMS
 
 T = TypeVar("T")
 
@@ -35,7 +37,9 @@ _COPIED_AT_ONCE = 8 << 20
 class CachedObject:
     """A file has a scan check of its own, and calls share one."""
 
-    def __init__(self, stored: Stored, is_file: bool = True, is_in_bulk: bool = False) -> None:
+    def __init__(
+        self, stored: Stored, visits: Visits, is_file: bool = True, is_in_bulk: bool = False
+    ) -> None:
         self.stored = stored
         self.path = stored.path
         self.version = stored.version
@@ -46,7 +50,7 @@ class CachedObject:
         self._is_scan_spoiled = False
         # The blocks in the scan's checksum that the reader has yet to take all of.
         self._summed: list[Block] = []
-        self.read_ahead = ReadAhead(stored, is_file, is_in_bulk)
+        self.read_ahead = ReadAhead(stored, visits, is_file, is_in_bulk)
         # Blocks that came with the version but are not in the cache, for the next read.
         self.held: list[Block] = []
         # Whether the call has just made a request for the version.
@@ -66,12 +70,23 @@ class CachedObject:
 
     def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
         """Write the whole object to an empty, seekable file."""
-        if not self.size or self.stored.store.find(self.stored.file, 0, self.size)[1]:
-            block_on(self._until_sound(partial(to_file, self.stored, file, on_progress), 0))
-            return
-        for start, end in split(0, self.size, _COPIED_AT_ONCE):
-            file.write(self.read(start, end))
-            on_progress(end)
+        block_on(
+            self._until_sound(partial(to_file, self.stored, self._start, file, on_progress), 0)
+        )
+
+    async def _start(self, end: int, write: Callable[[int, memoryview], None]) -> int:
+        """Write the object's start from the cache, and return its checksum."""
+        crc32c, store = 0, self._store
+        for first, last in split(0, end, _COPIED_AT_ONCE):
+            unread = [b for b in store.find(self.stored.file, first, last)[0] if b.mark is not None]
+            blocks = await self._blocks([(first, last)], [])
+            for piece in views(blocks, first, last):
+                write(first, piece)
+                first, crc32c = first + len(piece), crc32c_of([piece], crc32c)
+            with books.lock, store:  # what came only for a download displaces nothing further
+                for block in unread:
+                    store.spend_locked(block.file, block.start, block.end, has_copy=False)
+        return crc32c
 
     def close(self) -> None:
         self._summed = []
@@ -193,7 +208,7 @@ class CachedObject:
         is_whole = start == 0 and reach == self.size
         scan = self._scan
         if scan is None:
-            scan = ScanCheck() if is_whole or self._scheduler.is_alone() else stored.history().scan
+            scan = ScanCheck() if is_whole else stored.scan_check()
         self._is_scan_spoiled = scan.failure is not None
         if (progress := scan.resume(start, end)) is None:
             return False

@@ -1,14 +1,13 @@
 """Which object comes next, and which part of it, as a pure policy."""
 
-import itertools
 import random
 
 import pytest
 from helpers import KiB, MiB
 
-from gcsblockfs._prediction.events import Scale
-from gcsblockfs._prediction.order import Order, Template
-from gcsblockfs._prediction.siblings import Series
+from gcsblockfs._prefetch.predictors.events import Scale
+from gcsblockfs._prefetch.predictors.order import Order, Template
+from gcsblockfs._prefetch.predictors.siblings import Series
 
 SCALE = Scale(trip=16 * MiB, unit=4 * KiB, room=64 * MiB)
 
@@ -52,7 +51,7 @@ def shape_after(visits):
         visit = series.visit((index,))
         for span in spans:
             visit.add(*span, size, SCALE.unit)
-    return series.next_places(visit, SCALE)[1]
+    return series.in_order(visit, SCALE, 2).shape
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,7 @@ def shape_after(visits):
     [
         (lambda size: [(0, size)], [(0, 7 * MiB)]),
         (lambda size: [(0, MiB // 2), (MiB // 2, MiB)], [(0, MiB)]),
-        (lambda size: [(0, 9), (size - 100, size)], [(0, 9), (7 * MiB - 100, 7 * MiB)]),
+        (lambda size: [(0, 9), (size - 100, size)], [(0, 9), (7 * MiB - SCALE.unit, 7 * MiB)]),
         (lambda size: [(0, 9), (size // 3, size // 3 + 9)], [(0, 9)]),
     ],
     ids=["whole", "first megabyte", "both ends", "no two alike"],
@@ -70,16 +69,21 @@ def test_parts_that_siblings_needed_are_wanted(spans, expected):
     assert shape.within(7 * MiB, 64 * MiB) == expected
 
 
-@pytest.mark.parametrize(("members", "reads"), [(100, 16), (2000, 100)])
-def test_an_epoch_is_called_once_and_only_for_whole_reads_in_no_order(members, reads):
-    def calls(indices, length):
-        series = Series()
-        for count, index in enumerate(indices, 1):
+@pytest.mark.parametrize(("members", "reads"), [(32, 8), (100, 16), (2000, 100)])
+def test_an_epoch_is_proposed_only_for_enough_whole_reads(members, reads):
+    def first_proposal(length):
+        series, shuffled = Series(), random.Random(0).sample(range(members), members)
+        for count, index in enumerate(shuffled, 1):
             (visit := series.visit((index,))).add(0, length, 1000, SCALE.unit)
-            if series.is_shuffled((index,), visit, members):
-                yield count
+            if proposal := series.shuffled(visit, members, 64 * MiB):
+                return count, {index for (index,) in proposal.places} <= set(shuffled[count:])
+        return None
 
-    shuffled = random.Random(0).sample(range(members), members)
-    (count,) = calls(shuffled, 1000)
-    assert reads <= count <= 1.5 * reads
-    assert not list(itertools.chain(calls(shuffled, 10), calls(range(members), 1000)))
+    assert (first_proposal(1000), first_proposal(10)) == ((reads, True), None)
+
+
+def test_a_run_that_repeats_a_batch_stops_where_that_did_and_goes_on_at_the_next():
+    order = Order()
+    for index in [*range(10), *range(100, 108)]:
+        run = order.run_of((index,))
+    assert [index for (index,) in run.upcoming(run.front, 4)] == [108, 109, 200, 201]

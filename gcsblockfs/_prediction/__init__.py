@@ -1,1 +1,0 @@
-"""Events in, guesses out. No I/O, locks or clocks."""

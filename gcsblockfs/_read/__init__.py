@@ -1,0 +1,1 @@
+"""From a name to the checked bytes of one version."""
