@@ -73,7 +73,8 @@ async def to_file(
     `copy_start(end, write)` writes what is cached or on its way, and returns its checksum.
     """
     gaps = stored.store.find(stored.file, 0, stored.size)[1]
-    rest = [(gaps[0][0], stored.size)] if gaps else []
+    cached_to = 0 if stored.access.scheduler.is_alone() else gaps[0][0] if gaps else stored.size
+    rest = [(cached_to, stored.size)] if cached_to < stored.size else []
     lock, written, is_over = threading.RLock(), 0, False
     is_wanted = current_owner().is_wanted
 
@@ -93,7 +94,7 @@ async def to_file(
             lambda: _run(
                 stored, rest, lambda *span: FileFetch(stored, span, write), _SMALLEST_PART_OF_A_FILE
             ),
-            lambda: copy_start(stored.size - total(rest), write),
+            lambda: copy_start(cached_to, write),
         ]
         jobs, actual = await gather((step() for step in steps), len(steps))
     finally:

@@ -127,7 +127,7 @@ class Visits:
     ) -> Observation | None:
         """An object was opened, or these parts or Parquet columns of it were needed."""
         for plan in self._state.plans.copy() if self._state.plans else ():
-            if plan.scope == self._access.scope and not self._access.scheduler.is_alone():
+            if plan.scope == self._access.scope:
                 plan.note_read(stored.path)
         if is_in_bulk or is_cold(stored.version):
             return None

@@ -122,9 +122,9 @@ class CachedObject:
             else:
                 is_direct = False
             held = self._checked_blocks(start, end)
-            if is_direct or not store.is_enabled or self._scheduler.is_alone():
+            if (is_reentrant := self._scheduler.is_alone()) or is_direct or not store.is_enabled:
                 pinned.pop(token, None)
-                data = await self._read_directly(start, end, view, held)
+                data = await self._read_directly(start, end, view, held, is_reentrant)
             else:
                 taken, loaded = self._take_ahead(start, end)
                 blocks = await self._blocks([(start, taken)], [*held, *loaded], loaded)
@@ -165,14 +165,14 @@ class CachedObject:
         return [block for block in summed if start < block.end and block.start < end]
 
     async def _read_directly(
-        self, start: int, end: int, given: memoryview | None, held: list[Block]
+        self, start: int, end: int, given: memoryview | None, held: list[Block], is_reentrant: bool
     ) -> bytes:
         """Use what is cached, and fetch the rest straight into its place."""
         own = BytesToFill(bytes(0 if given is not None else end - start))
         view = own.getbuffer() if given is None else given
         held, self.held = [*held, *self.held], []
         left = without([(start, end)], [(block.start, block.end) for block in held])
-        if self._scheduler.is_alone():
+        if is_reentrant:
             claim = Claim([], missing=left)
         else:
             claim = self.stored.claim(left, fetch_missing=False)
@@ -230,8 +230,6 @@ class CachedObject:
         most = max(access.room, LARGEST_REQUEST)
         single = {span for span in found if span[1] - span[0] >= min(most, self.size)}
         shared = sorted(span for span in found if span[0] < span[1] and span not in single)
-        if self._scheduler.is_alone():
-            single, shared = set(found), []
         for batch in _batches(shared, access.request_cost(), most):
             blocks = await self._until_sound(partial(self._checked, merged(batch)), batch[0][0])
             ends = [block.end for block in blocks]

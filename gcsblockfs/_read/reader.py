@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -59,12 +60,14 @@ class Reader:
         if not self.access.inflates(version):
             return CachedObject(stored, self.visits)
         measure = partial(inflated_size, CachedObject(stored, self.visits))
-        if self._scheduler.is_alone():
-            return InflatedObject(CachedObject(stored, self.visits), measure())
         metadata = self.cache.metadata
         for_ever = Trust(metadata.clock, LATEST, math.inf)
         size = metadata.remembered(path, ("inflated size", stored.file), for_ever, measure)
         return InflatedObject(CachedObject(stored, self.visits), size)
+
+    def _open_reentrantly(self, name: Name) -> Content:
+        """The gate for a call that has interrupted another: it asks, and joins no other request."""
+        return self.content(name.path, self.source.stat(*name))
 
     async def _recovering(self, name: Name, attempt: Callable[[], Steps[T]]) -> T:
         """Run something that looks a name up and reads it, again if it met a stale version."""
@@ -87,6 +90,8 @@ class Reader:
 
     async def opening(self, name: Name) -> tuple[Content, bool]:
         trust = self.versions.trust_for(name)
+        if self._scheduler.is_alone():
+            return self._open_reentrantly(name), True
 
         async def attempt() -> tuple[Content, bool]:
             known = self.versions.known(name, trust)
@@ -108,6 +113,8 @@ class Reader:
         trust, is_in_bulk = bulk or self.versions.trust_for(name), bulk is not None
         if slices == [(None, None)]:  # whoever asks for all of it again is looking for a change
             self.cache.metadata.loops.end_visit()
+        if self._scheduler.is_alone():
+            return _read_in_order(self._open_reentrantly(name), slices)
 
         async def attempt() -> list[bytes]:
             known = self.versions.known(name, trust)
@@ -148,15 +155,10 @@ class Reader:
         return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]
 
     def _inflate(self, path: str, version: ObjectVersion, slices: Sequence[Slice]) -> list[bytes]:
-        content = self.content(path, version)
-        spans = [slice_span(*each, content.size) for each in slices]
-        in_order = {span: content.read(*span) for span in sorted(spans)}
-        return [in_order[span] for span in spans]
+        return _read_in_order(self.content(path, version), slices)
 
     async def _resolve(self, name: Name, slices: Sequence[Slice] | None, trust: Trust) -> Resolved:
         """Learn the version, with the bytes of the slices if they are not here. None is an open."""
-        if self._scheduler.is_alone():
-            return self.source.stat(*name), []
         began = time.perf_counter()
         try:
             if (version := await self._from_another_call(name, slices, trust)) is not None:
@@ -283,6 +285,8 @@ class Reader:
 
     def version_to_download(self, name: Name, trust: Trust) -> ObjectVersion:
         """The request that asks for the version also brings the object's start, or all of it."""
+        if self._scheduler.is_alone():
+            return self._open_reentrantly(name).version
         most = min(LARGEST_REQUEST // (1 + self._scheduler.waiting), self.access.room)
         if (version := self.versions.known(name, trust)) is None:
             if most < self.access.store.block_size or not self.access.store.is_enabled:
@@ -323,3 +327,15 @@ class Reader:
                 raise
 
         block_on(self._recovering(name, attempt))
+
+
+def _read_in_order(content: Content, slices: Sequence[Slice]) -> list[bytes]:
+    """Overlapping slices are read as one, since going back in a gzip stream starts it anew."""
+    spans = [slice_span(*each, content.size) for each in slices]
+    starts = [start for start, _ in merged(spans)]
+    pieces = [content.read(*span) for span in merged(spans)]
+    at = [bisect.bisect(starts, start) - 1 for start, _ in spans]
+    return [
+        pieces[index][start - starts[index] : end - starts[index]] if start < end else b""
+        for index, (start, end) in zip(at, spans, strict=True)
+    ]
