@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import sys
+import types
 from typing import TYPE_CHECKING, Any
 
 from gcsblockfs._base.stats import Stats
@@ -12,11 +14,11 @@ from gcsblockfs._cache.ram_cache import RamFileBlockCache
 from gcsblockfs._sources.fetcher import ObjectFetcher, ObjectVersion
 
 if TYPE_CHECKING:
-    from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem, register
-    from gcsblockfs._faces.ramcache_fs import RamCacheFileSystem
-    from gcsblockfs._faces.status_files import RandomAccessFile, WritableFile
-    from gcsblockfs._faces.status_fs import FileStatistics, StatusFileSystem
-    from gcsblockfs._sources.gcs.public import GCSFetcher
+    from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem, register
+    from gcsblockfs._fs.ramcache_fs import RamCacheFileSystem
+    from gcsblockfs._fs.status_files import RandomAccessFile, WritableFile
+    from gcsblockfs._fs.status_fs import FileStatistics, StatusFileSystem
+    from gcsblockfs._gcs.public import GCSFetcher
 
 __version__ = "0.2.0"
 
@@ -51,13 +53,13 @@ _NAMES_BY_MODULE = {
     "_cache.ram_cache": ["RamFileBlockCache"],
     "_sources.fetcher": ["ObjectFetcher", "ObjectVersion"],
     # Imported on first use, so that the bare cache loads nothing of fsspec, HTTP or GCS.
-    "_sources.gcs.public": ["GCSFetcher"],
-    "_faces.gcs_fs": ["GCSBlockFileSystem", "GSFileSystem", "register"],
-    "_faces.ramcache_fs": ["RamCacheFileSystem"],
-    "_faces.read_file": ["reopen_file"],
-    "_faces.status_files": ["RandomAccessFile", "WritableFile"],
-    "_faces.status_fs": ["FileStatistics", "StatusFileSystem"],
-    "_faces.upath": ["GCSBlockPath"],
+    "_gcs.public": ["GCSFetcher"],
+    "_fs.gcs_fs": ["GCSBlockFileSystem", "GSFileSystem", "register"],
+    "_fs.ramcache_fs": ["RamCacheFileSystem"],
+    "_fs.read_file": ["reopen_file"],
+    "_fs.status_files": ["RandomAccessFile", "WritableFile"],
+    "_fs.status_fs": ["FileStatistics", "StatusFileSystem"],
+    "_fs.upath": ["GCSBlockPath"],
 }
 
 
@@ -83,4 +85,33 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+def _keep_stored_path(module: str, homes: dict[str, str]) -> None:
+    """Let an import path that stored pickles and JSON name go on finding its objects."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(name)
+        return pkgutil.resolve_name(homes[name])
+
+    sys.modules[f"{__name__}.{module}"] = stand_in = types.ModuleType(f"{__name__}.{module}")
+    vars(stand_in).update(__getattr__=find, __path__=[])
+
+
+def _public(*names: str) -> dict[str, str]:
+    return {name: f"{__name__}:{name}" for name in names}
+
+
+for _module, _homes in {
+    "_faces": {},
+    "_faces.gcs_fs": _public("GCSBlockFileSystem", "GSFileSystem"),
+    "_faces.ramcache_fs": _public("RamCacheFileSystem"),
+    "_faces.read_file": {"_reopen": f"{__name__}:reopen_file"},
+    "_faces.status_fs": _public("FileStatistics", "StatusFileSystem"),
+    "_faces.upath": _public("GCSBlockPath"),
+    "_reading": {},
+    "_reading.versions": {"Name": f"{__name__}._catalog.entries:Name"},
+    "_sources.gcs": {},
+    "_sources.gcs.public": _public("GCSFetcher"),
+}.items():
+    _keep_stored_path(_module, _homes)
 _publish_loaded()

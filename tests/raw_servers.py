@@ -12,7 +12,7 @@ from helpers import PATIENCE, Clock
 
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.stats import Counters
-from gcsblockfs._sources.gcs.session import Session
+from gcsblockfs._gcs.session import Session
 
 
 def checksum_of(data):

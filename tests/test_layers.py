@@ -14,13 +14,14 @@ LAYERS = [
     "_scheduler",
     "_http",
     "_sources",
+    "_gcs",
     "_catalog",
     "_objects",
     "_prefetch",
     "_read",
     "_write",
     "_namespace",
-    "_faces",
+    "_fs",
 ]
 
 

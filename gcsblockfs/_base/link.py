@@ -12,12 +12,12 @@ from collections.abc import Callable
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import KiB, MiB
 
-# Until there is evidence, the link is taken to be thin.
+# Until there is evidence, the link is taken to be slow.
 _FIRST_LATENCY = 0.05
 _FIRST_BANDWIDTH = 10e6
 # A request costs CPU time too, however near the server is.
 _LEAST_LATENCY = 0.02
-_LEAST_TRIP = 64 * KiB
+_LEAST_BDP = 64 * KiB
 # The start of a body often arrives with its headers, and so says nothing about the rate.
 UNTIMED_BYTES = 64 * KiB
 _LEAST_SAMPLE_BYTES = 96 * KiB
@@ -38,8 +38,8 @@ class Link:
         self.clock = clock
         self.latency = _FIRST_LATENCY
         self.bandwidth = _FIRST_BANDWIDTH
-        # The bytes that one round trip is worth.
-        self.trip = int(self.latency * self.bandwidth)
+        # The bandwidth-delay product (BDP): the bytes that one round trip is worth.
+        self.bdp = int(self.latency * self.bandwidth)
         self.has_latency = False
         # The source takes one request at a time, and is quickest if they come in order.
         self.is_serial = False
@@ -61,7 +61,7 @@ class Link:
     def assume(self, latency: float, bandwidth: float) -> None:
         """Fix the estimate, for a source that cannot be measured."""
         self.latency, self.bandwidth, self._is_fixed = latency, bandwidth, True
-        self.trip = int(latency * bandwidth)
+        self.bdp = int(latency * bandwidth)
 
     @property
     def has_bandwidth(self) -> bool:
@@ -100,7 +100,7 @@ class Link:
     def _update(self) -> None:
         if not self._is_fixed:
             self.bandwidth = max(self._rate, *self._floors.copy(), 0.0)
-            self.trip = max(_LEAST_TRIP, int(max(self.latency, _LEAST_LATENCY) * self.bandwidth))
+            self.bdp = max(_LEAST_BDP, int(max(self.latency, _LEAST_LATENCY) * self.bandwidth))
 
 
 class Meter:

@@ -66,7 +66,7 @@ def without(spans: Iterable[Span], holes: Sequence[Span]) -> list[Span]:
 
 
 def total(spans: Iterable[Span]) -> int:
-    return sum(end - start for start, end in spans)
+    return sum([end - start for start, end in spans])
 
 
 def limited(spans: Iterable[Span], most: int) -> list[Span]:

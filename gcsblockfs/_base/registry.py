@@ -21,11 +21,11 @@ class Registry(Generic[T]):
         """Racing callers may each `create` a member, but all get the one that was entered first."""
         if (member := self._find(key)) is not None:
             return member
-        entries, ticket, created = self._entries, object(), create()
-        entries[ticket] = key, weakref.ref(created, lambda _: entries.pop(ticket, None))
+        entries, token, created = self._entries, object(), create()
+        entries[token] = key, weakref.ref(created, lambda _: entries.pop(token, None))
         if (member := self._find(key)) is None or member is created:
             return created
-        del entries[ticket]
+        del entries[token]
         return member
 
     def _find(self, key: Hashable) -> T | None:

@@ -62,9 +62,6 @@ class Stats(Mapping[str, Any]):
         lookups = self.hits + self.misses
         return self.hits / lookups if lookups else 0.0
 
-    def as_dict(self) -> dict[str, Any]:
-        return dict(self)
-
     def __getitem__(self, name: str) -> Any:
         if name not in _COUNTERS:
             raise KeyError(name)
@@ -104,7 +101,7 @@ class Stats(Mapping[str, Any]):
         size = format_size
         rows = {
             "hit rate": f"{self.hit_rate:.1%} ({self.hits} hits, {self.misses} misses)",
-            "requests": f"{self.requests} ({self.retries} retries, {self.hedges} second copies)",
+            "requests": f"{self.requests} ({self.retries} retries, {self.hedges} hedged)",
             "bytes": f"{size(self.bytes_fetched)} fetched, {size(self.bytes_served)} served",
             "read-ahead": (
                 f"{size(self.bytes_read_ahead)}, "
@@ -171,7 +168,7 @@ class Counters:
             if name == "retries":
                 tracer.give_reason("retry")
             elif name == "hedges":
-                tracer.note_copy()
+                tracer.note_hedge()
 
     def totals(self) -> Counter[str]:
         totals: Counter[str] = Counter()

@@ -43,8 +43,8 @@ class Tracer:
         """Why this thread makes its next request."""
         self._this_thread.reason = reason
 
-    def note_copy(self) -> None:
-        """This thread is sending a second copy of its request."""
+    def note_hedge(self) -> None:
+        """This thread is sending a hedged request of its request."""
         self._this_thread.copied_at = time.perf_counter()
 
     def add_request(self, name: str, began: float, details: dict[str, Any]) -> None:

@@ -15,9 +15,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from gcsblockfs._base.bookkeeping import is_alone
 from gcsblockfs._base.collecting import collector
 from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.locks import is_reentrant
 from gcsblockfs._base.owners import NOBODY, POLL_SECONDS, Token, owned_by
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ _this_thread = threading.local()
 
 def spawn(task: Task) -> None:
     """Run `task` on another thread, or on this one if none can be counted on."""
-    if is_alone():
+    if is_reentrant():
         task()
         return
     try:

@@ -25,12 +25,12 @@ _LARGEST_LOAN = 32 * MiB
 _THRIFTY_LOAN = 8 * MiB
 # A prefetch that is read pays for this many more, so a predictor lasts while enough of them are.
 _EARNED_PER_BYTE_READ = 4
-# A miss costs a whole trip. It earns a little of that, to try again when the pattern changes.
+# A miss costs a whole round trip. It earns a little of that, to try again when the pattern changes.
 _MISS_SHARE = 24
 _MOST_FOR_A_MISS = 2 * MiB
 
 
-class Share:
+class PredictorShare:
     """How much of the allowance one predictor may use: what it has earned, and a loan."""
 
     __slots__ = ("balance",)
@@ -48,11 +48,11 @@ class Share:
     def note_read(self, count: int) -> None:
         self.pay(-_EARNED_PER_BYTE_READ * count)
 
-    def note_miss(self, trip: int) -> None:
-        self.pay(-min(trip // _MISS_SHARE, _MOST_FOR_A_MISS))
+    def note_miss(self, bdp: int) -> None:
+        self.pay(-min(bdp // _MISS_SHARE, _MOST_FOR_A_MISS))
 
 
-class ThriftyShare(Share):
+class ThriftyShare(PredictorShare):
     """Keeps the prefetched bytes that were never read below those that were, plus a loan."""
 
     __slots__ = ()
@@ -77,7 +77,7 @@ class PrefetchAccount:
     def reset(self) -> None:
         self._balance, self._at = float(_FIRST_ALLOWANCE), time.monotonic()
         # By the predictor's name, whichever object or folder it works on.
-        self.shares: defaultdict[str, Share] = defaultdict(Share)
+        self.shares: defaultdict[str, PredictorShare] = defaultdict(PredictorShare)
         self.thrifty_share = ThriftyShare()
 
     def allowance(self) -> int:

@@ -1,7 +1,7 @@
 """Memory for whole blocks, reused after eviction.
 
 Touching fresh memory costs more than receiving into it, and a heap that many threads fill and
-free keeps far more than is in use. Every call needs the bookkeeping lock.
+free keeps far more than is in use. Every call needs the global lock.
 """
 
 from __future__ import annotations

@@ -10,8 +10,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Self
 
-from gcsblockfs._base.bookkeeping import books, is_alone
+from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.locks import is_reentrant
 from gcsblockfs._base.settings import parse_count, parse_seconds, parse_size
 from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.stats import Stats
@@ -113,7 +114,7 @@ class RamFileBlockCache:
             if (hit := store.hit(filename, offset, offset + n)) is not None:
                 return hit
             try:
-                if is_alone():
+                if is_reentrant():
                     raise _OwnFetch
                 data = join(self._get_blocks(filename, offset, n, now), offset, offset + n)
             except _OwnFetch:
@@ -156,7 +157,7 @@ class RamFileBlockCache:
         wave: list[Block] = []
         mine: list[Block] = []
         try:
-            with books.lock, store:
+            with locks.global_lock, store:
                 self._claim_locked(filename, start, end, now, wave, mine)
             awaited = [block for block in wave if not block.is_open]
             if any(block.fetch == threading.get_ident() for block in awaited if block not in mine):

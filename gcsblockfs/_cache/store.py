@@ -11,8 +11,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
-from gcsblockfs._base.bookkeeping import books, is_alone
+from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.locks import is_reentrant
 from gcsblockfs._base.ranges import Span, blocks_of, overlaps
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.stats import Counters, Stats
@@ -26,7 +27,7 @@ _LONGEST_HIT = 2 * MiB
 
 
 class BlockStore:
-    """Methods that end in `_locked` are called as `with books.lock, store:`."""
+    """Methods that end in `_locked` are called as `with locks.global_lock, store:`."""
 
     def __init__(self, block_size: int, max_bytes: int) -> None:
         self.block_size = block_size
@@ -44,14 +45,14 @@ class BlockStore:
         self._hit_sizes: list[int] = []
         self._hits_on_unread: deque[tuple[Sequence[Block], int, int]] = deque()
         self._hits = self._misses = self._avoidable = self._bytes_hit = 0
-        self._guessed = self._unused = 0
+        self._prefetched = self._unused = 0
         # Drops that came from a signal handler or a finaliser while the lock was held.
         self._late_drops: list[str | None] = []
         repair_after_fork(self)
 
     def after_fork(self) -> None:
         self.account.reset()
-        if books.was_held_at_fork():
+        if locks.was_held_at_fork():
             self._table.rebuild()
         for block in list(self._table.pending):
             self._end_locked(block)
@@ -61,7 +62,8 @@ class BlockStore:
         try:
             while self._settled:
                 self._end_locked(self._settled.popleft())
-            self._drop_late_locked()
+            if self._late_drops:
+                self._drop_late_locked()
         except BaseException:
             self._table.rebuild()
             raise
@@ -69,7 +71,8 @@ class BlockStore:
     def __exit__(self, kind: type | None, error: object, trace: object) -> None:
         if kind is not None:  # Ctrl-C may have landed in the middle of a change
             self._table.rebuild()
-        self._drop_late_locked()
+        if self._late_drops:
+            self._drop_late_locked()
         self._pool.trim()
 
     def _drop_late_locked(self) -> None:
@@ -99,8 +102,8 @@ class BlockStore:
                 self._hits_on_unread.append((blocks, start, end))
         sizes = self._hit_sizes
         sizes.append(end - start)
-        if len(sizes) > _HITS_PER_TALLY and not is_alone():
-            with books.lock, self:
+        if len(sizes) > _HITS_PER_TALLY and not is_reentrant():
+            with locks.global_lock, self:
                 self._tally_locked()
         return data
 
@@ -204,7 +207,7 @@ class BlockStore:
         mark, length = block.mark, block.end - block.start
         if was_prefetched := block.is_prefetched:
             self._unused -= length
-            self._guessed -= length if is_miss else 0
+            self._prefetched -= length if is_miss else 0
         elif mark is SPENT:
             self._table.spent.pop(block, None)
         block.mark = None
@@ -220,7 +223,7 @@ class BlockStore:
         self._avoidable += self._table.was_evicted(block)
 
     def room(self, for_prefetch: bool = False) -> int:
-        """The bytes that can be reserved now. Guesses leave half of the budget to reads."""
+        """The bytes that can be reserved now. Prefetches leave half of the budget to reads."""
         if not self.is_enabled:
             return 0
         return self.max_bytes // (2 if for_prefetch else 1) - self._table.reserved
@@ -246,7 +249,7 @@ class BlockStore:
             if block.mark is None:
                 self._count_miss(block)
             elif mark is not OPENED:
-                self._guessed += length
+                self._prefetched += length
                 self._unused += length
             blocks.append(block)
             start = block.end
@@ -261,7 +264,7 @@ class BlockStore:
     def blank(self, file: str, spans: Iterable[Span]) -> list[Block]:
         """Blocks that nobody else sees or waits for, to be filled and then given to `adopt`."""
         blocks = [Block(file, *span) for span in spans]
-        with books.lock, self:
+        with locks.global_lock, self:
             self._tally_locked()
             for block in blocks:
                 self._lend_locked(block)
@@ -269,7 +272,7 @@ class BlockStore:
 
     def adopt(self, blocks: Iterable[Block]) -> None:
         """Count ready blocks as misses, and keep those that fit and whose place is free."""
-        with books.lock, self:
+        with locks.global_lock, self:
             for block in blocks:
                 self._count_miss(block)
                 is_new = not self._table.parts(block.file, block.start // self.block_size)
@@ -287,7 +290,7 @@ class BlockStore:
 
     def abandon(self, blocks: Iterable[Block], error: BaseException | None = None) -> None:
         """Give up on those that are pending. Their waiters get `error`, or else try again."""
-        with books.lock, self:
+        with locks.global_lock, self:
             for block in blocks:
                 if not block.is_open:
                     block.error = error
@@ -296,7 +299,7 @@ class BlockStore:
     def _end_locked(self, block: Block) -> None:
         if block in self._table.pending:
             if block.is_prefetched and not block.is_ready:
-                self._guessed -= block.end - block.start
+                self._prefetched -= block.end - block.start
                 self._unused -= block.end - block.start
             if block.unread and not block.is_ready:
                 self.account.credit(
@@ -308,7 +311,7 @@ class BlockStore:
             block.open()
 
     def blocks_of(self, file: str) -> list[Block]:
-        with books.lock:
+        with locks.global_lock:
             return list(self._table.blocks_of(file))
 
     def spend_locked(self, file: str, start: int, end: int, has_copy: bool) -> None:
@@ -325,10 +328,10 @@ class BlockStore:
 
         A load in flight still serves its waiters, but what it brings is not kept.
         """
-        if is_alone():
+        if is_reentrant():
             self._late_drops += [file] if claimed_before is None else []
             return
-        with books.lock, self:
+        with locks.global_lock, self:
             self._drop_locked(file, claimed_before)
             if file is None and claimed_before is None:
                 self.account.reset()
@@ -344,9 +347,9 @@ class BlockStore:
                     self._table.remove(block)
 
     def stats(self) -> Stats:
-        if is_alone():
+        if is_reentrant():
             return self._own_stats() + self.counters.snapshot()
-        with books.lock, self:
+        with locks.global_lock, self:
             self._tally_locked()
             own = self._own_stats()
         return own + self.counters.snapshot()
@@ -360,6 +363,6 @@ class BlockStore:
             bytes_served=self._bytes_hit,
             bytes_cached=int(self._table.lru.currsize),
             bytes_in_flight=self._table.reserved,
-            bytes_read_ahead=self._guessed,
+            bytes_read_ahead=self._prefetched,
             bytes_read_ahead_unused=self._unused,
         )

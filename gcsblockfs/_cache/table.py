@@ -1,6 +1,6 @@
 """The store's bookkeeping: which blocks exist, what they are charged, and who is evicted next.
 
-Every call needs the bookkeeping lock, though `files` may be read without it. Between calls:
+Every call needs the global lock, though `files` may be read without it. Between calls:
 
 - `files` holds every block that a new read may use, pending or ready, and no empty file. The
   parts of one block are disjoint and in order;

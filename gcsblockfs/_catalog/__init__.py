@@ -5,5 +5,5 @@ own `Trust`. An expired version stays, so that its blocks can be renewed without
 
 Nothing here takes a lock, so it may run in a signal handler or a finalizer. A race between threads
 can lose an entry or keep the older of two, but never hides one of our own writes: those are
-stamped in `Changes`, which every answer is checked against when it is used.
+recorded in `Changes`, which every answer is checked against when it is used.
 """

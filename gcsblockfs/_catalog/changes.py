@@ -26,10 +26,10 @@ class _Era:
 
 
 class Changes:
-    """`stamps` yields numbers that grow, and runs no Python code, so that stamping is atomic."""
+    """Records changes. `change_times` grows and runs no Python code, so recording is atomic."""
 
-    def __init__(self, stamps: Iterator[int]) -> None:
-        self._stamps = stamps
+    def __init__(self, change_times: Iterator[int]) -> None:
+        self._change_times = change_times
         self._eras = (_Era(0), _Era(0))
         self.after_fork()
         repair_after_fork(self)
@@ -42,25 +42,25 @@ class Changes:
         era = self._eras[0]
         if below:
             era.tree_lengths.add(len(path))
-        (era.trees if below else era.names).update(zip((path,), self._stamps, strict=False))
+        (era.trees if below else era.names).update(zip((path,), self._change_times, strict=False))
         self.note_above(path)
 
     def note_above(self, path: str) -> None:
         """The folders that hold `path` changed."""
         era = self._eras[0]
-        era.folders.update(zip(folders_above(path), self._stamps, strict=False))
+        era.folders.update(zip(folders_above(path), self._change_times, strict=False))
         is_full = max(len(era.names), len(era.trees), len(era.folders)) > NAMES_PER_ERA
         if is_full and self._turning.acquire(blocking=False):
             try:
                 if era is self._eras[0]:
                     dropped = self._eras[1]
-                    # Every note stamps the root last.
+                    # Every note marks the root last.
                     self._eras = (_Era(max(era.floor, dropped.folders.get("", 0))), era)
             finally:
                 self._turning.release()
 
     def of_name(self, path: str) -> int:
-        """The stamp of the latest change to `path`, or 0."""
+        """The change time of the latest change to `path`, or 0."""
         new, old = self._eras
         latest = max(new.floor, new.names.get(path, 0), old.names.get(path, 0))
         if new.trees or old.trees:
@@ -68,6 +68,6 @@ class Changes:
         return latest
 
     def under(self, prefix: str) -> int:
-        """No name that starts with `prefix` has changed since this stamp."""
+        """No name that starts with `prefix` has changed since this change time."""
         folder = folder_of(prefix)
         return max(self.of_name(prefix), *(era.folders.get(folder, 0) for era in self._eras))

@@ -11,7 +11,7 @@ from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.owners import POLL_SECONDS, CancelledError, Token, current_owner, owned_by
 from gcsblockfs._base.status import StatusError, own_copy
 from gcsblockfs._base.waiting import Latch
-from gcsblockfs._catalog.tickets import Ticket
+from gcsblockfs._catalog.request_times import RequestTime
 
 T = TypeVar("T")
 
@@ -21,9 +21,9 @@ _LONGEST_SILENCE_SECONDS = 11.0
 
 
 class _Flight(Latch):
-    def __init__(self, ticket: Ticket) -> None:
+    def __init__(self, asked_at: RequestTime) -> None:
         super().__init__()
-        self.ticket = ticket
+        self.asked_at = asked_at
         self.thread = threading.get_ident()
         self.token = Token()
         self.outcome: tuple[Any] | StatusError | None = None
@@ -45,32 +45,34 @@ class Flights:
     def after_fork(self) -> None:
         self._flying: dict[Hashable, _Flight] = {}
 
-    def can_join(self, key: Hashable, may_join: Callable[[Ticket], bool]) -> bool:
+    def can_join(self, key: Hashable, may_join: Callable[[RequestTime], bool]) -> bool:
         flight = self._flying.get(key)
-        return flight is not None and may_join(flight.ticket)
+        return flight is not None and may_join(flight.asked_at)
 
     def share(
         self,
         key: Hashable,
-        take_ticket: Callable[[], Ticket],
-        ask: Callable[[Ticket], T],
-        may_join: Callable[[Ticket], bool],
-        may_reuse: Callable[[Ticket, T | None], bool],
+        request_time: Callable[[], RequestTime],
+        ask: Callable[[RequestTime], T],
+        may_join: Callable[[RequestTime], bool],
+        may_reuse: Callable[[RequestTime, T | None], bool],
     ) -> T:
         """Call `ask`, or take the outcome of a call in progress.
 
         A call that began before this one is like a cached answer: it is waited for only if
         `may_join`, and its answer (None for NOT_FOUND) is taken only if `may_reuse`.
         """
-        arrival = take_ticket().serial
+        arrival = request_time().serial
         while True:
-            mine, flying = _Flight(take_ticket()), self._flying
+            mine, flying = _Flight(request_time()), self._flying
             try:
                 theirs = flying.setdefault(key, mine)
-                is_later = theirs.ticket.serial > arrival
-                if theirs is mine or not ((is_later or may_join(theirs.ticket)) and theirs.join()):
+                is_later = theirs.asked_at.serial > arrival
+                if theirs is mine or not (
+                    (is_later or may_join(theirs.asked_at)) and theirs.join()
+                ):
                     with owned_by(mine.token):
-                        answer = ask(mine.ticket)
+                        answer = ask(mine.asked_at)
                     mine.outcome = (answer,)
                     return answer
             except StatusError as error:
@@ -83,7 +85,7 @@ class Flights:
             outcome = theirs.outcome  # None if its asker was interrupted or cancelled
             if isinstance(outcome, StatusError):
                 is_absence = isinstance(outcome, FileNotFoundError)
-                if is_later or not is_absence or may_reuse(theirs.ticket, None):
+                if is_later or not is_absence or may_reuse(theirs.asked_at, None):
                     raise own_copy(outcome)
-            elif outcome is not None and (is_later or may_reuse(theirs.ticket, outcome[0])):
+            elif outcome is not None and (is_later or may_reuse(theirs.asked_at, outcome[0])):
                 return outcome[0]  # type: ignore[no-any-return]

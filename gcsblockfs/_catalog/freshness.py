@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from gcsblockfs._catalog.loops import LOOP_TTL, Loop, LoopMembers, Loops, unconfirmed_reads
-from gcsblockfs._catalog.tickets import EARLIEST, LATEST, Ticket, take_ticket
+from gcsblockfs._catalog.request_times import EARLIEST, LATEST, RequestTime, request_time
 from gcsblockfs._sources.fetcher import Source
 
 # Up to this `metadata_ttl`, absences and recently written versions are asked for at each use.
@@ -29,20 +29,20 @@ class Trust(NamedTuple):
 
     clock: Callable[[], float]
     # An answer that was asked for after this is as good as the call's own.
-    began: Ticket
+    began: RequestTime
     # An earlier one serves for this many seconds, if it was asked for after `floor`.
     ttl: float = 0.0
-    floor: Ticket = EARLIEST
+    floor: RequestTime = EARLIEST
     loop: Loop | None = None
 
-    def allows(self, ticket: Ticket) -> bool:
-        return ticket > self.began or (
-            ticket > self.floor and self.clock() - ticket.time < self.ttl
+    def allows(self, asked_at: RequestTime) -> bool:
+        return asked_at > self.began or (
+            asked_at > self.floor and self.clock() - asked_at.time < self.ttl
         )
 
-    def allows_unsettled(self, ticket: Ticket) -> bool:
+    def allows_unsettled(self, asked_at: RequestTime) -> bool:
         """The same for what may be about to change: an absence, or a version just written."""
-        return ticket > self.began or (not self.is_careful and self.allows(ticket))
+        return asked_at > self.began or (not self.is_careful and self.allows(asked_at))
 
     def without_loop(self) -> Trust:
         return self if self.loop is None else Trust(self.clock, self.began)
@@ -53,7 +53,7 @@ class Trust(NamedTuple):
 
 
 class _OuterCall(NamedTuple):
-    began: Ticket
+    began: RequestTime
     names_many: bool
 
 
@@ -61,7 +61,7 @@ _outer_call: ContextVar[_OuterCall | None] = ContextVar("outer_call", default=No
 
 
 @contextmanager
-def steps_of(began: Ticket | None, names_many: bool = True) -> Iterator[None]:
+def steps_of(began: RequestTime | None, names_many: bool = True) -> Iterator[None]:
     """Make the public calls in the block steps of a call that `began` earlier, or with None not.
 
     The outermost such block counts. The steps of a call that names many objects are no visits of
@@ -93,10 +93,10 @@ class Freshness:
         # How the predictors say what a loop is: the set of names that a path is followed in.
         self.members_with: Callable[[str], LoopMembers | None] = lambda path: None
 
-    def start(self) -> Ticket:
+    def start(self) -> RequestTime:
         """When the present call began: now, unless it is a step of another."""
         outer = _outer_call.get()
-        return take_ticket(self.clock) if outer is None else outer.began
+        return request_time(self.clock) if outer is None else outer.began
 
     def for_call(self) -> Trust:
         """For a call that lists, or names many objects."""
@@ -108,7 +108,7 @@ class Freshness:
     def for_change(self) -> Trust:
         """For a call that copies, moves or removes, which a stale answer would lead astray."""
         self._loops.end_visit()
-        return Trust(self.clock, take_ticket(self.clock))
+        return Trust(self.clock, request_time(self.clock))
 
     def for_name(self, path: str, scope: str) -> Trust:
         """For a call about one name, which may be part of a loop."""
@@ -143,10 +143,10 @@ class Freshness:
         """`trust`, for the version of `path`. It does not hold for an absence."""
         return Trust(self.clock, trust.began, math.inf) if self.is_immutable(path) else trust
 
-    def server_time_at(self, ticket: Ticket, source: Source) -> float | None:
+    def server_time_at(self, asked_at: RequestTime, source: Source) -> float | None:
         """What the server's clock had reached when a request, now answered, began."""
         now = source.server_time()
-        return None if now is None else now - (self.clock() - ticket.time)
+        return None if now is None else now - (self.clock() - asked_at.time)
 
 
 def is_settled(written_at: float | None, seen_at: float | None) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gcsblockfs._catalog.facts import Fact
+from gcsblockfs._catalog.entries import CatalogEntry
 from gcsblockfs._catalog.freshness import is_settled
 from gcsblockfs._catalog.listing import Listing
-from gcsblockfs._catalog.tickets import Ticket
+from gcsblockfs._catalog.request_times import RequestTime
 
 
 class Query(NamedTuple):
@@ -22,8 +22,8 @@ class Query(NamedTuple):
 class Listed(NamedTuple):
     query: Query
     listing: Listing
-    ticket: Ticket
-    # The server's time at `ticket`.
+    asked_at: RequestTime
+    # The server's time at `asked_at`.
     seen_at: float | None
     # How many objects a page held, if there were several pages.
     page_objects: int | None = None
@@ -49,10 +49,10 @@ class Listed(NamedTuple):
             and (self.is_finished or (bool(paths) and path <= paths[-1]))
         )
 
-    def fact(self, path: str) -> Fact:
+    def entry(self, path: str) -> CatalogEntry:
         """For a path that it covers."""
         if (index := self.listing.index(path)) is None:
-            return Fact(None, self.ticket, is_listed=True)
+            return CatalogEntry(None, self.asked_at, is_listed=True)
         version = self.listing.version(index)
         settled = is_settled(version.written_at, self.seen_at)
-        return Fact(version, self.ticket, settled, is_listed=True)
+        return CatalogEntry(version, self.asked_at, settled, is_listed=True)

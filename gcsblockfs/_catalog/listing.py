@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gcsblockfs._catalog.packing import Resources
+from gcsblockfs._gcs.pages import Page
+from gcsblockfs._gcs.resources import APPEND_PART, size_of, version_of
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.gcs.pages import Page
-from gcsblockfs._sources.gcs.resources import APPEND_PART, size_of, version_of
 
 # A string's header, the pointer to it and a size.
 _BYTES_PER_NAME = 72

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gcsblockfs._catalog.facts import Name
+from gcsblockfs._catalog.entries import Name
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Members
 from gcsblockfs._catalog.metadata import MAX_NAMES
 from gcsblockfs._catalog.paging import GoOn, list_parts
-from gcsblockfs._catalog.tickets import Ticket
+from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._catalog.versions import Versions
-from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.resources import Resource, written_at
+from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.resources import Resource, written_at
 from gcsblockfs._sources.paths import common_start, folder_of
 
 
@@ -42,15 +42,15 @@ class Listings:
             self._show(listing.members(), is_choice=False)
         return listing
 
-    def _share(self, query: Query, ask: Callable[[Ticket], Listing | None]) -> Listing | None:
-        def may_reuse(ticket: Ticket, listing: Listing | None) -> bool:
+    def _share(self, query: Query, ask: Callable[[RequestTime], Listing | None]) -> Listing | None:
+        def may_reuse(asked_at: RequestTime, listing: Listing | None) -> bool:
             if self._trust.loop is not None:
                 return self._in_memory(query) is listing
-            return self._may_reuse(ticket, listing)
+            return self._may_reuse(asked_at, listing)
 
         may_join = partial(self._is_current, prefix=query.prefix)
         key = self._scope, query
-        return self._metadata.flights.share(key, self._metadata.ticket, ask, may_join, may_reuse)
+        return self._metadata.flights.share(key, self._metadata.now, ask, may_join, may_reuse)
 
     def is_cached_or_coming(self, prefix: str) -> bool:
         """Whether `under` needs no request of its own for one level."""
@@ -58,12 +58,12 @@ class Listings:
         is_coming = self._metadata.flights.can_join((self._scope, query), may_join)
         return is_coming or self._in_memory(query) is not None
 
-    def prefetch(self, prefix: str, go_on: GoOn, on_listed: Callable[[Ticket], None]) -> None:
+    def prefetch(self, prefix: str, go_on: GoOn, on_listed: Callable[[RequestTime], None]) -> None:
         """List one level for a later `under`, as long as `go_on` allows further pages."""
 
-        def ask(ticket: Ticket) -> Listing | None:
-            listing = self._list(query, ticket, go_on)
-            on_listed(ticket)
+        def ask(asked_at: RequestTime) -> Listing | None:
+            listing = self._list(query, asked_at, go_on)
+            on_listed(asked_at)
             return listing
 
         self._share(query := Query(prefix, flat=False), ask)
@@ -74,7 +74,7 @@ class Listings:
         """Like `under`, but None if `go_on(number from 1, page)` declines a further page."""
         query = Query(prefix, flat, match_glob=match_glob)
         if (listing := self._cached(query)) is None:
-            listing = self._list(query, self._metadata.ticket(), go_on)
+            listing = self._list(query, self._metadata.now(), go_on)
         if listing is not None:
             self._show(listing.members(), is_choice=False)
         return listing
@@ -83,12 +83,14 @@ class Listings:
         """What `under` gives, if that takes no request."""
         return self._cached(Query(prefix, flat))
 
-    def _is_current(self, ticket: Ticket, prefix: str) -> bool:
-        return self._trust.allows(ticket) and not self._metadata.has_changed_under(ticket, prefix)
+    def _is_current(self, asked_at: RequestTime, prefix: str) -> bool:
+        return self._trust.allows(asked_at) and not self._metadata.has_changed_under(
+            asked_at, prefix
+        )
 
-    def _may_reuse(self, ticket: Ticket, listing: Listing | None) -> bool:
+    def _may_reuse(self, asked_at: RequestTime, listing: Listing | None) -> bool:
         """An empty listing reports a name as missing."""
-        return not (listing is None or listing.is_empty) or self._trust.allows_unsettled(ticket)
+        return not (listing is None or listing.is_empty) or self._trust.allows_unsettled(asked_at)
 
     def _cached(self, query: Query) -> Listing | None:
         listing, stored = self._in_memory(query), self._versions.stored
@@ -108,28 +110,30 @@ class Listings:
         found = [
             listed
             for listed in self._metadata.listings_above(self._scope, query.prefix)
-            if answers(listed) and self._is_current(listed.ticket, query.prefix)
+            if answers(listed) and self._is_current(listed.asked_at, query.prefix)
         ]
         if not found:
             return None
-        newest = max(found, key=lambda listed: listed.ticket)
+        newest = max(found, key=lambda listed: listed.asked_at)
         if self._trust.loop is not None and not newest.is_settled:
             self._metadata.loops.note_recent(query.prefix, is_listed=False)
             return None
         if newest.query == query:
-            return newest.listing if self._may_reuse(newest.ticket, newest.listing) else None
+            return newest.listing if self._may_reuse(newest.asked_at, newest.listing) else None
         part = newest.listing.cut(query.prefix)
-        return None if part.is_empty and newest.ticket <= self._trust.began else part
+        return None if part.is_empty and newest.asked_at <= self._trust.began else part
 
-    def _list(self, query: Query, ticket: Ticket, go_on: GoOn | None = None) -> Listing | None:
+    def _list(
+        self, query: Query, asked_at: RequestTime, go_on: GoOn | None = None
+    ) -> Listing | None:
         if (parts := list_parts(self._api, query, go_on)) is None:
             return None
         listing = Listing.of(query.prefix, parts)
-        seen_at = self._versions.freshness.server_time_at(ticket, self._versions.source)
+        seen_at = self._versions.freshness.server_time_at(asked_at, self._versions.source)
         page_objects = max(len(part.paths) for part in parts) if len(parts) > 1 else None
         newest = max(part.newest for part in parts)
         settled = not newest or is_settled(written_at({"timeCreated": newest}), seen_at)
-        listed = Listed(query, listing, ticket, seen_at, page_objects, is_settled=settled)
+        listed = Listed(query, listing, asked_at, seen_at, page_objects, is_settled=settled)
         self._metadata.keep_listing(self._scope, listed)
         if self._versions.stored is not None and self._versions.freshness.ttl:
             self._versions.stored.keep_listing(listed)
@@ -138,8 +142,8 @@ class Listings:
     # What the caller was shown
 
     def _show(self, members: Members, is_choice: bool) -> None:
-        ticket = self._metadata.ticket()
-        self._metadata.shown.add(self._scope, ticket, members, is_choice, self._metadata.budget)
+        asked_at = self._metadata.now()
+        self._metadata.shown.add(self._scope, asked_at, members, is_choice, self._metadata.budget)
 
     def note_matches(self, paths: Sequence[str]) -> None:
         """The caller was shown these files, out of what was just listed or looked up."""
@@ -147,7 +151,7 @@ class Listings:
             return
         folder = folder_of(common_start(paths))
         listings = self._metadata.listings_above(self._scope, folder)
-        for listed in sorted(listings, key=lambda each: each.ticket, reverse=True):
+        for listed in sorted(listings, key=lambda each: each.asked_at, reverse=True):
             listing = listed.listing
             if listed.covers(paths[0]) and listed.covers(paths[-1]):
                 indices = {index for index in map(listing.index, paths) if index is not None}
@@ -164,13 +168,13 @@ class Listings:
 
     def _is_seen_folder(self, prefix: str) -> bool:
         note = self._metadata.note(prefix, self._folder_kind)
-        if note is not None and self._trust.allows(note.ticket) and note.value:
+        if note is not None and self._trust.allows(note.asked_at) and note.value:
             return True
         return any(
             not listed.query.all_versions
             and listed.listing.has_under(prefix)
-            and self._is_current(listed.ticket, prefix)
-            and (note is None or listed.ticket > note.ticket)
+            and self._is_current(listed.asked_at, prefix)
+            and (note is None or listed.asked_at > note.asked_at)
             for listed in self._metadata.listings_above(self._scope, prefix)
         )
 
@@ -192,10 +196,10 @@ class Listings:
 
     def is_known_folder(self, path: str, trust: Trust) -> bool:
         """Whether `path` may be taken for a folder, and no file, without a request."""
-        fact = self._metadata.latest(self._scope, Name(path))
-        if fact is None or fact.is_overtaken or not trust.allows(fact.ticket):
+        entry = self._metadata.latest(self._scope, Name(path))
+        if entry is None or entry.is_overtaken or not trust.allows(entry.asked_at):
             return False
-        is_file = fact.version is not None and (fact.version.size or not path.endswith("/"))
+        is_file = entry.version is not None and (entry.version.size or not path.endswith("/"))
         listings = Listings(self._versions, self._api, trust)
         return not is_file and listings._is_seen_folder(path if path.endswith("/") else f"{path}/")
 

@@ -18,8 +18,8 @@ from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._catalog.request_times import EARLIEST, RequestTime
 from gcsblockfs._catalog.table import Table
-from gcsblockfs._catalog.tickets import EARLIEST, Ticket
 
 # No answer that a loop uses is older than this.
 LOOP_TTL = 5.0
@@ -48,7 +48,7 @@ class LoopMembers(Protocol):
 class Loop:
     __slots__ = ("began", "is_repeat", "is_trusted", "moved_at", "replaced", "visits")
 
-    def __init__(self, began: Ticket, is_repeat: bool) -> None:
+    def __init__(self, began: RequestTime, is_repeat: bool) -> None:
         self.began = began
         self.is_repeat = is_repeat
         # The one member that was recently written when a page confirmed a further round.
@@ -76,7 +76,7 @@ class Loops:
         self._loops: Table[tuple[str, LoopMembers], Loop] = Table()
         self._visits: Table[int, _Visit] = Table()
         # When each name was last called for. Any other name was not since `_forgotten`.
-        self._called: Table[str, Ticket] = Table()
+        self._called: Table[str, RequestTime] = Table()
         self._forgotten = EARLIEST
 
     after_fork = clear
@@ -86,8 +86,8 @@ class Loops:
         return loop if loop and self._clock() - loop.moved_at < _LONGEST_GAP else None
 
     def visit(
-        self, scope: str, members: LoopMembers, path: str, now: Ticket
-    ) -> tuple[Loop, Ticket]:
+        self, scope: str, members: LoopMembers, path: str, now: RequestTime
+    ) -> tuple[Loop, RequestTime]:
         """Note a call about a member. Returns its loop, and since when answers may serve it."""
         thread, loop = _caller(), self.running(scope, members)
         if loop is None and (loop := next(self._running_with(path, scope), None)) is not None:
@@ -110,7 +110,7 @@ class Loops:
             self._forgotten = max(self._forgotten, oldest[1])
         return visit.loop, now if visit.is_early else visit.loop.began
 
-    def begin(self, scope: str, members: LoopMembers, now: Ticket) -> None:
+    def begin(self, scope: str, members: LoopMembers, now: RequestTime) -> None:
         """Begin a loop whose first visits have just been made, and have asked."""
         self._put(scope, members, loop := Loop(now, is_repeat=False))
         loop.visits = _VISITS_THAT_ASK

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._catalog.changes import Changes
-from gcsblockfs._catalog.facts import Fact, Name
+from gcsblockfs._catalog.entries import CatalogEntry, Name
 from gcsblockfs._catalog.flights import Flights
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listed import Listed
 from gcsblockfs._catalog.loops import Loops
+from gcsblockfs._catalog.request_times import RequestTime, request_time, serials
 from gcsblockfs._catalog.shown import Shown
 from gcsblockfs._catalog.table import Table
-from gcsblockfs._catalog.tickets import Ticket, serials, take_ticket
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folder_of, folders_above
 
@@ -39,7 +39,7 @@ OWN_WRITES = Changes(iter(time.time_ns, None))
 
 class Note(NamedTuple):
     value: Any
-    ticket: Ticket
+    asked_at: RequestTime
 
 
 def _packed_key(scope: str, path: str) -> str:
@@ -54,14 +54,14 @@ class MetadataCache:
         self.flights = Flights()
         self.shown = Shown()
         self.loops = Loops(clock)
-        # Replaced whenever a fact may have been overtaken, by a change or by a listing.
+        # Replaced whenever an entry may have been overtaken, by a change or by a listing.
         self.epoch = object()
         # For each `cache_dir` in use, how to tell it of a change. It returns whether it could.
         self.folders: dict[Hashable, Callable[[str, bool], bool]] = {}
         # What those hold from before this time is not to be used.
         self.cleared_ns = 0
         self._changes = Changes(serials)
-        self.facts: Table[Name, dict[str, Fact]] = Table()
+        self.entries: Table[Name, dict[str, CatalogEntry]] = Table()
         self._packed: Table[str, bytes] = Table(
             lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
         )
@@ -70,104 +70,108 @@ class MetadataCache:
         )
         self._notes: Table[tuple[str, Hashable], Note] = Table()
 
-    def ticket(self) -> Ticket:
-        return take_ticket(self.clock)
+    def now(self) -> RequestTime:
+        return request_time(self.clock)
 
     # Changes
 
-    def has_changed(self, ticket: Ticket, path: str) -> bool:
-        return self._changes.of_name(path) > ticket.serial
+    def has_changed(self, asked_at: RequestTime, path: str) -> bool:
+        return self._changes.of_name(path) > asked_at.serial
 
-    def has_changed_under(self, ticket: Ticket, prefix: str) -> bool:
-        return self._changes.under(prefix) > ticket.serial
+    def has_changed_under(self, asked_at: RequestTime, prefix: str) -> bool:
+        return self._changes.under(prefix) > asked_at.serial
 
-    def may_have_written(self, ticket: Ticket, path: str) -> bool:
-        return OWN_WRITES.of_name(path) >= ticket.wall_ns
+    def may_have_written(self, asked_at: RequestTime, path: str) -> bool:
+        return OWN_WRITES.of_name(path) >= asked_at.wall_ns
 
-    def doubt(self, path: str, below: bool = False) -> None:
+    def invalidate(self, path: str, below: bool = False) -> None:
         """Have every scope ask again about `path`; with `below`, about all that starts with it."""
-        for stamp in tuple(self.folders.values()):
-            if not stamp(path, below):
+        for note_change in tuple(self.folders.values()):
+            if not note_change(path, below):
                 self.cleared_ns = time.time_ns()
         self._changes.note(path, below)
         self.epoch = object()
 
-    def doubt_folders(self, path: str) -> None:
+    def invalidate_folders(self, path: str) -> None:
         """Have the folders that hold `path` listed again."""
         self._changes.note_above(path)
 
     def expire(self, path: str) -> None:
-        """`doubt` a file or a directory with all that is in it, or everything for ""."""
+        """`invalidate` a file or a directory with all that is in it, or everything for ""."""
         if path := path.rstrip("/"):
-            self.doubt(path)
-        self.doubt(path and f"{path}/", below=True)
+            self.invalidate(path)
+        self.invalidate(path and f"{path}/", below=True)
 
     def forget_written(self, path: str, below: bool) -> list[tuple[str, str, ObjectVersion]]:
         """After our own write. Returns the scope, path and version of what was recently used."""
         OWN_WRITES.note(path, below)
-        self.doubt(path, below)
+        self.invalidate(path, below)
         self.loops.note_change(None if below else path)
         names = [Name(path)]
         if below:
-            names = [name for name in self.facts.snapshot() if name.path.startswith(path)]
+            names = [name for name in self.entries.snapshot() if name.path.startswith(path)]
         return [
-            (scope, name.path, fact.version)
+            (scope, name.path, entry.version)
             for name in names
-            for scope, fact in (self.facts.pop(name) or {}).items()
-            if fact.version is not None
+            for scope, entry in (self.entries.pop(name) or {}).items()
+            if entry.version is not None
         ]
 
     def clear(self) -> None:
         self.cleared_ns = time.time_ns()
         self._changes.note("", below=True)
-        for table in (self.facts, self._packed, self._listings, self._notes, self.shown):
+        for table in (self.entries, self._packed, self._listings, self._notes, self.shown):
             table.clear()
         self.loops.clear()
         self.epoch = object()
 
     # Names
 
-    def latest(self, scope: str, name: Name) -> Fact | None:
+    def latest(self, scope: str, name: Name) -> CatalogEntry | None:
         """The newest answer about a name, however old, from a request for it or a listing."""
         epoch, path = self.epoch, name.path
-        fact = kept = (self.facts.get(name) or {}).get(scope)
-        if fact is not None and fact.checked is epoch:
-            return fact
+        entry = kept = (self.entries.get(name) or {}).get(scope)
+        if entry is not None and entry.checked is epoch:
+            return entry
         if name.generation is None:
-            if fact is None and (packed := self._packed.get(_packed_key(scope, path))):
-                fact = Fact.unpack(packed)
+            if (
+                entry is None
+                and self._packed.weight
+                and (packed := self._packed.get(_packed_key(scope, path)))
+            ):
+                entry = CatalogEntry.unpack(packed)
             newest = None
             for listed in self.listings_above(scope, path):
-                rival = newest or fact
-                if (rival is None or listed.ticket > rival.ticket) and listed.covers(path):
+                rival = newest or entry
+                if (rival is None or listed.asked_at > rival.asked_at) and listed.covers(path):
                     newest = listed
             if newest is not None:
-                older, fact = fact, newest.fact(path)
-                if older is not None and not self.may_have_written(older.ticket, path):
-                    fact.inherit(older, with_details=False)
-        if fact is None:
+                older, entry = entry, newest.entry(path)
+                if older is not None and not self.may_have_written(older.asked_at, path):
+                    entry.inherit(older, with_details=False)
+        if entry is None:
             return None
-        if self.has_changed(fact.ticket, path):
-            fact.is_overtaken = True
-        fact.checked = epoch
-        if fact is not kept:
-            self.keep(scope, name, fact)
-        return fact
+        if self.has_changed(entry.asked_at, path):
+            entry.is_overtaken = True
+        entry.checked = epoch
+        if entry is not kept:
+            self.keep(scope, name, entry)
+        return entry
 
-    def keep(self, scope: str, name: Name, fact: Fact) -> None:
-        by_scope = dict(self.facts.get(name) or {})
-        if (rival := by_scope.pop(scope, None)) is not None and rival.ticket > fact.ticket:
+    def keep(self, scope: str, name: Name, entry: CatalogEntry) -> None:
+        by_scope = dict(self.entries.get(name) or {})
+        if (rival := by_scope.pop(scope, None)) is not None and rival.asked_at > entry.asked_at:
             return
         if len(by_scope) >= _SCOPES_PER_NAME:
             del by_scope[next(iter(by_scope))]
-        self.facts.put(name, {**by_scope, scope: fact})
-        while self.facts.weight > MAX_NAMES and (oldest := self.facts.pop_oldest()):
+        self.entries.put(name, {**by_scope, scope: entry})
+        while self.entries.weight > MAX_NAMES and (oldest := self.entries.pop_oldest()):
             self._pack(*oldest)
 
-    def _pack(self, name: Name, by_scope: dict[str, Fact]) -> None:
-        for scope, fact in by_scope.items() if name.generation is None else ():
+    def _pack(self, name: Name, by_scope: dict[str, CatalogEntry]) -> None:
+        for scope, entry in by_scope.items() if name.generation is None else ():
             key = _packed_key(scope, name.path)
-            if not fact.is_listed and (packed := fact.pack()):
+            if not entry.is_listed and (packed := entry.pack()):
                 self._packed.put(key, packed)
             else:
                 self._packed.pop(key)
@@ -199,10 +203,10 @@ class MetadataCache:
             return
         key = (scope, folder_of(listed.query.prefix))
         kept = self._listings.get(key, ())
-        if any(each.query == listed.query and each.ticket > listed.ticket for each in kept):
+        if any(each.query == listed.query and each.asked_at > listed.asked_at for each in kept):
             return
         others = [each for each in kept if each.query != listed.query]
-        others.sort(key=lambda each: (each.is_whole, each.ticket))
+        others.sort(key=lambda each: (each.is_whole, each.asked_at))
         room = self.budget - listed.listing.memory
         while len(others) >= _LISTINGS_PER_FOLDER or sum(o.listing.memory for o in others) > room:
             del others[0]
@@ -215,28 +219,28 @@ class MetadataCache:
     def note(self, path: str, kind: Hashable) -> Note | None:
         """However old, unless `path` has changed since or, for a folder, something in it."""
         note = self._notes.get((path, kind))
-        return None if note is None or self._is_overtaken(note.ticket, path) else note
+        return None if note is None or self._is_overtaken(note.asked_at, path) else note
 
-    def _is_overtaken(self, ticket: Ticket, path: str) -> bool:
+    def _is_overtaken(self, asked_at: RequestTime, path: str) -> bool:
         has_changed = self.has_changed_under if path.endswith("/") else self.has_changed
-        return has_changed(ticket, path)
+        return has_changed(asked_at, path)
 
     def remembered(self, path: str, kind: Hashable, trust: Trust, ask: Callable[[], T]) -> T:
         """The answer of `ask`, from an earlier call if `trust` allows. False is an absence."""
 
-        def is_current(ticket: Ticket) -> bool:
-            return trust.allows(ticket) and not self._is_overtaken(ticket, path)
+        def is_current(asked_at: RequestTime) -> bool:
+            return trust.allows(asked_at) and not self._is_overtaken(asked_at, path)
 
-        def may_reuse(ticket: Ticket, answer: T | None) -> bool:
-            return bool(answer) or trust.allows_unsettled(ticket)
+        def may_reuse(asked_at: RequestTime, answer: T | None) -> bool:
+            return bool(answer) or trust.allows_unsettled(asked_at)
 
-        def ask_and_note(ticket: Ticket) -> T:
+        def ask_and_note(asked_at: RequestTime) -> T:
             answer = ask()
-            self._notes.put((path, kind), Note(answer, ticket))
+            self._notes.put((path, kind), Note(answer, asked_at))
             self._notes.trim(_MAX_NOTES)
             return answer
 
         note = self._notes.get((path, kind))
-        if note is not None and is_current(note.ticket) and may_reuse(note.ticket, note.value):
+        if note is not None and is_current(note.asked_at) and may_reuse(note.asked_at, note.value):
             return note.value  # type: ignore[no-any-return]
-        return self.flights.share((path, kind), self.ticket, ask_and_note, is_current, may_reuse)
+        return self.flights.share((path, kind), self.now, ask_and_note, is_current, may_reuse)

@@ -9,7 +9,7 @@ import weakref
 import zlib
 from collections import deque
 
-from gcsblockfs._sources.gcs.resources import Resource
+from gcsblockfs._gcs.resources import Resource
 
 # Neighbours are alike and compress well together, but all of a chunk is unpacked to get at one.
 _CHUNK = 32

@@ -15,8 +15,8 @@ from gcsblockfs._base.owners import Token, owned_by
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.listing import Part
-from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.pages import Page
+from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.pages import Page
 from gcsblockfs._sources.paths import common_start
 
 # Up to here a listing costs no request beyond its pages.
@@ -109,7 +109,7 @@ class _SplitListing:
         self._credit = float(_WIDTH)
         self._obeys_offsets = True
         # The place and character of cuts that had nothing after them, such as a day in the 40s.
-        self._barren: set[tuple[int, str]] = set()
+        self._empty_cuts: set[tuple[int, str]] = set()
 
     def finish(self, pages: Iterator[Page], names: list[str]) -> list[Part]:
         """What follows `names`, which `pages` gave last."""
@@ -128,7 +128,7 @@ class _SplitListing:
             if not (page.is_last or is_past_end):
                 self._go_on(span, names)
             if page.is_last and not sent:
-                self._barren.add((len(span.start), span.start[-1]))
+                self._empty_cuts.add((len(span.start), span.start[-1]))
             if names:
                 self._credit += len(names) / _NAMES_PER_CUT
                 items = [item for item in page.items if span.holds(item["name"])]
@@ -138,7 +138,7 @@ class _SplitListing:
 
     def _go_on(self, span: _Range, names: list[str]) -> None:
         def is_worth(cut: str) -> bool:
-            return span.holds(cut) and (len(cut), cut[-1]) not in self._barren
+            return span.holds(cut) and (len(cut), cut[-1]) not in self._empty_cuts
 
         most = min(_WIDTH - 1 - self._running, int(self._credit))
         may_cut = most > 0 and len(names) > 1 and self._obeys_offsets

@@ -13,10 +13,10 @@ from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Part
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.paging import pages_of
-from gcsblockfs._catalog.tickets import EARLIEST, Ticket
+from gcsblockfs._catalog.request_times import EARLIEST, RequestTime
+from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.resources import written_at
 from gcsblockfs._sources.fetcher import Source
-from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.resources import written_at
 
 # One after another, each name costs a round trip, as a whole page does.
 _IN_A_ROW = 3
@@ -47,13 +47,13 @@ class Renewal:
         self._freshness = freshness
         # None for a source that cannot list.
         self._api = api
-        self._row: tuple[Window | None, frozenset[str], Ticket] = (None, frozenset(), EARLIEST)
+        self._row: tuple[Window | None, frozenset[str], RequestTime] = (None, frozenset(), EARLIEST)
 
     def _window_of(self, path: str, trust: Trust) -> Window | None:
         if self._api is None or not trust.ttl:
             return None
         listings = self._metadata.listings_above(self._scope, path)
-        for listed in sorted(listings, key=lambda each: each.ticket, reverse=True):
+        for listed in sorted(listings, key=lambda each: each.asked_at, reverse=True):
             query, listing = listed.query, listed.listing
             is_whole = listed.is_finished and query.start in (None, query.prefix)
             index = listing.index(path) if is_whole and not query.all_versions else None
@@ -70,8 +70,8 @@ class Renewal:
     def _has_just_begun(self, listed: Listed, first: str, trust: Trust) -> bool:
         return (
             not listed.is_whole
-            and trust.allows(listed.ticket)
-            and not self._metadata.has_changed(listed.ticket, first)
+            and trust.allows(listed.asked_at)
+            and not self._metadata.has_changed(listed.asked_at, first)
             and listed.covers(first)
         )
 
@@ -83,7 +83,7 @@ class Renewal:
         began = EARLIEST if trust.loop is None else trust.loop.began
         is_in_row = last_window == window and trust._replace(floor=began).allows(asked)
         paths = paths | {path} if is_in_row else frozenset([path])
-        self._row = (window, paths, self._metadata.ticket())
+        self._row = (window, paths, self._metadata.now())
         can_join = partial(self._metadata.flights.can_join, (self._scope, window))
         if can_join(trust._replace(floor=began).allows):  # a loop's first visits cannot use it
             return window if can_join(trust.allows) else None
@@ -101,14 +101,14 @@ class Renewal:
         query, metadata = window.query, self._metadata
         bucket = query.prefix.partition("/")[0]
 
-        def ask(ticket: Ticket) -> None:
+        def ask(asked_at: RequestTime) -> None:
             nonlocal listed
             page = next(pages_of(api, query, query.start and query.start.partition("/")[2]))
             listing = Listing.of(query.prefix, [Part.of(bucket, page)])
-            seen_at = self._freshness.server_time_at(ticket, self._source)
+            seen_at = self._freshness.server_time_at(asked_at, self._source)
             # A first page is told from the whole listing by its start.
             asked = query if page.is_last else query._replace(start=query.start or query.prefix)
-            listed = Listed(asked, listing, ticket, seen_at, is_finished=page.is_last)
+            listed = Listed(asked, listing, asked_at, seen_at, is_finished=page.is_last)
             for item in page.items if trust.loop is not None else ():
                 if not is_settled(written_at(item), seen_at):
                     metadata.loops.note_recent(f"{bucket}/{item['name']}", is_listed=True)
@@ -116,7 +116,7 @@ class Renewal:
 
         try:
             key = (self._scope, window)
-            metadata.flights.share(key, metadata.ticket, ask, trust.allows, lambda *_: True)
+            metadata.flights.share(key, metadata.now, ask, trust.allows, lambda *_: True)
         except PermissionError:
             self._api = None
         except StatusError:

@@ -6,8 +6,8 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from gcsblockfs._catalog.listing import Members
+from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._catalog.table import Table
-from gcsblockfs._catalog.tickets import Ticket
 from gcsblockfs._sources.paths import folder_of, folders_above
 
 _PER_FOLDER = 4
@@ -16,7 +16,7 @@ SAME_WORK_SECONDS = 60.0
 
 
 class _Showing(NamedTuple):
-    ticket: Ticket
+    asked_at: RequestTime
     kind: Hashable
     members: Members
     is_choice: bool
@@ -35,7 +35,7 @@ class Shown:
         self._by_folder.clear()
 
     def add(
-        self, scope: str, ticket: Ticket, members: Members, is_choice: bool, budget: int
+        self, scope: str, asked_at: RequestTime, members: Members, is_choice: bool, budget: int
     ) -> None:
         """`is_choice` if the caller picked them by a pattern."""
         if len(members) < 2:
@@ -43,7 +43,7 @@ class Shown:
         key = (scope, folder_of(members.prefix))
         kind = (members.prefix, members.path(0), is_choice)
         others = [each for each in self._by_folder.get(key, ()) if each.kind != kind]
-        showings = (_Showing(ticket, kind, members, is_choice), *others[: _PER_FOLDER - 1])
+        showings = (_Showing(asked_at, kind, members, is_choice), *others[: _PER_FOLDER - 1])
         self._by_folder.put(key, showings)
         self._by_folder.trim(max(budget, _memory(key, showings)))
 
@@ -56,10 +56,10 @@ class Shown:
         ]
         if not found:
             return None
-        found.sort(key=lambda each: each[0].ticket, reverse=True)
+        found.sort(key=lambda each: each[0].asked_at, reverse=True)
         best, index = found[0]
         if not best.is_choice:
-            earliest = best.ticket.time - SAME_WORK_SECONDS
-            recent = (each for each in found if each[0].ticket.time >= earliest)
+            earliest = best.asked_at.time - SAME_WORK_SECONDS
+            recent = (each for each in found if each[0].asked_at.time >= earliest)
             best, index = min(recent, key=lambda each: len(each[0].members.prefix))
         return best.members, index

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.status import NotFoundError, not_found
-from gcsblockfs._catalog.facts import Fact, Name
+from gcsblockfs._catalog.entries import CatalogEntry, Name
 from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.renewal import Renewal, Window
-from gcsblockfs._catalog.stored import Stored
-from gcsblockfs._catalog.tickets import Ticket
+from gcsblockfs._catalog.request_times import RequestTime
+from gcsblockfs._catalog.stored import StoredAnswers
+from gcsblockfs._gcs.api import Api
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
-from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.host.records import Records
 
 __all__ = ["Members", "Name", "Versions"]
@@ -36,7 +36,7 @@ class Versions:
         )
         self.renewal = Renewal(metadata, source, api, self.freshness)
         records: Records | None = getattr(source, "records", None)
-        self.stored = Stored(records, metadata, self.scope) if records else None
+        self.stored = StoredAnswers(records, metadata, self.scope) if records else None
 
     def trust_for(self, name: Name) -> Trust:
         """For a call about this one name."""
@@ -49,34 +49,34 @@ class Versions:
     def known(self, name: Name, trust: Trust) -> ObjectVersion | None:
         """The version, if it may be used without asking. Raises for an absence that may."""
         wider = self.freshness.widened(trust, name.path)
-        if (fact := self._allowed(name, wider)) is None:
+        if (entry := self._allowed(name, wider)) is None:
             return None
-        if (version := fact.version) is None:
+        if (version := entry.version) is None:
             # What an earlier listing lacks may be the very file that is being waited for.
-            is_earlier_listing = fact.is_listed and fact.ticket <= trust.began
-            if is_earlier_listing or not trust.allows_unsettled(fact.ticket):
+            is_earlier_listing = entry.is_listed and entry.asked_at <= trust.began
+            if is_earlier_listing or not trust.allows_unsettled(entry.asked_at):
                 return None
             raise not_found(name.path)
-        if version.is_growing or not (fact.is_settled or wider.allows_unsettled(fact.ticket)):
+        if version.is_growing or not (entry.is_settled or wider.allows_unsettled(entry.asked_at)):
             return None
-        if wider is not trust and self.stored is not None and not fact.is_stored:
-            self.stored.keep_listed(name.path, fact)
+        if wider is not trust and self.stored is not None and not entry.is_stored:
+            self.stored.keep_listed(name.path, entry)
         return version
 
-    def _allowed(self, name: Name, trust: Trust) -> Fact | None:
+    def _allowed(self, name: Name, trust: Trust) -> CatalogEntry | None:
         """The latest answer if `trust` allows it, or else one from another process of this host."""
-        fact = self.metadata.latest(self.scope, name)
-        if self.stored is not None and trust.ttl and not trust.loop and not _serves(fact, trust):
+        entry = self.metadata.latest(self.scope, name)
+        if self.stored is not None and trust.ttl and not trust.loop and not _serves(entry, trust):
             self.stored.load(name, trust)
-            fact = self.metadata.latest(self.scope, name)
-        return fact if _serves(fact, trust) else None
+            entry = self.metadata.latest(self.scope, name)
+        return entry if _serves(entry, trust) else None
 
     def last_seen(self, name: Name) -> ObjectVersion | None:
         """However old, unless it is known to be gone."""
-        fact = self.metadata.latest(self.scope, name)
-        if fact is None or self.metadata.may_have_written(fact.ticket, name.path):
+        entry = self.metadata.latest(self.scope, name)
+        if entry is None or self.metadata.may_have_written(entry.asked_at, name.path):
             return None
-        return fact.version
+        return entry.version
 
     def siblings(self, path: str) -> tuple[Members, int] | None:
         """The files that the caller was last shown with `path`, and its place among them."""
@@ -84,9 +84,9 @@ class Versions:
 
     def forget(self, name: Name) -> None:
         """Distrust what is known of a name, because its version turned out to be gone."""
-        ticket = self.ticket()
-        self.metadata.doubt(name.path)
-        self.metadata.keep(self.scope, name, Fact(None, ticket))
+        asked_at = self.now()
+        self.metadata.invalidate(name.path)
+        self.metadata.keep(self.scope, name, CatalogEntry(None, asked_at))
 
     def note_read(
         self, name: Name, version: ObjectVersion, trust: Trust, is_download: bool = False
@@ -95,45 +95,45 @@ class Versions:
         if self.api is None or name.generation is not None:
             return
         if trust.loop is not None and not self.freshness.is_immutable(name.path):
-            fact = self.metadata.latest(self.scope, name)
-            if fact is None or fact.ticket <= trust.began or fact.differs(version):
+            entry = self.metadata.latest(self.scope, name)
+            if entry is None or entry.asked_at <= trust.began or entry.differs(version):
                 unconfirmed_reads.add(self.api.endpoint, name.path, version.generation, is_download)
                 return
         unconfirmed_reads.note_confirmed(name.path, is_download)
 
     # What other requests learn
 
-    def ticket(self) -> Ticket:
-        return self.metadata.ticket()
+    def now(self) -> RequestTime:
+        return self.metadata.now()
 
-    def is_current(self, ticket: Ticket, path: str, trust: Trust) -> bool:
-        """Whether `trust` allows an answer begun at `ticket` that is not known to be overtaken."""
+    def is_current(self, asked_at: RequestTime, path: str, trust: Trust) -> bool:
+        """Whether `trust` allows an answer of that time, and it is not known to be overtaken."""
         trust = self.freshness.widened(trust, path)
-        return trust.allows(ticket) and not self.metadata.has_changed(ticket, path)
+        return trust.allows(asked_at) and not self.metadata.has_changed(asked_at, path)
 
-    def may_have_written(self, ticket: Ticket, path: str) -> bool:
-        return self.metadata.may_have_written(ticket, path)
+    def may_have_written(self, asked_at: RequestTime, path: str) -> bool:
+        return self.metadata.may_have_written(asked_at, path)
 
-    def record(self, ticket: Ticket, name: Name, version: ObjectVersion | None) -> None:
-        """Keep what a request that began at `ticket` learned: the version, or that none exists."""
+    def record(self, asked_at: RequestTime, name: Name, version: ObjectVersion | None) -> None:
+        """Keep what a request learned: the version, or that none exists."""
         metadata, freshness = self.metadata, self.freshness
-        seen_at = freshness.server_time_at(ticket, self.source)
+        seen_at = freshness.server_time_at(asked_at, self.source)
         is_fixed = name.generation is not None
         settled = version is not None and (is_fixed or is_settled(version.written_at, seen_at))
-        fact = Fact(version, ticket, settled)
-        fact.first_seen = freshness.clock()
+        entry = CatalogEntry(version, asked_at, settled)
+        entry.first_seen = freshness.clock()
         older = metadata.latest(self.scope, name)
-        if older is not None and not metadata.may_have_written(older.ticket, name.path):
+        if older is not None and not metadata.may_have_written(older.asked_at, name.path):
             is_valid = not older.is_overtaken
             lasting = freshness.lasting(name.path)
-            fact.inherit(older, with_details=is_valid and lasting.allows(older.described))
-            if is_valid and older.ticket < ticket and older.differs(version) and not is_fixed:
-                metadata.doubt_folders(name.path)
+            entry.inherit(older, with_details=is_valid and lasting.allows(older.described))
+            if is_valid and older.asked_at < asked_at and older.differs(version) and not is_fixed:
+                metadata.invalidate_folders(name.path)
         if version is None:
             unconfirmed_reads.discard(name.path)
-        elif not fact.is_settled:
+        elif not entry.is_settled:
             metadata.loops.note_recent(name.path, is_listed=False)
-        metadata.keep(self.scope, name, fact)
+        metadata.keep(self.scope, name, entry)
 
     # With requests
 
@@ -153,51 +153,53 @@ class Versions:
         version = self.known(name, trust)
         if version is None or not with_details:
             return version
-        fact = self.metadata.latest(self.scope, name)
-        is_described = fact and self.freshness.widened(trust, name.path).allows(fact.described)
+        entry = self.metadata.latest(self.scope, name)
+        is_described = entry and self.freshness.widened(trust, name.path).allows(entry.described)
         return version if is_described and version.details is not None else None
 
     def _page_due(self, name: Name, trust: Trust) -> Window | None:
         """A page of a listing can help only where age is all that is wrong with an answer."""
         if not trust.ttl or name.generation is not None:
             return None
-        fact = self.metadata.latest(self.scope, name)
-        if fact is None or fact.version is None or not self._is_worth_renewing(fact, trust):
+        entry = self.metadata.latest(self.scope, name)
+        if entry is None or entry.version is None or not self._is_worth_renewing(entry, trust):
             return None
-        is_fresh = _serves(fact, trust) and trust.allows(fact.described)
+        is_fresh = _serves(entry, trust) and trust.allows(entry.described)
         return None if is_fresh else self.renewal.page_due(name.path, trust)
 
-    def _is_worth_renewing(self, fact: Fact | None, trust: Trust) -> bool:
+    def _is_worth_renewing(self, entry: CatalogEntry | None, trust: Trust) -> bool:
         """False where the reader would have to ask again all the same."""
-        if fact is None or fact.version is None:
+        if entry is None or entry.version is None:
             return True
-        if fact.version.is_growing:
+        if entry.version.is_growing:
             return False
-        if fact.is_settled or not trust.is_careful:
+        if entry.is_settled or not trust.is_careful:
             return True
         seen_at = self.source.server_time()
-        return is_settled(fact.version.written_at, seen_at)
+        return is_settled(entry.version.written_at, seen_at)
 
     def _stat(self, name: Name, trust: Trust) -> ObjectVersion:
         """Learn and record a version. Threads that ask for the same name share one request."""
 
-        def ask_and_record(ticket: Ticket) -> ObjectVersion:
+        def ask_and_record(asked_at: RequestTime) -> ObjectVersion:
             try:
                 version = self.source.stat(*name)
             except NotFoundError:
-                self.record(ticket, name, None)
+                self.record(asked_at, name, None)
                 raise
-            self.record(ticket, name, version)
+            self.record(asked_at, name, version)
             return version
 
-        def may_reuse(ticket: Ticket, version: ObjectVersion | None) -> bool:
-            return self.known(name, trust) == version if version else trust.allows_unsettled(ticket)
+        def may_reuse(asked_at: RequestTime, version: ObjectVersion | None) -> bool:
+            return (
+                self.known(name, trust) == version if version else trust.allows_unsettled(asked_at)
+            )
 
         return self.metadata.flights.share(
             (self.scope, name),
-            self.ticket,
+            self.now,
             ask_and_record,
-            lambda ticket: self.is_current(ticket, name.path, trust),
+            lambda asked_at: self.is_current(asked_at, name.path, trust),
             may_reuse,
         )
 
@@ -211,5 +213,5 @@ class Versions:
         ]
 
 
-def _serves(fact: Fact | None, trust: Trust) -> bool:
-    return fact is not None and not fact.is_overtaken and trust.allows(fact.ticket)
+def _serves(entry: CatalogEntry | None, trust: Trust) -> bool:
+    return entry is not None and not entry.is_overtaken and trust.allows(entry.asked_at)

@@ -17,7 +17,14 @@ from gcsblockfs._cli.output import ReportedError, warn
 from gcsblockfs._cli.places import Disk, Found, is_url, place_of
 from gcsblockfs._cli.progress import progress
 from gcsblockfs._namespace import copying
-from gcsblockfs._namespace.planning import Given, Pair, Plan, fit_to_disk, plan_copy, without_dots
+from gcsblockfs._namespace.planning import (
+    CopyPlan,
+    Given,
+    Pair,
+    fit_to_disk,
+    plan_copy,
+    without_dots,
+)
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, transfer_all
 
 # These take up to `retry_deadline` each, and are seldom about one file.
@@ -54,7 +61,7 @@ class Copier:
             self.report(error)
         return found
 
-    def plan(self, found: Found, recursive: bool) -> Plan:
+    def plan(self, found: Found, recursive: bool) -> CopyPlan:
         source: Given = self.sources if len(self.sources) > 1 else self.sources[0]
         target, is_folder = self.destination, self.target.is_folder
         plan = plan_copy(source, target, lambda: found.expansions, recursive, is_folder)
@@ -64,7 +71,7 @@ class Copier:
             plan = copying.within_gcs(plan)
         for refusal in plan.refusals:
             self.report(refusal)
-        return Plan([pair for pair in plan.files if pair[0] in found.files], plan.folders)
+        return CopyPlan([pair for pair in plan.files if pair[0] in found.files], plan.folders)
 
     def report(self, error: Exception, name: str = "") -> None:
         self.failures.append(error)
@@ -96,7 +103,7 @@ class Copier:
                 transfer_all(pairs, run_one, callback)
         return done
 
-    def copy(self, plan: Plan) -> set[Pair]:
+    def copy(self, plan: CopyPlan) -> set[Pair]:
         """Returns the files that were copied."""
         fs = self.fs
         if self.is_within_gcs:

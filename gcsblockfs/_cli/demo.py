@@ -14,7 +14,7 @@ from gcsblockfs._base.settings import KiB, MiB, format_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._cli.objects import filesystem
 from gcsblockfs._cli.output import show
-from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
 from gcsblockfs.testing import LocalGCS
 
 _READS = 10

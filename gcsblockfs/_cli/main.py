@@ -136,7 +136,9 @@ def _parser() -> argparse.ArgumentParser:
             help="send large files in parts, side by side; such objects have no MD5",
         )
 
-    check = command("check", "check", "try what gcsblockfs assumes of GCS on your own bucket")
+    check = command(
+        "check", "check.command", "try what gcsblockfs assumes of GCS on your own bucket"
+    )
     check.add_argument("url", metavar="URL", help="a bucket, a directory or an object")
     check.add_argument("--write", action="store_true", help="also write, under a fresh prefix")
     check.add_argument("--json", action="store_true", help="print a report that holds no secrets")

@@ -16,7 +16,7 @@ from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._cli.output import show
 from gcsblockfs._cli.places import folders_above, is_url, matching_infos
 from gcsblockfs._cli.progress import notice, progress
-from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
 from gcsblockfs._namespace.paths import prefix_of
 
 _LAST_CHARACTER = chr(sys.maxunicode)

@@ -15,14 +15,14 @@ import google_crc32c
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import invalid, not_found
 from gcsblockfs._cli.progress import notice, progress
-from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._gcs.deletes import Target
 from gcsblockfs._namespace import removing, stat
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, version_of
 from gcsblockfs._namespace.local_tree import LocalSearch, absolute
 from gcsblockfs._namespace.paths import as_given
 from gcsblockfs._namespace.patterns import Expander, kinds
 from gcsblockfs._namespace.planning import Expansions
-from gcsblockfs._sources.gcs.deletes import Target
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from gcsblockfs._cli.output import show, warn
 from gcsblockfs._cli.places import Disk, File, Found, folders_above
 from gcsblockfs._cli.progress import progress
 from gcsblockfs._namespace.paths import prefix_of
-from gcsblockfs._namespace.planning import Pair, Plan
+from gcsblockfs._namespace.planning import CopyPlan, Pair
 
 _CHECKSUMS_AT_ONCE = 8
 
@@ -85,7 +85,7 @@ def _list_both(copier: Copier) -> tuple[Found, Found]:
 
 
 def _obstacles(
-    copier: Copier, plan: Plan, present: Found, extra: dict[str, File], may_delete: bool
+    copier: Copier, plan: CopyPlan, present: Found, extra: dict[str, File], may_delete: bool
 ) -> list[File]:
     """The local files that must go first. A copy that stays blocked is taken out of `plan`."""
     if not isinstance(copier.target, Disk):
@@ -144,7 +144,7 @@ def _stored(file: File) -> tuple[object, ...]:
     return file.size, file.crc32c, file.encoding
 
 
-def _delete(copier: Copier, files: list[File], plan: Plan) -> set[File]:
+def _delete(copier: Copier, files: list[File], plan: CopyPlan) -> set[File]:
     """Delete files, and the folders that this leaves empty. Returns those that were kept."""
     if not files:
         return set()

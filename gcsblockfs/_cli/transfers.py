@@ -13,7 +13,7 @@ from gcsblockfs._cli.copier import Copier
 from gcsblockfs._cli.objects import needs_recursive, write_out
 from gcsblockfs._cli.places import Disk, Found, folders_above
 from gcsblockfs._cli.progress import byte_bar
-from gcsblockfs._faces.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
 from gcsblockfs._namespace import copying
 from gcsblockfs._namespace.paths import prefix_of
 

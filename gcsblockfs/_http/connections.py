@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.stats import Counters
-from gcsblockfs._http.dialling import Route, ShortageError, Trust, proxy_for
+from gcsblockfs._http.dialling import Route, ShortageError, TrustedCAs, proxy_for
 from gcsblockfs._http.faults import Fault, TransientFault, is_transient
 from gcsblockfs._http.hedging import HedgePolicy
 from gcsblockfs._http.sockets import (
@@ -40,11 +40,11 @@ from gcsblockfs._scheduler.admission import (
 # A NAT may have forgotten a connection that was idle for this long, and then resets or ignores it.
 # A read tries it, and is sent again if it fails or stays silent. A change does not, because nobody
 # could say whether it had landed.
-_DOUBTED_AFTER_SECONDS = 1.0
-_DOUBTED_SILENCE_SECONDS = 1.0
+_SUSPECT_AFTER_SECONDS = 1.0
+_SUSPECT_SILENCE_SECONDS = 1.0
 _DROPPED_AFTER_SECONDS = 120.0
 # While a copy's connection is made, nobody watches the first.
-_COPY_DIALLING_SECONDS = 1.0
+_HEDGE_DIALLING_SECONDS = 1.0
 _DIALS_IN_A_SHORTAGE = 4
 _SHARES_KEPT = 1000
 
@@ -53,13 +53,13 @@ NETWORK_ERRORS = (NetworkError,)
 
 def network_fault(error: NetworkError) -> TransientFault:
     """What one of the `NETWORK_ERRORS` means for the request."""
-    return TransientFault(str(error), error.code, is_absurd=isinstance(error, ExcessError))
+    return TransientFault(str(error), error.code, is_over_limit=isinstance(error, ExcessError))
 
 
 class Connections:
     """The process's connections to one origin, and how quickly it has been answering."""
 
-    def __init__(self, origin: str, proxy: str | None, trust: Trust) -> None:
+    def __init__(self, origin: str, proxy: str | None, trust: TrustedCAs) -> None:
         self.origin = origin
         self.hedge_policy = HedgePolicy()
         self._route = Route(origin, proxy, trust)
@@ -92,20 +92,20 @@ class Connections:
         target, headers = route.target_prefix + target, {**route.headers, **headers}
         head = request_head(method, target, headers, content)
         is_read = method == "GET" and content is None
-        longest_idle = _DROPPED_AFTER_SECONDS if is_read else _DOUBTED_AFTER_SECONDS
+        longest_idle = _DROPPED_AFTER_SECONDS if is_read else _SUSPECT_AFTER_SECONDS
         while True:
             first = self._lease(share, counters, timeout, longest_idle, is_checked=not is_read)
             first.is_for_read = is_read
             racers, idle_since, sent_at = [first], first.idle_since, time.monotonic()
-            is_doubted = (
-                longest_idle > _DOUBTED_AFTER_SECONDS
+            may_be_dead = (
+                longest_idle > _SUSPECT_AFTER_SECONDS
                 and idle_since is not None
-                and sent_at - idle_since > _DOUBTED_AFTER_SECONDS
+                and sent_at - idle_since > _SUSPECT_AFTER_SECONDS
             )
             try:
                 send_request(first, head, content)
-                if hedge or is_doubted:
-                    self._watch(racers, head, sent_at, counters, hedge, is_doubted)
+                if hedge or may_be_dead:
+                    self._watch(racers, head, sent_at, counters, hedge, may_be_dead)
                 response = self._first_response(racers)
             except NetworkError as error:
                 # If a NAT has forgotten one, or the route has died, each would cost an attempt.
@@ -113,15 +113,15 @@ class Connections:
                     self._drop_idle(math.inf)
                 elif idle_since is not None:
                     self._drop_idle(idle_since)
-                if not is_doubted or isinstance(error, ExcessError):
+                if not may_be_dead or isinstance(error, ExcessError):
                     raise network_fault(error) from None
                 counters.add("retries")
-                longest_idle = _DOUBTED_AFTER_SECONDS
+                longest_idle = _SUSPECT_AFTER_SECONDS
                 continue
             finally:
                 for loser in racers:
                     loser.close()
-            if is_doubted and first in racers:
+            if may_be_dead and first in racers:
                 self._drop_idle(idle_since or 0)
             share.note_reply(response.status)
             policy = self.hedge_policy
@@ -137,12 +137,12 @@ class Connections:
         sent_at: float,
         counters: Counters,
         hedge: bool,
-        is_doubted: bool,
+        may_be_dead: bool,
     ) -> None:
         """Wait until a read's reply begins, or a copy of it has joined `racers`."""
         policy, timeout = self.hedge_policy, racers[0].timeout
         delay = policy.delay()
-        given_up_after = max(_DOUBTED_SILENCE_SECONDS, delay or 0) if is_doubted else math.inf
+        given_up_after = max(_SUSPECT_SILENCE_SECONDS, delay or 0) if may_be_dead else math.inf
         if not hedge or delay is None:
             hedge, delay = False, given_up_after
         waited, turn = 0.0, delay
@@ -152,7 +152,7 @@ class Connections:
                 raise SilenceError(timeout)
             if policy.is_queued(sent_at, delay):
                 continue
-            if hedge and policy.take_copy() and self._send_copy(racers, head):
+            if hedge and policy.take_hedge() and self._send_hedge(racers, head):
                 counters.add("requests")
                 counters.add("hedges")
                 return
@@ -161,13 +161,13 @@ class Connections:
             if waited >= given_up_after:
                 raise NetworkError("no reply on a connection that had been idle")
 
-    def _send_copy(self, racers: list[Connection], head: bytes) -> bool:
+    def _send_hedge(self, racers: list[Connection], head: bytes) -> bool:
         first, slot = racers[0], Slot(racers[0].slot.share)
         if not slot.try_take():
             return False
         try:
-            dialling_seconds = min(first.timeout, _COPY_DIALLING_SECONDS)
-            copy = self._connection_for(slot, dialling_seconds, _DOUBTED_AFTER_SECONDS, True)
+            dialling_seconds = min(first.timeout, _HEDGE_DIALLING_SECONDS)
+            copy = self._connection_for(slot, dialling_seconds, _SUSPECT_AFTER_SECONDS, True)
         except (NetworkError, Fault):
             return False
         if first.has_news() and first.buffered:
@@ -239,7 +239,7 @@ class Connections:
                     self._drop_idle(time.monotonic() - _DROPPED_AFTER_SECONDS)
                     break
                 # Asking whether the server has hung up costs a system call.
-                if (is_checked or idle > _DOUBTED_AFTER_SECONDS) and connection.has_news():
+                if (is_checked or idle > _SUSPECT_AFTER_SECONDS) and connection.has_news():
                     connection.close()
                     continue
                 connection.slot, connection.timeout = slot, timeout
@@ -289,5 +289,5 @@ def make_room() -> None:
 
 def connections_to(url: str, is_direct: bool) -> Connections:
     origin = "/".join(url.partition("?")[0].split("/")[:3])
-    proxy, trust = None if is_direct else proxy_for(origin), Trust.of_environment()
+    proxy, trust = None if is_direct else proxy_for(origin), TrustedCAs.of_environment()
     return _shared.get((origin, proxy, trust), lambda: Connections(origin, proxy, trust))

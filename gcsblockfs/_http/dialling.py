@@ -51,7 +51,7 @@ class ShortageError(NetworkError):
         super().__init__("too many open files to make a connection (see `ulimit -n`)")
 
 
-class Trust(NamedTuple):
+class TrustedCAs(NamedTuple):
     """Where the trusted CAs are."""
 
     bundle: str
@@ -59,7 +59,7 @@ class Trust(NamedTuple):
     further: tuple[str, ...] = ()
 
     @classmethod
-    def of_environment(cls) -> Trust:
+    def of_environment(cls) -> TrustedCAs:
         get = os.environ.get
         if named := get("REQUESTS_CA_BUNDLE") or get("CURL_CA_BUNDLE"):
             return cls(named)
@@ -87,7 +87,7 @@ def proxy_for(origin: str) -> str | None:
 class Route:
     """The way to one origin."""
 
-    def __init__(self, origin: str, proxy: str | None, trust: Trust) -> None:
+    def __init__(self, origin: str, proxy: str | None, trust: TrustedCAs) -> None:
         self._server = urllib3.util.parse_url(origin)
         self._proxy = urllib3.util.parse_url(proxy) if proxy else None
         self._proxy_login: dict[str, str] = {}

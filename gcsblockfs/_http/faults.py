@@ -63,13 +63,13 @@ class TransientFault(Fault):
         status: int | None = None,
         *,
         may_have_landed: bool = True,
-        is_absurd: bool = False,
+        is_over_limit: bool = False,
     ) -> None:
         super().__init__(code, cause, status)
         # False if this attempt certainly changed nothing.
         self.may_have_landed = may_have_landed
         # A reply beyond our limits: once may be damage on the way, twice is the wrong peer.
-        self.is_absurd = is_absurd
+        self.is_over_limit = is_over_limit
 
 
 class TokenExpired(Fault):
@@ -137,7 +137,7 @@ class Backoff:
         self._subject = subject
         # Whether any attempt that failed may have taken effect.
         self.may_have_landed = False
-        self._absurd_replies = 0
+        self._replies_over_limit = 0
         self.began = policy.clock()
         self.made_progress()
 
@@ -156,12 +156,12 @@ class Backoff:
             raise cancelled()
         self.failures += 1
         self.may_have_landed |= fault.may_have_landed
-        self._absurd_replies += fault.is_absurd
+        self._replies_over_limit += fault.is_over_limit
         if self.failures == 1 and fault.code is not Code.DEADLINE_EXCEEDED:
             self._since = policy.clock()  # however long it took, the attempt moved until now
         remaining = policy.deadline - (policy.clock() - self._since)
         # Rounding can leave a remainder too small to sleep away.
-        if (is_late := remaining < 1e-6) or self._absurd_replies > 1:
+        if (is_late := remaining < 1e-6) or self._replies_over_limit > 1:
             limit = f" and retry_deadline={policy.deadline:g} s" if is_late else ""
             cause = f"{fault} (gave up after {self.failures} attempts{limit})"
             final = Fault(fault.code, cause, fault.status)

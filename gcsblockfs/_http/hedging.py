@@ -1,4 +1,4 @@
-"""When a request is so much slower than its recent peers that it deserves a second copy."""
+"""When a request is so much slower than its recent peers that it deserves a hedged request."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from gcsblockfs._http.sockets import traffic
 _TIMES_THE_MEDIAN = 3
 # Below this, a late reply is as likely to be this process's own scheduling as the server.
 _SHORTEST_DELAY_SECONDS = 0.1
-_COPIES_PER_REQUEST = 0.03
-_COPIES_IN_A_BURST = 3.0
+_HEDGES_PER_REQUEST = 0.03
+_HEDGES_IN_A_BURST = 3.0
 # Among more, some replies are always late, and a copy only lengthens the queue.
 _MOST_UNANSWERED = 64
 _BULKY_UPLOAD_BYTES = 256 * KiB
@@ -23,13 +23,13 @@ class HedgePolicy:
 
     def __init__(self) -> None:
         self._latencies: deque[float] = deque(maxlen=32)
-        self._copies_allowed = _COPIES_IN_A_BURST
+        self._hedges_allowed = _HEDGES_IN_A_BURST
         # When the newest request that has been answered was sent.
         self.newest_answered = 0.0
 
     def record(self, seconds: float) -> None:
         self._latencies.append(seconds)
-        self._copies_allowed = min(_COPIES_IN_A_BURST, self._copies_allowed + _COPIES_PER_REQUEST)
+        self._hedges_allowed = min(_HEDGES_IN_A_BURST, self._hedges_allowed + _HEDGES_PER_REQUEST)
 
     def delay(self) -> float | None:
         """After how long a reply is late; None until one has been timed."""
@@ -48,8 +48,8 @@ class HedgePolicy:
         )
         return is_link_busy and self.newest_answered < sent_at + delay / 2
 
-    def take_copy(self) -> bool:
-        if self._copies_allowed < 1 or len(traffic.unanswered) > _MOST_UNANSWERED:
+    def take_hedge(self) -> bool:
+        if self._hedges_allowed < 1 or len(traffic.unanswered) > _MOST_UNANSWERED:
             return False
-        self._copies_allowed -= 1
+        self._hedges_allowed -= 1
         return True

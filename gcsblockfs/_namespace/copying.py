@@ -15,17 +15,17 @@ from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.versions import Name
+from gcsblockfs._gcs.resources import kms_key_of, split_object_path
 from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE
 from gcsblockfs._namespace.paths import bucket_of, is_bucket, prefix_of
 from gcsblockfs._namespace.patterns import Expander, kinds
-from gcsblockfs._namespace.planning import Expansions, Given, Pair, Plan, plan_copy, with_trees
+from gcsblockfs._namespace.planning import CopyPlan, Expansions, Given, Pair, plan_copy, with_trees
 from gcsblockfs._namespace.removing import folders_under, remove_folders
 from gcsblockfs._namespace.stat import Namespace
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, transfer_all
 from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.gcs.resources import kms_key_of, split_object_path
 from gcsblockfs._sources.paths import folders_above
 
 
@@ -96,7 +96,7 @@ def _move_object(ns: Namespace, origin: Name, target: str) -> None:
             ns.api.delete(origin, if_generation_match=version.generation)
 
 
-def _plan(expander: Expander, source: Given, target: Given, is_move: bool) -> Plan:
+def _plan(expander: Expander, source: Given, target: Given, is_move: bool) -> CopyPlan:
     ns = expander.ns.for_call()  # a `metadata_ttl` covers where things land, not what they are
 
     def expand() -> Expansions:
@@ -118,17 +118,21 @@ def _plan(expander: Expander, source: Given, target: Given, is_move: bool) -> Pl
     return within_gcs(plan)
 
 
-def within_gcs(plan: Plan) -> Plan:
+def within_gcs(plan: CopyPlan) -> CopyPlan:
     """The plan without the pairs that need no request. Raises if it would destroy a source."""
     # A directory's own marker has no counterpart at the top of a bucket.
     files = [(a, b) for a, b in plan.files if a != b and not (a.endswith("/") and is_bucket(b))]
     if overlap := {origin for origin, _ in files} & {destination for _, destination in files}:
         raise invalid(f"{min(overlap)!r}: is both a source and a destination")
-    return Plan(files, [(a, b) for a, b in plan.folders if a != b])
+    return CopyPlan(files, [(a, b) for a, b in plan.folders if a != b])
 
 
 def _run(
-    ns: Namespace, source: Given, plan: Plan, act: Callable[[Name, str], None], callback: Callback
+    ns: Namespace,
+    source: Given,
+    plan: CopyPlan,
+    act: Callable[[Name, str], None],
+    callback: Callback,
 ) -> None:
     """Act on each file. As among a pattern's matches, a list's directories are passed over."""
     listed, directories = set(source if isinstance(source, list) else ()), []

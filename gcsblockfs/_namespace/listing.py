@@ -14,6 +14,8 @@ from gcsblockfs._base.status import UsageError, invalid, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.listing import Listing
 from gcsblockfs._catalog.versions import Name
+from gcsblockfs._gcs.pages import Page
+from gcsblockfs._gcs.resources import APPEND_PART
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import (
     DIRECTORY,
@@ -34,8 +36,6 @@ from gcsblockfs._namespace.paths import (
     prefix_of,
 )
 from gcsblockfs._namespace.stat import Namespace, directory, file_version
-from gcsblockfs._sources.gcs.pages import Page
-from gcsblockfs._sources.gcs.resources import APPEND_PART
 
 LISTINGS_AT_ONCE = 32
 # A request for a directory of its own costs about as much as this many names in a page.

@@ -25,7 +25,7 @@ Given = str | list[str]
 
 
 @dataclass
-class Plan:
+class CopyPlan:
     """Pairs of a source and its destination."""
 
     files: list[Pair] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Plan:
     # One for each file that is left out of `files` because of its name.
     refusals: list[Exception] = field(default_factory=list)
 
-    def whole(self) -> Plan:
+    def whole(self) -> CopyPlan:
         """Raises unless every file can be copied."""
         if self.refusals:
             raise self.refusals[0]
@@ -58,11 +58,11 @@ def plan_copy(
     expand: Callable[[], Expansions],
     is_whole_tree: bool,
     is_directory: Callable[[str], bool],
-) -> Plan:
+) -> CopyPlan:
     """Two lists are paired as they are. Each path of one list goes into the directory `target`."""
     if isinstance(source, list) and isinstance(target, list):
-        return Plan(_distinct(_paired(source, target)))
-    expansions, plan = expand(), Plan()
+        return CopyPlan(_distinct(_paired(source, target)))
+    expansions, plan = expand(), CopyPlan()
     found = merged(expansions)
     if isinstance(source, list) and isinstance(target, str):
         target = f"{target.removesuffix('/')}/"
@@ -79,9 +79,9 @@ def plan_copy(
     return plan
 
 
-def with_trees(pairs: list[Pair], trees: Expansions) -> Plan:
+def with_trees(pairs: list[Pair], trees: Expansions) -> CopyPlan:
     """Pairs of which some sources are directories, whose contents go under their destinations."""
-    plan = Plan([pair for pair in pairs if pair[0] not in trees])
+    plan = CopyPlan([pair for pair in pairs if pair[0] not in trees])
     placed = {source for source, _ in plan.files}
     for source, destination in sorted((pair for pair in pairs if pair[0] in trees), reverse=True):
         for name, kind in trees[source].items():
@@ -129,7 +129,7 @@ def _distinct(pairs: list[Pair]) -> list[Pair]:
     return [(source, destination) for destination, source in owners.items()]
 
 
-def fit_to_disk(plan: Plan, target: Given) -> Plan:
+def fit_to_disk(plan: CopyPlan, target: Given) -> CopyPlan:
     """The plan of a download, without the names that the disk has no place for."""
     markers = [pair for pair in plan.files if pair[0].endswith("/") and isinstance(target, str)]
     for name, _ in markers:
@@ -137,7 +137,7 @@ def fit_to_disk(plan: Plan, target: Given) -> Plan:
     files = sorted(set(plan.files).difference(markers)) if markers else plan.files
     folders = plan.folders + markers
     causes = unfit_names(target if isinstance(target, str) else None, files, folders)
-    return Plan(
+    return CopyPlan(
         [pair for pair in files if pair not in causes],
         [pair for pair in folders if pair not in causes],
         [invalid(f"{pair[0]!r} {causes[pair]}") for pair in files if pair in causes],

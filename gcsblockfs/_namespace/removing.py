@@ -15,6 +15,8 @@ from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import begin, run_all
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.versions import Name
+from gcsblockfs._gcs.deletes import DELETES_PER_BATCH, Target
+from gcsblockfs._gcs.resources import split_object_path
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import DIRECTORY, version_of
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE, add_folders
@@ -23,8 +25,6 @@ from gcsblockfs._namespace.patterns import Expanded, Expander, top_directories
 from gcsblockfs._namespace.planning import Given
 from gcsblockfs._namespace.stat import Namespace, file_version
 from gcsblockfs._objects.shared import changing
-from gcsblockfs._sources.gcs.deletes import DELETES_PER_BATCH, Target
-from gcsblockfs._sources.gcs.resources import split_object_path
 
 # More would pass the thousand writes a second at which a bucket starts.
 _BATCHES_AT_ONCE = 4

@@ -16,13 +16,13 @@ from gcsblockfs._base.workers import begin
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Name
+from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.resources import split_object_path
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import Info, directory_info, file_info
 from gcsblockfs._namespace.paths import is_bucket, is_marker, prefix_of
 from gcsblockfs._read.reader import Reader
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.resources import split_object_path
 
 
 class Namespace(NamedTuple):
@@ -93,7 +93,7 @@ def look_up(
             return file_version(ns, name, with_details) or as_directory()
         return file_version(ns, name, with_details) or directory(ns, name, with_made)
     except PermissionError:
-        # Rights on the prefix "team/" do not cover the name "team".
+        # Permissions on the prefix "team/" do not cover the name "team".
         if is_bucket(name.path) or (found := directory(ns, name, with_made)) is None:
             raise
         return found

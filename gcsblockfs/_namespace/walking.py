@@ -18,11 +18,11 @@ from gcsblockfs._base.status import StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.listing import Listing
 from gcsblockfs._catalog.versions import Name
+from gcsblockfs._gcs.pages import Page
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, with_details
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE, Level, buckets, children, made_children
 from gcsblockfs._namespace.paths import check_depth, directory_name, prefix_of
 from gcsblockfs._namespace.stat import Namespace
-from gcsblockfs._sources.gcs.pages import Page
 
 # With fewer directories in it, a page saves no requests.
 _FOLDERS_PER_PAGE = 3

@@ -12,11 +12,11 @@ from gcsblockfs._base.stats import Setting, Stats
 from gcsblockfs._cache.account import LARGEST_WINDOW
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._gcs.api import Api
 from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._scheduler.scheduler import scheduler_of
 from gcsblockfs._scheduler.sizing import request_cost, unit_for
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
-from gcsblockfs._sources.gcs.api import Api
 from gcsblockfs._sources.paths import folders_above
 
 # Reading these is billed by the byte.
@@ -24,9 +24,9 @@ _COLD_CLASSES = frozenset({"NEARLINE", "COLDLINE", "ARCHIVE"})
 # Blocks must be read before the LRU reaches them, and should not displace much.
 _SHARE_OF_BUDGET = 4
 # A thrifty reader rounds its misses as if a round trip were worth no more than this.
-_THRIFTY_TRIP = 512 * KiB
-# A miss grows by at most a quarter of a trip.
-_TRIPS_PER_ALLOWANCE = 4
+_THRIFTY_BDP = 512 * KiB
+# A miss grows by at most a quarter of a BDP.
+_BDPS_PER_ALLOWANCE = 4
 _FOLDERS_TIMED = 1000
 
 
@@ -108,28 +108,28 @@ class Access:
                 by_folder[folder] = by_folder.get(folder, 0.0) + seconds
 
     def request_cost(self) -> int:
-        return request_cost(self.affordable_trip(self.is_thrifty))
+        return request_cost(self.affordable_bdp(self.is_thrifty))
 
     def is_thrifty_with(self, version: ObjectVersion) -> bool:
         return self.is_thrifty or is_cold(version)
 
-    def rounding_trip(self, is_thrifty: bool) -> int:
-        return min(self.link.trip, _THRIFTY_TRIP) if is_thrifty else self.link.trip
+    def rounding_bdp(self, is_thrifty: bool) -> int:
+        return min(self.link.bdp, _THRIFTY_BDP) if is_thrifty else self.link.bdp
 
-    def affordable_trip(self, is_thrifty: bool) -> int:
+    def affordable_bdp(self, is_thrifty: bool) -> int:
         """The same for sizing a miss, which is rounded up less as the account runs low."""
         return min(
-            self.rounding_trip(is_thrifty), _TRIPS_PER_ALLOWANCE * self.store.account.allowance()
+            self.rounding_bdp(is_thrifty), _BDPS_PER_ALLOWANCE * self.store.account.allowance()
         )
 
-    def unit(self, trip: int, misses: int = 1) -> int:
+    def unit(self, bdp: int, misses: int = 1) -> int:
         block_size = self.store.block_size
         # The host tier keeps whole blocks, so a part costs as much.
-        return block_size if self.has_cache_dir else unit_for(trip, block_size, misses)
+        return block_size if self.has_cache_dir else unit_for(bdp, block_size, misses)
 
-    def unit_for_miss(self, trip: int, misses: int = 1) -> int:
-        """On a thin link, what the other reads under way leave for rounding."""
-        unit, waiting = self.unit(trip, misses), self.scheduler.waiting
+    def unit_for_miss(self, bdp: int, misses: int = 1) -> int:
+        """On a slow link, what the other reads under way leave for rounding."""
+        unit, waiting = self.unit(bdp, misses), self.scheduler.waiting
         return (
-            self.unit(trip, misses + waiting) if waiting and unit < self.store.block_size else unit
+            self.unit(bdp, misses + waiting) if waiting and unit < self.store.block_size else unit
         )

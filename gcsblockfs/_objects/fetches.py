@@ -13,7 +13,7 @@ from gcsblockfs._base.owners import CancelledError, cancelled
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import as_status_error
-from gcsblockfs._cache.account import Share
+from gcsblockfs._cache.account import PredictorShare
 from gcsblockfs._cache.blocks import Block, Mark, joint_view
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 256 * KiB
 # Blocks are received together, up to this, since each call on a socket hands the GIL over.
 _RUN_BYTES = 2 * MiB
-# Dropping a request costs its connection, so one with less than this share of a trip left goes on.
+# Dropping a request costs its connection, so one with less than this share of a BDP left goes on.
 _FINISHING_SHARE = 8
 
 
@@ -37,7 +37,7 @@ class Prefetched(Mark):
 
     __slots__ = ("reason", "shares", "used")
 
-    def __init__(self, reason: str, shares: tuple[Share, ...] = ()) -> None:
+    def __init__(self, reason: str, shares: tuple[PredictorShare, ...] = ()) -> None:
         self.reason = reason
         self.shares = shares
         self.used = 0
@@ -106,7 +106,7 @@ class Fetch(Job):
     def _go_on(self) -> None:
         access = self.access
         if self.is_cancelled and (
-            self.prefetched is None or self.remaining > access.link.trip // _FINISHING_SHARE
+            self.prefetched is None or self.remaining > access.link.bdp // _FINISHING_SHARE
         ):
             raise cancelled()
         access.scheduler.dispatch()  # what has arrived leaves room on the link

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Self
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, slice_span, total
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import NotFoundError
@@ -38,9 +38,9 @@ def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Reques
             return None
         unit, edge, most = 1, 0, LARGEST_REQUEST
     else:
-        trip = access.affordable_trip(access.is_thrifty)
-        unit = access.unit_for_miss(trip, misses)
-        edge = clamp(trip // 2, _LEAST_OPENING, EDGE_BYTES) if link.has_bandwidth else EDGE_BYTES
+        bdp = access.affordable_bdp(access.is_thrifty)
+        unit = access.unit_for_miss(bdp, misses)
+        edge = clamp(bdp // 2, _LEAST_OPENING, EDGE_BYTES) if link.has_bandwidth else EDGE_BYTES
         edge = min(edge, store.account.allowance() // _EDGES_PER_ALLOWANCE)
         most = max(store.block_size, min(LARGEST_REQUEST, store.max_bytes // 4))
     if wanted is None:
@@ -83,10 +83,10 @@ class FirstFetch(BlockFetch):
         "_name",
         "_wanted",
         "answered",
+        "asked_at",
         "error",
         "held",
         "request",
-        "ticket",
         "unless",
         "version",
     )
@@ -112,7 +112,7 @@ class FirstFetch(BlockFetch):
         )
         is_charged = unasked > 0 and prefetched is None and not access.has_cache_dir
         self._deposit = access.store.account.charge(unasked) if is_charged else 0
-        self.ticket = access.versions.ticket()
+        self.asked_at = access.versions.now()
         self.answered = Latch()
         self.version: ObjectVersion | None = None
         self.error: BaseException | None = None
@@ -121,7 +121,7 @@ class FirstFetch(BlockFetch):
     def queue(self) -> Self:
         """`dispatch` must follow. Others can join it only once it is sure to run."""
         access = self.access
-        with books.lock:
+        with locks.global_lock:
             access.scheduler.add_locked(self)
             access.cache.first_fetches[access.scope, self._name] = self
         return self
@@ -132,7 +132,7 @@ class FirstFetch(BlockFetch):
             version, body = access.source.open_first(*name, *self.request, retry, self.unless)
         except NotFoundError:
             if self.is_demand:  # a prefetch comes early, and the object may exist when it is wanted
-                access.versions.record(self.ticket, name, None)
+                access.versions.record(self.asked_at, name, None)
             raise
         if body is None:
             self._publish(version)
@@ -151,7 +151,7 @@ class FirstFetch(BlockFetch):
     def _reserve(self) -> None:
         store, file = self.stored.store, self.stored.file
         self._return_deposit()
-        with books.lock, store:
+        with locks.global_lock, store:
             gaps = store.find(file, *self.span)[1]
             is_large = total([slice_span(*self._wanted, self.stored.size)]) > store.max_bytes // 2
             if not is_large and total(gaps) <= store.room(for_prefetch=not self.is_demand):
@@ -174,7 +174,7 @@ class FirstFetch(BlockFetch):
             self.held = Checked(blocks)
 
     def _publish(self, version: ObjectVersion) -> None:
-        self.access.versions.record(self.ticket, self._name, version)
+        self.access.versions.record(self.asked_at, self._name, version)
         self.version = version
 
     def _answer(self) -> None:

@@ -31,7 +31,7 @@ def check_crc32c(path: str, actual: int, expected: int | None) -> None:
         )
 
 
-def until_sound(attempt: Callable[[], T], discard: Callable[[], None]) -> T:
+def retry_bad_checksums(attempt: Callable[[], T], discard: Callable[[], None]) -> T:
     """Repeat `attempt` a few times while it finds corruption, discarding what is kept each time."""
     for _ in range(ATTEMPTS - 1):
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Span, aligned, merged, overlaps, split, total
 from gcsblockfs._cache.account import LEAST_CHARGE
 from gcsblockfs._cache.blocks import Block, Mark
@@ -54,7 +54,7 @@ class Stored:
         store, scheduler, claim = self.store, self.access.scheduler, Claim()
         promoted: set[Job] = set()
         taken: list[tuple[Span, list[Block]]] = []
-        with books.lock, store:
+        with locks.global_lock, store:
             for span in spans:
                 found, gaps = store.find(self.file, *span)
                 claim.missing += gaps
@@ -106,17 +106,17 @@ class Stored:
     def _widened(self, missing: list[Span], is_single: bool) -> list[Span]:
         access = self.access
         is_thrifty = self.has_exact_reads or access.is_thrifty_with(self.version)
-        trip = access.affordable_trip(is_thrifty)
-        unit = access.unit_for_miss(trip, 1 if is_single else len(missing))
+        bdp = access.affordable_bdp(is_thrifty)
+        unit = access.unit_for_miss(bdp, 1 if is_single else len(missing))
         if not is_single:
-            return widened(missing, self.size, trip, unit)
+            return widened(missing, self.size, bdp, unit)
         if unit < self.store.block_size and self.size >= EDGE_BYTES and access.link.wants_sample():
-            unit, trip = self.store.block_size, max(trip, 4 * EDGE_BYTES)
+            unit, bdp = self.store.block_size, max(bdp, 4 * EDGE_BYTES)
         if access.may_prefetch and not is_thrifty:
-            missing = [to_edge(*span, self.size, trip) for span in missing]
+            missing = [to_edge(*span, self.size, bdp) for span in missing]
             if missing[0][0] >= self.size - EDGE_BYTES and not access.has_cache_dir:
                 return merged(missing)  # a footer is long enough as it is
-        return widened(missing, self.size, trip, unit)
+        return widened(missing, self.size, bdp, unit)
 
     def rounded(self, spans: Iterable[Span], unit: int) -> list[Span]:
         """Proposed spans as whole units, joined with their neighbours but in their own order."""

@@ -12,11 +12,11 @@ from gcsblockfs._base.ranges import Span, clamp, round_up, split, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.waiting import Steps, gather
+from gcsblockfs._gcs.upload.payload import join_crc32c
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
 from gcsblockfs._objects.integrity import check_crc32c
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._scheduler.sizing import STREAMS
-from gcsblockfs._sources.gcs.payload import join_crc32c
 
 F = TypeVar("F", bound=Fetch)
 
@@ -73,7 +73,7 @@ async def to_file(
     `copy_start(end, write)` writes what is cached or on its way, and returns its checksum.
     """
     gaps = stored.store.find(stored.file, 0, stored.size)[1]
-    cached_to = 0 if stored.access.scheduler.is_alone() else gaps[0][0] if gaps else stored.size
+    cached_to = 0 if stored.access.scheduler.is_reentrant() else gaps[0][0] if gaps else stored.size
     rest = [(cached_to, stored.size)] if cached_to < stored.size else []
     lock, written, is_over = threading.RLock(), 0, False
     is_wanted = current_owner().is_wanted

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, Span, clamp, limited, merged, slice_span, total
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.waiting import Latch
@@ -36,7 +36,7 @@ _CONFIRMED_AHEAD = 64
 Item = tuple[Name, ObjectVersion | None]
 
 
-class _Step:
+class _Member:
     """One object of a plan, from its first request until the reader has passed it."""
 
     __slots__ = ("item", "needs", "position", "size")
@@ -68,10 +68,10 @@ class Plan:
         self.is_filled = Latch()
         # The lock guards the rest.
         self._next = self._passed = self._bytes_ahead = 0
-        self._ahead: deque[_Step] = deque()
-        self._running: set[_Step] = set()
+        self._ahead: deque[_Member] = deque()
+        self._running: set[_Member] = set()
         # Found to be too large for now, by position.
-        self._put_off: dict[int, _Step] = {}
+        self._put_off: dict[int, _Member] = {}
         # Until its size is known, an object counts as somewhat more than the largest so far.
         self._largest, self._likely_size = 0, LARGEST_REQUEST
         self._flushes = access.cache.flushes
@@ -94,7 +94,7 @@ class Plan:
         """Move on past `path`."""
         if not (positions := self._positions.get(path)):
             return
-        with books.lock:
+        with locks.global_lock:
             # A name may come again in the plan, and a file is noted more than once.
             while positions and positions[-1] < self._passed - 1:
                 positions.pop()
@@ -122,7 +122,7 @@ class Plan:
 
     def start(self) -> None:
         """Start whatever may start now. It never waits."""
-        with books.lock:
+        with locks.global_lock:
             if self._is_pumping:
                 return
             self._is_pumping = True
@@ -140,8 +140,8 @@ class Plan:
         finally:
             self._access.scheduler.dispatch()
 
-    def _take_step(self) -> _Step | None:
-        with books.lock:
+    def _take_step(self) -> _Member | None:
+        with locks.global_lock:
             if self._flushes != self._access.cache.flushes:
                 self._next, self._put_off = self._count, {}
             for position in [at for at in self._put_off if at < self._passed]:
@@ -152,7 +152,7 @@ class Plan:
                     self._running.add(self._put_off.pop(step.position))
                     return step
             elif self._next < self._count:
-                step = _Step(self._next)
+                step = _Member(self._next)
                 size = min(self._likely_size, self._most_ahead)
                 if self._fits_locked(step, size) and self._has_turn_locked(size):
                     self._next += 1
@@ -165,7 +165,7 @@ class Plan:
                 self.is_filled.open()
             return None
 
-    def _fits_locked(self, step: _Step, size: int) -> bool:
+    def _fits_locked(self, step: _Member, size: int) -> bool:
         is_next = not self._ahead or step.position <= self._ahead[0].position
         return is_next or self._bytes_ahead - step.size + size <= self._most_ahead
 
@@ -174,12 +174,12 @@ class Plan:
         has_room = len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
         return has_room or not self._running
 
-    def _charge_locked(self, step: _Step, size: int) -> None:
+    def _charge_locked(self, step: _Member, size: int) -> None:
         if step.position >= self._passed:
             self._bytes_ahead += size - step.size
         step.size = size
 
-    def _begin(self, step: _Step) -> None:
+    def _begin(self, step: _Member) -> None:
         access, item = self._access, step.item or self._item(step.position)
         if item is None or item[1] is not None:
             self._fetch(step, item)
@@ -197,13 +197,13 @@ class Plan:
             job = FirstFetch(access, name, request, Prefetched(EXPLICIT)).queue()
         job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
 
-    def _fetch(self, step: _Step, item: Item | None) -> None:
+    def _fetch(self, step: _Member, item: Item | None) -> None:
         spans: list[Span] = []
         jobs: set[Job] = set()
         stored = item and item[1] and Stored(self._access, item[0].path, item[1])
         if stored and self._flushes == self._access.cache.flushes:
             spans = self._spans(stored)
-        with books.lock:
+        with locks.global_lock:
             self._largest = max(self._largest, size := total(spans))
             self._likely_size = clamp(2 * self._largest, _LEAST_SIZE, LARGEST_REQUEST)
             if self._fits_locked(step, size):
@@ -219,7 +219,7 @@ class Plan:
 
         def note_finished() -> None:
             if next(finished) == len(jobs):
-                with books.lock:
+                with locks.global_lock:
                     self._running.discard(step)
                     if is_put_off:
                         self._put_off[step.position] = step
@@ -233,7 +233,7 @@ class Plan:
         # Offsets into inflated content say nothing of where the stored bytes lie.
         slices = [(None, None)] if self._access.inflates(stored.version) else self._slices
         spans = merged(slice_span(*each, stored.size) for each in slices)
-        unit = self._access.unit(self._access.link.trip, max(1, len(spans)))
+        unit = self._access.unit(self._access.link.bdp, max(1, len(spans)))
         rounded = ((start, min(end, stored.size)) for start, end in stored.rounded(spans, unit))
         return limited(rounded, min(self._most_ahead, stored.store.max_bytes // 2))
 
@@ -279,12 +279,12 @@ def prefetch_one(
 
     if wait or (name is not None and access.known(name, trust)):
         look_up()
-    elif not access.scheduler.is_alone():
+    elif not access.scheduler.is_reentrant():
         background.submit(Call(look_up, False, name.path if name else ""))
 
 
 def _run(access: Access, plan: Plan, wait: bool) -> None:
-    if access.store.is_enabled and not access.scheduler.is_alone():
+    if access.store.is_enabled and not access.scheduler.is_reentrant():
         plan.start()
         if wait:
             plan.is_filled.wait()

@@ -11,15 +11,15 @@ import math
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, Span, total
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._cache.account import KEPT_FOR_ROUNDING, LEAST_CHARGE, PAGE_CHARGE, Share
+from gcsblockfs._cache.account import KEPT_FOR_ROUNDING, LEAST_CHARGE, PAGE_CHARGE, PredictorShare
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.renewal import Window
-from gcsblockfs._catalog.tickets import Ticket
+from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import BlockFetch, Prefetched
@@ -54,8 +54,8 @@ class Prefetcher:
         """Empty the cache, and forget what its reads have shown."""
         self.access.cache.flush()
         self.state.plans.clear()
-        if not self.access.scheduler.is_alone():
-            with books.lock:
+        if not self.access.scheduler.is_reentrant():
+            with locks.global_lock:
                 self.state.forget()
 
     # What predictors go by
@@ -63,11 +63,11 @@ class Prefetcher:
     def scale(self, version: ObjectVersion | None, readers: int = 1) -> Scale:
         access = self.access
         is_thrifty = access.is_thrifty if version is None else access.is_thrifty_with(version)
-        unit = access.unit(access.rounding_trip(is_thrifty))
-        return Scale(access.link.trip, unit, max(access.room // readers, min(access.room, unit)))
+        unit = access.unit(access.rounding_bdp(is_thrifty))
+        return Scale(access.link.bdp, unit, max(access.room // readers, min(access.room, unit)))
 
     def history(self, stored: Stored) -> History:
-        with books.lock, self.state:
+        with locks.global_lock, self.state:
             if (history := self.state.histories.get(stored.file)) is None:
                 history = self.state.histories[stored.file] = History()
         return history
@@ -77,20 +77,20 @@ class Prefetcher:
         if not history.may_be_parquet:
             return None
         if history.has_had_layout:
-            with books.lock, self.state:
+            with locks.global_lock, self.state:
                 if (known := self.state.layouts.get(stored.file)) is not None:
                     return known
         layout = Layout.read(stored.size, partial(stored.store.peek, stored.file), at)
         if isinstance(layout, bool):
             history.may_be_parquet = layout
             return None
-        with books.lock, self.state:
+        with locks.global_lock, self.state:
             self.state.layouts[stored.file], history.has_had_layout = layout, True
         return layout
 
     # The account
 
-    def _shares(self, predictor: str, is_thrifty: bool) -> tuple[Share, ...]:
+    def _shares(self, predictor: str, is_thrifty: bool) -> tuple[PredictorShare, ...]:
         share = self._account.shares[predictor]
         return (share, self._account.thrifty_share) if is_thrifty else (share,)
 
@@ -102,13 +102,13 @@ class Prefetcher:
     def _left(self) -> int:
         return self._account.allowance() - KEPT_FOR_ROUNDING
 
-    def _await_use(self, ticket: Ticket, charge: int) -> None:
-        self.state.unanswered.put(ticket.serial, charge)
+    def _await_use(self, asked_at: RequestTime, charge: int) -> None:
+        self.state.unanswered.put(asked_at.serial, charge)
         self.state.unanswered.trim(_UNANSWERED)
 
-    def note_answered(self, ticket: Ticket) -> bool:
-        """Refund the request that began at `ticket`, if it was a prefetch. It has served a call."""
-        if (charge := self.state.unanswered.pop(ticket.serial)) is not None:
+    def note_answered(self, asked_at: RequestTime) -> bool:
+        """Refund a request whose answer has served a call, if it was a prefetch."""
+        if (charge := self.state.unanswered.pop(asked_at.serial)) is not None:
             self._account.credit(2 * charge)  # no longer unread, and now read
         return charge is not None
 
@@ -122,7 +122,7 @@ class Prefetcher:
         wanted = self.state.openings.first_range(path)
         if wanted is None or wanted[1] is None:
             return wanted
-        most = min(wanted[1], access.link.trip, self._left() // _OPENS_AT_ONCE)
+        most = min(wanted[1], access.link.bdp, self._left() // _OPENS_AT_ONCE)
         return (0, most) if most > EDGE_BYTES else None
 
     def fetch(
@@ -135,16 +135,16 @@ class Prefetcher:
         """Start requests for the missing parts of the spans. `scale` is None for `EXPLICIT`."""
         access, store, jobs = self.access, stored.store, []
         inside = [(max(0, start), min(stored.size, end)) for start, end in spans]
-        size = request_size(total(inside), store.block_size, access.link.trip)
+        size = request_size(total(inside), store.block_size, access.link.bdp)
         is_thrifty = access.is_thrifty_with(stored.version)
         shares = () if scale is None else self._shares(predictor, is_thrifty)
-        with books.lock, store:
+        with locks.global_lock, store:
             most = store.room(for_prefetch=True)
             if scale is not None:
                 most = min(most, self.allowance(predictor, scale, is_thrifty))
             for start, end in (gap for span in inside for gap in store.find(stored.file, *span)[1]):
                 if end - start > most:  # a part of a block would leave a hole to fill later
-                    end = (start + most) - (start + most) % access.unit(access.link.trip)
+                    end = (start + most) - (start + most) % access.unit(access.link.bdp)
                 if start >= end:
                     break
                 most -= max(end - start, LEAST_CHARGE if shares else 0)
@@ -185,11 +185,11 @@ class Prefetcher:
         versions = self._versions
 
         def look_up(path: str) -> None:
-            ticket, version = self.look_up(Name(path), trust, is_unasked=is_charged)
-            if is_charged and ticket is None:
+            asked_at, version = self.look_up(Name(path), trust, is_unasked=is_charged)
+            if is_charged and asked_at is None:
                 self._account.credit(LEAST_CHARGE)
-            elif is_charged and ticket is not None:
-                self._await_use(ticket, LEAST_CHARGE)
+            elif is_charged and asked_at is not None:
+                self._await_use(asked_at, LEAST_CHARGE)
             if version is not None:
                 on_version(path, version)
 
@@ -216,7 +216,7 @@ class Prefetcher:
 
     def look_up(
         self, name: Name, trust: Trust, is_unasked: bool = False
-    ) -> tuple[Ticket | None, ObjectVersion | None]:
+    ) -> tuple[RequestTime | None, ObjectVersion | None]:
         """The request, if one was made, and the version, if there is one.
 
         An absence is not kept: the object may exist by the time it is wanted. Nor is the version
@@ -227,15 +227,15 @@ class Prefetcher:
             is_unasked and self.access.is_being_opened(name)
         ):
             return None, known
-        ticket = versions.ticket()
+        asked_at = versions.now()
         try:
             version = source.stat(*name)
         except StatusError:
-            return ticket, None
+            return asked_at, None
         if is_unasked and not is_settled(version.written_at or math.inf, source.server_time()):
-            ticket = ticket._replace(time=-math.inf)
-        versions.record(ticket, name, version)
-        return ticket, version
+            asked_at = asked_at._replace(time=-math.inf)
+        versions.record(asked_at, name, version)
+        return asked_at, version
 
     def survey(self, prefix: str, start: str | None, trust: Trust) -> Listed | None:
         """List one page of all that lies under `prefix`: from `start`, or else the first.
@@ -254,7 +254,7 @@ class Prefetcher:
         if is_charged and self._left() < PAGE_CHARGE:
             return None
         if (listed := self._versions.renewal.fetch(trust, window)) is not None and is_charged:
-            self._await_use(listed.ticket, self._account.charge(PAGE_CHARGE))
+            self._await_use(listed.asked_at, self._account.charge(PAGE_CHARGE))
         return listed
 
     def list_folder(self, prefix: str, trust: Trust) -> bool:
@@ -271,7 +271,7 @@ class Prefetcher:
 
         def run() -> None:
             with contextlib.suppress(StatusError):
-                listings.prefetch(prefix, pay, lambda ticket: self._await_use(ticket, charged))
+                listings.prefetch(prefix, pay, lambda asked_at: self._await_use(asked_at, charged))
 
         if not listings.is_cached_or_coming(prefix) and pay():
             self.start(run, prefix)

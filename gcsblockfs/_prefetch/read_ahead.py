@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import merged, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Block
@@ -108,7 +108,7 @@ class ReadAhead:
         self, history: History, read: Read, layout: Layout | None, may_prefetch: bool
     ) -> None:
         stored, seen, state = self._stored, self._seen, self._state
-        with books.lock, state:
+        with locks.global_lock, state:
             scale = self._prefetcher.scale(stored.version, max(1, len(state.scans)))
             predictor, prediction = history.predictors.observe(read, scale, layout)
             left, stop = self._move(prediction.stream, read.missed), None
@@ -118,7 +118,7 @@ class ReadAhead:
                     seen and prediction.ahead and seen.series.stop_of(seen.visit, read.end, scale)
                 )
         if predictor and read.missed:
-            (share := stored.store.account.shares[predictor]).note_miss(scale.trip)
+            (share := stored.store.account.shares[predictor]).note_miss(scale.bdp)
             share.note_read(read.missed * prediction.was_foreseen)
         if left:
             stored.access.scheduler.cancel(left)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.state import PredictorState
@@ -13,7 +13,7 @@ from gcsblockfs._scheduler.sizing import EDGE_BYTES
 # A stride stays a small share of what its scan has read, and of its share of the room.
 _LONGEST_STRIDE = 4 * MiB
 _STRIDE_SHARE = 8
-# A first read may be taken for a scan while it is at most this share of a trip.
+# A first read may be taken for a scan while it is at most this share of a BDP.
 _FIRST_READ_SHARE = 4
 _FILES_TO_TRY_AGAIN = 2
 # A scan gives up its share of the room once the others have moved this often, on average.
@@ -75,7 +75,7 @@ class Scan:
         access, first, self._first_read = self._stored.access, self._first_read, None
         if first is not None and 0 < start <= first[0] < end:
             self._state.files_gone_on = max(self._state.files_gone_on, first[1] + 1)
-        if start or not EDGE_BYTES < end <= access.link.trip // _FIRST_READ_SHARE:
+        if start or not EDGE_BYTES < end <= access.link.bdp // _FIRST_READ_SHARE:
             return False
         gone_on, self._state.files_gone_on = self._state.files_gone_on, 0
         self._first_read = end, gone_on
@@ -101,5 +101,5 @@ class Scan:
             if host is not None and host.has_room_for(_BUDGETS_IN_A_FOLDER * store.max_bytes):
                 has_copy = host.has(start // store.block_size)
         if has_copy or stored.size > store.max_bytes:
-            with books.lock, store:
+            with locks.global_lock, store:
                 store.spend_locked(stored.file, start, end, has_copy)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from cachetools import LRUCache
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import MiB
@@ -55,7 +55,7 @@ class Follower(Protocol):
 
 
 class PredictorState:
-    """Change it as `with books.lock, state:`, unless a comment says otherwise."""
+    """Change it as `with locks.global_lock, state:`, unless a comment says otherwise."""
 
     def __init__(self, cache: SharedCache) -> None:
         self._cache = cache  # so that its `id` stays its own
@@ -94,7 +94,7 @@ class PredictorState:
     def after_fork(self) -> None:
         self.is_inherited = True
         self._forget_work()
-        if books.was_held_at_fork():
+        if locks.was_held_at_fork():
             self.forget()
 
     def __enter__(self) -> None:

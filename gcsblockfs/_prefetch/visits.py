@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Span, clamp, limited, merged
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.account import LEAST_CHARGE
@@ -99,11 +99,11 @@ class Visits:
             return
         now, listings = freshness.clock(), self._metadata.listings_above(self._access.scope, path)
         if self._versions.siblings(path) is not None or any(
-            each.covers(path) and now - each.ticket.time < SAME_WORK_SECONDS for each in listings
+            each.covers(path) and now - each.asked_at.time < SAME_WORK_SECONDS for each in listings
         ):
             return
         if neighbours := asked.observe(path, is_lookup, now):
-            self._metadata.loops.begin(self._access.scope, neighbours, self._metadata.ticket())
+            self._metadata.loops.begin(self._access.scope, neighbours, self._metadata.now())
             trust = freshness.for_prefetch(path, self._access.scope)
             start = path if asked.is_ascending else None
             self.prefetcher.start(partial(self._survey, neighbours, start, trust), path)
@@ -119,7 +119,7 @@ class Visits:
         """A call is about to list one level."""
         self._state.calls_since_request = 0
         if (listed := self._level(prefix)) is not None:
-            self.prefetcher.note_answered(listed.ticket)
+            self.prefetcher.note_answered(listed.asked_at)
         self._observe(_Call(prefix))
 
     def note_read(
@@ -136,7 +136,7 @@ class Visits:
     def extend(self, stored: Stored, seen: Observation, spans: list[Span]) -> None:
         """More of an object was needed, which says nothing new about the next ones."""
         unit = self.prefetcher.scale(stored.version).unit
-        with books.lock, self._state:
+        with locks.global_lock, self._state:
             for span in spans:
                 seen.visit.add(*span, stored.size, unit)
 
@@ -150,7 +150,9 @@ class Visits:
             or state.calls_since_wide < _MEMORY_IN_CALLS
         ):
             return False
-        return access.may_prefetch_objects and not (is_bulk_step() or access.scheduler.is_alone())
+        return access.may_prefetch_objects and not (
+            is_bulk_step() or access.scheduler.is_reentrant()
+        )
 
     # The orders that a name may be a part of
 
@@ -161,8 +163,8 @@ class Visits:
         if not self._is_worth_predicting():
             return None
         if state.unanswered.weight:
-            fact = self._metadata.latest(self._access.scope, Name(path))
-            if fact is not None and self.prefetcher.note_answered(fact.ticket):
+            entry = self._metadata.latest(self._access.scope, Name(path))
+            if entry is not None and self.prefetcher.note_answered(entry.asked_at):
                 state.asked.patience = 1
         trust = self._versions.freshness.for_prefetch(path, self._access.scope)
         first = None
@@ -178,12 +180,12 @@ class Visits:
         state, scope = self._state, self._access.scope
         if (listed := self._versions.siblings(path)) is not None:
             members, index = listed
-            with books.lock, state:
+            with locks.global_lock, state:
                 series = state.listed.get(members) or state.listed.setdefault(members, Series())
             yield _Names(series, (index,), partial(_member_at, members, path), members)
         # Numbers without leading zeros are listed out of their order.
         if not path.endswith("/") and (parts := Template.split(path)) is not None:
-            with books.lock, state:
+            with locks.global_lock, state:
                 if (numbered := state.numbered.get(key := (scope, parts[0]))) is None:
                     numbered = state.numbered[key] = Template(*parts), Series()
                 template, series = numbered
@@ -213,7 +215,7 @@ class Visits:
             paths = listed.listing.paths
             rows = [row for row, path in enumerate(paths) if path in neighbours and path[-1] != "/"]
             members, metadata = Members.of(listed.listing, rows), self._metadata
-            metadata.shown.add(self._access.scope, listed.ticket, members, False, metadata.budget)
+            metadata.shown.add(self._access.scope, listed.asked_at, members, False, metadata.budget)
 
     # From a visit to proposals
 
@@ -222,7 +224,7 @@ class Visits:
         size = call.version.size if call.version else 0
         # With no answer trusted, a small object costs its round trip whatever was prefetched.
         is_useful = bool(trust.ttl) or size > EDGE_BYTES
-        with books.lock, self._state:
+        with locks.global_lock, self._state:
             visit = series.visit(names.place)
             for span in call.spans:
                 visit.add(*span, size, scale.unit)
@@ -261,7 +263,7 @@ class Visits:
             # Nobody can say which member is needed soon, so only the account limits it. It takes
             # whole members, and leaves enough for the one that is opened next.
             scale, promised = (
-                scale._replace(trip=proposal.most, room=proposal.most),
+                scale._replace(bdp=proposal.most, room=proposal.most),
                 2 * proposal.cost,
             )
         on_version = partial(self._fetch, proposal, scale)
@@ -269,7 +271,7 @@ class Visits:
         unknown: dict[str | None, list[str]] = {}
         places, least = iter(proposal.places), clamp(proposal.cost, LEAST_CHARGE, _USEFUL_PART)
         while prefetcher.allowance(proposal.predictor, scale) - promised >= least:
-            with books.lock, self._state:
+            with locks.global_lock, self._state:
                 if (place := next(places, None)) is None:
                     break
                 is_repeat = series.note_proposed(place, proposal.shape)

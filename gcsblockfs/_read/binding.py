@@ -29,7 +29,7 @@ class Binding:
         self.is_size_known = False
         self._reader = reader
         self._name = name
-        self._ticket = reader.versions.ticket()
+        self._asked_at = reader.versions.now()
         self._opened_at = datetime.now(UTC)
 
     @property
@@ -80,7 +80,7 @@ class Binding:
         self.content.close()
 
     def _move_on(self) -> None:
-        is_own_write = self._reader.versions.may_have_written(self._ticket, self._name.path)
+        is_own_write = self._reader.versions.may_have_written(self._asked_at, self._name.path)
         self._reader.versions.forget(self._name)
         if self.is_final or is_own_write:
             return

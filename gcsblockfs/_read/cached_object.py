@@ -12,7 +12,7 @@ from functools import partial
 from operator import attrgetter
 from typing import BinaryIO, TypeVar
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.ranges import Span, merged, split, without
 from gcsblockfs._base.status import Code, StatusError, own_copy
@@ -66,12 +66,16 @@ class CachedObject:
 
     async def reading_into(self, start: int, view: memoryview) -> None:
         if view:
-            await self._until_sound(partial(self._read, start, start + len(view), view), start)
+            await self._retrying_bad_checksums(
+                partial(self._read, start, start + len(view), view), start
+            )
 
     def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
         """Write the whole object to an empty, seekable file."""
         block_on(
-            self._until_sound(partial(to_file, self.stored, self._start, file, on_progress), 0)
+            self._retrying_bad_checksums(
+                partial(to_file, self.stored, self._start, file, on_progress), 0
+            )
         )
 
     async def _start(self, end: int, write: Callable[[int, memoryview], None]) -> int:
@@ -83,7 +87,10 @@ class CachedObject:
             for piece in views(blocks, first, last):
                 write(first, piece)
                 first, crc32c = first + len(piece), crc32c_of([piece], crc32c)
-            with books.lock, store:  # what came only for a download displaces nothing further
+            with (
+                locks.global_lock,
+                store,
+            ):  # what came only for a download displaces nothing further
                 for block in unread:
                     store.spend_locked(block.file, block.start, block.end, has_copy=False)
         return crc32c
@@ -96,9 +103,9 @@ class CachedObject:
         """Bytes `start:end`, which lie within the object."""
         if start >= end:
             return b""
-        return await self._until_sound(partial(self._read, start, end, None), start)
+        return await self._retrying_bad_checksums(partial(self._read, start, end, None), start)
 
-    async def _until_sound(self, attempt: Callable[[], Steps[T]], start: int) -> T:
+    async def _retrying_bad_checksums(self, attempt: Callable[[], Steps[T]], start: int) -> T:
         failures = 0
         while True:
             try:
@@ -122,7 +129,11 @@ class CachedObject:
             else:
                 is_direct = False
             held = self._checked_blocks(start, end)
-            if (is_reentrant := self._scheduler.is_alone()) or is_direct or not store.is_enabled:
+            if (
+                (is_reentrant := self._scheduler.is_reentrant())
+                or is_direct
+                or not store.is_enabled
+            ):
                 pinned.pop(token, None)
                 data = await self._read_directly(start, end, view, held, is_reentrant)
             else:
@@ -231,7 +242,9 @@ class CachedObject:
         single = {span for span in found if span[1] - span[0] >= min(most, self.size)}
         shared = sorted(span for span in found if span[0] < span[1] and span not in single)
         for batch in _batches(shared, access.request_cost(), most):
-            blocks = await self._until_sound(partial(self._checked, merged(batch)), batch[0][0])
+            blocks = await self._retrying_bad_checksums(
+                partial(self._checked, merged(batch)), batch[0][0]
+            )
             ends = [block.end for block in blocks]
             for start, end in batch:
                 among = slice(bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1)

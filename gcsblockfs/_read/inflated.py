@@ -17,7 +17,7 @@ from typing import BinaryIO
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import GiB, KiB, format_size
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._objects.integrity import CorruptError, until_sound
+from gcsblockfs._objects.integrity import CorruptError, retry_bad_checksums
 from gcsblockfs._read.cached_object import CachedObject
 from gcsblockfs._sources.fetcher import TranscodedError
 
@@ -62,7 +62,7 @@ def _inflate(raw: CachedObject) -> Generator[bytes, None, None]:
 
 def inflated_size(raw: CachedObject) -> int:
     """A whole pass: gzip's trailer has the size of one member only, and modulo 4 GiB."""
-    return until_sound(lambda: sum(map(len, _inflate(raw))), raw.stored.discard)
+    return retry_bad_checksums(lambda: sum(map(len, _inflate(raw))), raw.stored.discard)
 
 
 class InflatedObject:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import BinaryIO, TypeVar
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, Span, blocks_of, merged, overlaps, slice_span, total
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.tickets import LATEST
+from gcsblockfs._catalog.request_times import LATEST
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.first_fetch import Checked, FirstFetch, Request, covers, request_for
@@ -90,7 +90,7 @@ class Reader:
 
     async def opening(self, name: Name) -> tuple[Content, bool]:
         trust = self.versions.trust_for(name)
-        if self._scheduler.is_alone():
+        if self._scheduler.is_reentrant():
             return self._open_reentrantly(name), True
 
         async def attempt() -> tuple[Content, bool]:
@@ -113,7 +113,7 @@ class Reader:
         trust, is_in_bulk = bulk or self.versions.trust_for(name), bulk is not None
         if slices == [(None, None)]:  # whoever asks for all of it again is looking for a change
             self.cache.metadata.loops.end_visit()
-        if self._scheduler.is_alone():
+        if self._scheduler.is_reentrant():
             return _read_in_order(self._open_reentrantly(name), slices)
 
         async def attempt() -> list[bytes]:
@@ -144,7 +144,7 @@ class Reader:
     ) -> list[bytes]:
         """Serve a call from its own first fetch, with no second lookup or checksum."""
         store = stored.store
-        with books.lock, store:
+        with locks.global_lock, store:
             for block in blocks:
                 if block.mark is not None:
                     store.use_locked(block)
@@ -183,19 +183,19 @@ class Reader:
     ) -> ObjectVersion | None:
         """The version, if another call's first fetch is bringing the same bytes."""
         other = self.cache.first_fetches.get((self.access.scope, name))
-        if other is None or self.versions.may_have_written(other.ticket, name.path):
+        if other is None or self.versions.may_have_written(other.asked_at, name.path):
             return None
         if len(requests := self._requests(name.path, slices)) != 1 or not covers(
             other.request, requests[0]
         ):
             return None
-        with books.lock:
+        with locks.global_lock:
             self._scheduler.promote_locked(other)
             is_later = other.state is not State.STARTED
-        if is_later or self.versions.is_current(other.ticket, name.path, trust):
+        if is_later or self.versions.is_current(other.asked_at, name.path, trust):
             await self._scheduler.wait((other,), (other.answered,))
             return (other.version if is_later else None) or self.versions.known(name, trust)
-        if other.unless is not None or self.cache.metadata.clock() - other.ticket.time > _STALLED:
+        if other.unless is not None or self.cache.metadata.clock() - other.asked_at.time > _STALLED:
             return None
         # Its answer is too old for this call, but its bytes need not come twice.
         version = await self._look_up(name, trust)
@@ -285,7 +285,7 @@ class Reader:
 
     def version_to_download(self, name: Name, trust: Trust) -> ObjectVersion:
         """The request that asks for the version also brings the object's start, or all of it."""
-        if self._scheduler.is_alone():
+        if self._scheduler.is_reentrant():
             return self._open_reentrantly(name).version
         most = min(LARGEST_REQUEST // (1 + self._scheduler.waiting), self.access.room)
         if (version := self.versions.known(name, trust)) is None:

@@ -12,12 +12,12 @@ from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._scheduler.jobs import Job, State
 
 WIDTH = 128
-# Reads always find a place, however many guesses are stuck.
-_GUESS_WIDTH = 96
-# One trip's worth on its way fills the link; the second covers the requests that are starting.
-_GUESS_TRIPS = 2
+# Reads always find a place, however many prefetches are stuck.
+_PREFETCH_WIDTH = 96
+# One BDP's worth on its way fills the link; the second covers the requests that are starting.
+_PREFETCH_BDPS = 2
 # More than this only makes every large read slower, and holds more sockets.
-_DEMAND_TRIPS = 8
+_DEMAND_BDPS = 8
 _LEAST_DEMAND_BYTES = 32 * MiB
 _LEAST_STREAMS = 4
 # Never waits for bytes, so that a lookup is not stuck behind a download.
@@ -34,19 +34,19 @@ class Policy:
         self.admitted: deque[Job] = deque()
         self._small: deque[Job] = deque()
         self._large: deque[Job] = deque()
-        self._guesses: deque[Job] = deque()
+        self._prefetches: deque[Job] = deque()
 
     @property
     def has_queue(self) -> bool:
-        return bool(self._small or self._large or self._guesses)
+        return bool(self._small or self._large or self._prefetches)
 
-    def may_admit(self, trip: int) -> bool:
+    def may_admit(self, bdp: int) -> bool:
         """False if `admit` would find nothing to do. It needs no lock."""
         if self._small or self._large:
             return self._has_room(self._width)
-        if not self._guesses or len(self.running) >= _GUESS_WIDTH:
+        if not self._prefetches or len(self.running) >= _PREFETCH_WIDTH:
             return False
-        return self._bytes_on_the_way() < _GUESS_TRIPS * trip
+        return self._bytes_on_the_way() < _PREFETCH_BDPS * bdp
 
     def _has_room(self, width: int) -> bool:
         """A job that is waiting to retry makes way for another, but it does keep a thread."""
@@ -62,26 +62,26 @@ class Policy:
         return sum([job.remaining for job in list(self.running) if not job.is_backing_off])
 
     def add(self, job: Job) -> None:
-        """Queue a job, or queue again a guess that has become a demand."""
+        """Queue a job, or queue again a prefetch that has become a demand."""
         if not job.is_demand:
-            self._guesses.append(job)
+            self._prefetches.append(job)
         else:
             is_small = job.remaining <= _SMALL_BYTES or self._width == 1  # then order matters more
             (self._small if is_small else self._large).append(job)
 
-    def admit(self, trip: int) -> int:
+    def admit(self, bdp: int) -> int:
         """Move the jobs that may start now to `admitted`, and count them."""
-        if not self.may_admit(trip):
+        if not self.may_admit(bdp):
             return 0
         count = self._admit_from(self._small, self._width, None, 0)
-        if not (self._large or self._guesses):
+        if not (self._large or self._prefetches):
             return count
-        most = max(_LEAST_DEMAND_BYTES, _DEMAND_TRIPS * trip)
+        most = max(_LEAST_DEMAND_BYTES, _DEMAND_BDPS * bdp)
         count += self._admit_from(self._large, self._width, most, _LEAST_STREAMS)
         # Their limits are the tighter, so no guess starts while a demand is queued.
-        if len(self.running) >= (width := min(self._width, _GUESS_WIDTH)):
+        if len(self.running) >= (width := min(self._width, _PREFETCH_WIDTH)):
             return count
-        return count + self._admit_from(self._guesses, width, _GUESS_TRIPS * trip, 0)
+        return count + self._admit_from(self._prefetches, width, _PREFETCH_BDPS * bdp, 0)
 
     def _admit_from(self, queue: deque[Job], width: int, most: int | None, least: int) -> int:
         count = 0

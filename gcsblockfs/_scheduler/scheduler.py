@@ -10,9 +10,10 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
-from gcsblockfs._base.bookkeeping import books, is_alone
+from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.link import Link
+from gcsblockfs._base.locks import is_reentrant
 from gcsblockfs._base.owners import owned_by
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.waiting import Latch
@@ -43,9 +44,9 @@ class Scheduler:
         self._dispatching: set[int] = set()
         self._cancelled: list[Job] = []
 
-    def is_alone(self) -> bool:
+    def is_reentrant(self) -> bool:
         """Whether this call must run its jobs itself, and leave the cache as it is."""
-        return is_alone() or threading.get_ident() in self._threads
+        return is_reentrant() or threading.get_ident() in self._threads
 
     @property
     def waiting(self) -> int:
@@ -67,13 +68,13 @@ class Scheduler:
         policies[job.bucket].add(job)
 
     def submit(self, job: Job) -> None:
-        """Queue a guess, and start it if it may start."""
-        with books.lock:
+        """Queue a prefetch, and start it if it may start."""
+        with locks.global_lock:
             self.add_locked(job)
         self.dispatch()
 
     def promote_locked(self, job: Job) -> bool:
-        """Make a guess that is still queued a demand, and say whether it was."""
+        """Make a prefetch that is still queued a demand, and say whether it was."""
         if job.is_demand or job.state is not State.QUEUED:
             return False
         job.is_demand = True
@@ -83,14 +84,14 @@ class Scheduler:
     def dispatch(self) -> None:
         """Start what may start. Jobs call it as their bytes arrive."""
         for policy in list(self._policies.values()):
-            if policy.may_admit(self.link.trip) and not is_alone():
+            if policy.may_admit(self.link.bdp) and not is_reentrant():
                 break
         else:
             return
         thread = threading.get_ident()
         try:
             self._dispatching.add(thread)
-            with books.lock:
+            with locks.global_lock:
                 count = self._admit_locked()
             for _ in range(count):
                 spawn(self._work)
@@ -103,7 +104,7 @@ class Scheduler:
     def _admit_locked(self) -> int:
         count = 0
         for policy in self._policies.values():
-            count += policy.admit(self.link.trip)
+            count += policy.admit(self.link.bdp)
         return count
 
     def _take_locked(self) -> Job | None:
@@ -130,7 +131,7 @@ class Scheduler:
                 job.is_cancelled = True
                 if job.state is not State.STARTED:
                     self._cancelled.append(job)
-        if self._cancelled and not is_alone():
+        if self._cancelled and not is_reentrant():
             spawn(self._work)
 
     async def wait(self, jobs: Collection[Job], latches: Sequence[Latch]) -> None:
@@ -158,10 +159,10 @@ class Scheduler:
 
     async def finish(self, job: Job) -> None:
         """Run a new demand to its end."""
-        if self.is_alone():
+        if self.is_reentrant():
             _run(job)
             return
-        with books.lock:
+        with locks.global_lock:
             self.add_locked(job)
         await self.wait((job,), (job,))
 
@@ -176,7 +177,7 @@ class Scheduler:
         self._threads.add(thread)
         try:
             while True:
-                with books.lock:
+                with locks.global_lock:
                     if job is not None:
                         self._end_locked(job)
                     dropped = self._take_cancelled_locked() if self._cancelled else ()

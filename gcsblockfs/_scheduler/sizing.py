@@ -1,4 +1,4 @@
-"""How much to ask for on a miss. Rounding a read up is a guess too, and is paid in link time."""
+"""How much to ask for on a miss. Rounding a read up is a prefetch too, and is paid in link time."""
 
 from __future__ import annotations
 
@@ -21,28 +21,28 @@ _SMALLEST_REQUEST = MiB
 LARGEST_REQUEST = 8 * MiB
 
 
-def unit_for(trip: int, block_size: int, misses: int = 1) -> int:
+def unit_for(bdp: int, block_size: int, misses: int = 1) -> int:
     """What each of `misses` simultaneous misses is rounded to: the block, or a part of it."""
-    affordable, unit = trip // (_ROUNDING_SHARE * misses), block_size
+    affordable, unit = bdp // (_ROUNDING_SHARE * misses), block_size
     while unit > affordable and unit % 2 == 0 and unit * _PARTS_PER_BLOCK > block_size:
         unit //= 2
     return unit
 
 
-def request_cost(trip: int) -> int:
+def request_cost(bdp: int) -> int:
     """The widest gap that is cheaper to fetch than to skip."""
-    return trip // _REQUEST_SHARE
+    return bdp // _REQUEST_SHARE
 
 
-def widened(missing: list[Span], size: int, trip: int, unit: int) -> list[Span]:
+def widened(missing: list[Span], size: int, bdp: int, unit: int) -> list[Span]:
     """The spans to ask for: rounded, and joined where a gap costs less than a request."""
     rounded = (aligned(*span, unit) for span in missing)
-    return merged(((start, min(end, size)) for start, end in rounded), request_cost(trip))
+    return merged(((start, min(end, size)) for start, end in rounded), request_cost(bdp))
 
 
-def to_edge(start: int, end: int, size: int, trip: int) -> Span:
+def to_edge(start: int, end: int, size: int, bdp: int) -> Span:
     """The span with the header or footer that it lies in, which is usually wanted next."""
-    edge, header = min(EDGE_BYTES, trip // 4), min(_HEADER_BYTES, trip // 4)
+    edge, header = min(EDGE_BYTES, bdp // 4), min(_HEADER_BYTES, bdp // 4)
     if end <= edge:
         return 0, min(size, edge)
     if start >= size - edge:
@@ -50,8 +50,8 @@ def to_edge(start: int, end: int, size: int, trip: int) -> Span:
     return (start, min(size, header)) if end <= header else (start, end)
 
 
-def request_size(total: int, block_size: int, trip: int | None = None) -> int:
-    """How long each request for `total` bytes is. Guesses give `trip`, to stay short to drop."""
+def request_size(total: int, block_size: int, bdp: int | None = None) -> int:
+    """How long each request for `total` bytes is. Prefetches give `bdp`, to stay short to drop."""
     size = clamp(total // STREAMS, _SMALLEST_REQUEST, LARGEST_REQUEST)
-    size = size if trip is None else min(size, max(EDGE_BYTES, trip // 4))
+    size = size if bdp is None else min(size, max(EDGE_BYTES, bdp // 4))
     return max(block_size, size - size % block_size)

@@ -28,7 +28,7 @@ class ObjectVersion:
     details: Mapping[str, Any] | None = field(default=None, kw_only=True, compare=False, repr=False)
     # When its bytes were stored, in seconds since 1970 by the server's clock.
     written_at: float | None = field(default=None, kw_only=True, compare=False, repr=False)
-    # Nothing is fetched on a guess from "NEARLINE", "COLDLINE" and "ARCHIVE" without need.
+    # Nothing is fetched on a prefetch from "NEARLINE", "COLDLINE" and "ARCHIVE" without need.
     storage_class: str | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
@@ -122,7 +122,7 @@ class Source(abc.ABC):
     @property
     @abc.abstractmethod
     def scope(self) -> str:
-        """Equal only for sources that see the same objects with the same rights. No I/O."""
+        """Equal only for sources that see the same objects with the same permissions. No I/O."""
 
     def host_scope(self) -> str:
         """Like `scope`, but equal across the processes of a host. May do I/O."""

@@ -16,7 +16,7 @@ from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._http.wire import parse_http_date
 from gcsblockfs._sources.fetcher import ObjectVersion, version_gone
-from gcsblockfs._sources.fsspec_target import Target, target_of
+from gcsblockfs._sources.fsspec_target import WrappedFileSystem, target_of
 
 # `info` keys that change with the content, the strongest first. Filesystems spell them many ways.
 _VERSION_KEYS = (
@@ -73,7 +73,7 @@ def _shows_next_change(info: Mapping[str, Any]) -> bool:
     return True
 
 
-def _identity_of(target: Target) -> str:
+def _identity_of(target: WrappedFileSystem) -> str:
     """Equal only for filesystems that serve the same files."""
     fs = target.fs
     described = repr((type(fs), fs.storage_args, sorted(fs.storage_options.items())))
@@ -92,7 +92,7 @@ class FsspecFetcher:
 
     def __init__(self, create_target: Callable[[], AbstractFileSystem]) -> None:
         self._create_target = create_target
-        self._target: Target | None = None
+        self._target: WrappedFileSystem | None = None
         self.identity = _identity_of(self.target)
         repair_after_fork(self)
 
@@ -101,7 +101,7 @@ class FsspecFetcher:
         self._inherited, self._target = self._target, None
 
     @property
-    def target(self) -> Target:
+    def target(self) -> WrappedFileSystem:
         if self._target is None:
             self._target = target_of(self._create_target())
         return self._target

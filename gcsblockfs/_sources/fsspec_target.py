@@ -27,7 +27,7 @@ def is_thread_safe(fs: AbstractFileSystem) -> bool:
     return fs.async_impl or isinstance(fs, LocalFileSystem | MemoryFileSystem | ArrowFSWrapper)
 
 
-class Target:
+class WrappedFileSystem:
     """One instance of a filesystem, shared by all that cache it."""
 
     def __init__(self, fs: AbstractFileSystem) -> None:
@@ -60,9 +60,9 @@ class Target:
             return data
 
 
-_targets: Registry[Target] = Registry()
+_targets: Registry[WrappedFileSystem] = Registry()
 
 
-def target_of(fs: AbstractFileSystem) -> Target:
+def target_of(fs: AbstractFileSystem) -> WrappedFileSystem:
     # The entry holds `fs`, so its id is not reused while the entry lives.
-    return _targets.get((id(fs), os.getpid()), lambda: Target(fs))
+    return _targets.get((id(fs), os.getpid()), lambda: WrappedFileSystem(fs))

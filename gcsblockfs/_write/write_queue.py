@@ -21,8 +21,8 @@ from gcsblockfs._base.ranges import clamp, split
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code, StatusError, as_status_error, closed_file, own_copy
 from gcsblockfs._base.workers import spawn
-from gcsblockfs._sources.gcs.payload import Payload, Piece
-from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Upload
+from gcsblockfs._gcs.upload.payload import Payload, Piece
+from gcsblockfs._gcs.upload.resumable import CHUNK_UNIT, Upload
 
 # With the intake and what a send copies, this stays under the stated 64 MiB.
 _MOST_HELD = 60 * MiB

@@ -13,8 +13,8 @@ from typing import IO, Any
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid
-from gcsblockfs._sources.gcs.payload import Payload
-from gcsblockfs._sources.gcs.upload import Upload
+from gcsblockfs._gcs.upload.payload import Payload
+from gcsblockfs._gcs.upload.resumable import Upload
 from gcsblockfs._write.write_queue import fair_share, leave_share
 
 _ALWAYS_IN_MEMORY = MiB

@@ -17,16 +17,16 @@ from gcsblockfs._base.owners import current_owner, on_interrupt, owned_by
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.edits import compose, patch
+from gcsblockfs._gcs.resources import APPEND_IDS, Resource
+from gcsblockfs._gcs.session import Session
+from gcsblockfs._gcs.upload.append import Append, forget_appends
+from gcsblockfs._gcs.upload.parallel import ParallelUpload
+from gcsblockfs._gcs.upload.payload import Payload, Piece
+from gcsblockfs._gcs.upload.resumable import CHUNK_UNIT, Destination, Progress, Upload
 from gcsblockfs._http.faults import about
 from gcsblockfs._objects.shared import changing
-from gcsblockfs._sources.gcs.api import Api
-from gcsblockfs._sources.gcs.append import Append, forget_appends
-from gcsblockfs._sources.gcs.edits import compose, patch
-from gcsblockfs._sources.gcs.parallel_upload import ParallelUpload
-from gcsblockfs._sources.gcs.payload import Payload, Piece
-from gcsblockfs._sources.gcs.resources import APPEND_IDS, Resource
-from gcsblockfs._sources.gcs.session import Session
-from gcsblockfs._sources.gcs.upload import CHUNK_UNIT, Destination, Progress, Upload
 from gcsblockfs._write.write_queue import WriteQueue
 from gcsblockfs._write.write_spool import Spool, file_payload
 from gcsblockfs._write.writer import ObjectWriter
@@ -35,7 +35,7 @@ from gcsblockfs._write.writer import ObjectWriter
 Defer = Callable[[ObjectWriter], None] | None
 
 
-class Meter(Protocol):
+class _Progress(Protocol):
     """The part of fsspec's `Callback` that counts bytes."""
 
     def set_size(self, size: int) -> None: ...
@@ -78,14 +78,14 @@ class Write:
         writer.is_sequel = True
         return writer
 
-    def from_bytes(self, view: memoryview, meter: Meter | None, defer: Defer) -> None:
+    def from_bytes(self, view: memoryview, meter: _Progress | None, defer: Defer) -> None:
         with _metered(meter, len(view)) as on_progress:
             if defer is None:
                 self._store(Payload.of(view), on_progress)
             else:
                 self._stream([view], on_progress, defer)
 
-    def from_file(self, local_path: str, meter: Meter | None, defer: Defer) -> None:
+    def from_file(self, local_path: str, meter: _Progress | None, defer: Defer) -> None:
         with io.FileIO(local_path) as source:  # finalizers at exit have no `open`
             status = os.fstat(source.fileno())
             with _metered(meter, status.st_size) as on_progress:
@@ -144,7 +144,7 @@ class Write:
 
 
 @contextlib.contextmanager
-def _metered(meter: Meter | None, size: int) -> Iterator[Progress]:
+def _metered(meter: _Progress | None, size: int) -> Iterator[Progress]:
     if meter is None:
         yield None
         return
@@ -155,7 +155,9 @@ def _metered(meter: Meter | None, size: int) -> Iterator[Progress]:
 
 
 def guess_content_type(name: str) -> str | None:
-    if sys.is_finalizing():  # too late to read the system's tables, or for the imports of a guess
+    if (
+        sys.is_finalizing()
+    ):  # too late to read the system's tables, or for the imports of a prefetch
         return mimetypes.types_map.get(os.path.splitext(name)[1].lower())
     return mimetypes.guess_type(name)[0]
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from helpers import KiB, MiB
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._cache.blocks import OPENED, join
 from gcsblockfs._cache.memory import SPARE_BYTES
 from gcsblockfs._cache.store import BlockStore
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux
 
 
 def filled(store, file, byte, count=1):
-    with books.lock, store:
+    with locks.global_lock, store:
         blocks = store.reserve_locked(file, (0, count * BLOCK), OPENED)
     for block in blocks:
         block.view(block.start, block.end)[:] = byte * BLOCK

@@ -18,7 +18,7 @@ from gcsblockfs._catalog import changes, metadata, paging
 from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.listing import Listing, Part
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._sources.gcs.pages import Page
+from gcsblockfs._gcs.pages import Page
 
 PATHS = [f"bucket/set/{number // 20}/{number:02}.csv" for number in range(60)]
 
@@ -66,7 +66,7 @@ def test_renewal_ahead_takes_the_cheaper_way(server, dataset, fs, clock, count, 
     assert operations(server) == expected
 
 
-@pytest.mark.options(metadata_ttl=5)
+@pytest.mark.options(metadata_ttl=5, read_ahead=False)
 def test_renewal_survives_a_refused_listing_and_a_deleted_name(server, dataset, fs, clock):
     fs.find("bucket/set"), clock.advance(5), server.delete(PATHS[0])
     server.inject("status", status=403, operation="list")
@@ -230,7 +230,7 @@ def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypat
     def build():
         for number in range(10_000):
             version = ObjectVersion(str(10**15 + number), number, crc32c=7, written_at=1.0)
-            versions.record(versions.ticket(), Name(f"bucket/train/{number:08}.jpg"), version)
+            versions.record(versions.now(), Name(f"bucket/train/{number:08}.jpg"), version)
 
     versions, budget = fs._reader.versions, metadata.BUDGET_BYTES // 200
     monkeypatch.setattr(metadata, "MAX_NAMES", 50)

@@ -150,6 +150,6 @@ def test_reads_do_not_keep_old_details_alive(server, fs, clock):
     for expected in ([], ["stat"]):
         clock.advance(3), server.reset_counters()
         bare = type(full)(full.generation, full.size, written_at=full.written_at)
-        versions.record(versions.ticket(), name, bare)
+        versions.record(versions.now(), name, bare)
         assert versions.known(name, fs._freshness.for_call()).crc32c == full.crc32c is not None
         assert (fs.info(PATH)["etag"], operations(server)) == (full.details["etag"], expected)

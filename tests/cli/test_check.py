@@ -8,7 +8,8 @@ from urllib.request import urlopen
 import pytest
 from helpers import MiB, random_bytes
 
-from gcsblockfs._cli import check, check_site
+from gcsblockfs._cli.check import command as check
+from gcsblockfs._cli.check import site as check_site
 from gcsblockfs._cli.main import main
 
 KEY = "projects/secret-project/locations/us/keyRings/r/cryptoKeys/k"
@@ -171,10 +172,10 @@ def test_by_default_it_only_reads_and_little(server, run):
     assert {request.method for request in server.requests} == {"GET"}
     assert "team/a cold one" not in {request.name for request in server.requests}
     assert 8 * MiB <= server.bytes_sent < 9 * MiB
-    facts = dict(line.split(maxsplit=1) for line in out.split("\n\n")[0].splitlines())
-    assert (facts["you"], facts["bucket"]) == ("anonymous", "flat, US, multi-region, STANDARD")
-    assert "objects.get" in facts["may"]
-    assert facts["download"].endswith("MB/s on one stream")
+    entries = dict(line.split(maxsplit=1) for line in out.split("\n\n")[0].splitlines())
+    assert (entries["you"], entries["bucket"]) == ("anonymous", "flat, US, multi-region, STANDARD")
+    assert "objects.get" in entries["may"]
+    assert entries["download"].endswith("MB/s on one stream")
     assert out.index("Not confirmed") < out.index("A suffix longer") < out.index("Documented")
     assert f"19 ok, 0 failed, 20 skipped, in {server.request_count} requests" in out
 

@@ -24,7 +24,7 @@ from helpers import operations
 from upath import UPath
 
 from gcsblockfs import GCSBlockFileSystem
-from gcsblockfs._faces.read_file import ReadFile
+from gcsblockfs._fs.read_file import ReadFile
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from helpers import KiB, MiB
 from reading_tools import eventually
 
 from gcsblockfs._cache import account
-from gcsblockfs._cache.account import PrefetchAccount, Share, ThriftyShare
+from gcsblockfs._cache.account import PredictorShare, PrefetchAccount, ThriftyShare
 
 SIZE = 48 * MiB
 PATHS = [f"bucket/set/{number:02}" for number in range(12)]
@@ -87,7 +87,7 @@ def test_the_allowance_is_capped_and_comes_back_over_a_minute(clock):
 
 
 def test_a_share_runs_out_unless_its_prefetches_are_read():
-    share = Share()
+    share = PredictorShare()
     share.pay(loan := share.available(3 * MiB))
     assert (loan, share.available(3 * MiB)) == (3 * MiB, 0)
     share.note_read(MiB)

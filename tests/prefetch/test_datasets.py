@@ -12,7 +12,7 @@ import pytest
 from helpers import LAPTOP, PATIENCE, KiB, MiB, operations, random_bytes
 from reading_tools import eventually, settled
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 
 SMALL = random_bytes(10 * KiB)
 
@@ -31,7 +31,9 @@ def quiet(fs):
     scheduler = fs._reader.access.scheduler
 
     def is_idle():
-        with books.lock:  # or a job could slip from the queue to a thread between the two looks
+        with (
+            locks.global_lock
+        ):  # or a job could slip from the queue to a thread between the two looks
             return scheduler.is_idle
 
     eventually(is_idle)

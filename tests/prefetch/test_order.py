@@ -9,7 +9,7 @@ from gcsblockfs._prefetch.predictors.events import Scale
 from gcsblockfs._prefetch.predictors.order import Order, Template
 from gcsblockfs._prefetch.predictors.siblings import Series
 
-SCALE = Scale(trip=16 * MiB, unit=4 * KiB, room=64 * MiB)
+SCALE = Scale(bdp=16 * MiB, unit=4 * KiB, room=64 * MiB)
 
 
 def next_names(names, count=2):

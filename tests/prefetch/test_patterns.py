@@ -14,11 +14,11 @@ from gcsblockfs._prefetch.predictors.patterns import Crowded, Sequential, Stride
 from gcsblockfs._scheduler.sizing import request_size, to_edge, unit_for, widened
 
 BLOCK = 256 * KiB
-FAT = Scale(trip=16 * MiB, unit=BLOCK, room=64 * MiB)
-THIN = Scale(trip=750_000, unit=32 * KiB, room=64 * MiB)
+FAST = Scale(bdp=16 * MiB, unit=BLOCK, room=64 * MiB)
+SLOW = Scale(bdp=750_000, unit=32 * KiB, room=64 * MiB)
 
 
-def observe(predictor, starts, length=BLOCK, scale=FAT):
+def observe(predictor, starts, length=BLOCK, scale=FAST):
     return [predictor.observe(Read(at, at + length, at + length), scale) for at in starts]
 
 
@@ -36,23 +36,23 @@ def reach(predictions):
     ],
 )
 def test_only_reads_of_a_header_or_footer_are_widened(read, expected):
-    assert to_edge(*read, 9 * MiB, FAT.trip) == expected
+    assert to_edge(*read, 9 * MiB, FAST.bdp) == expected
 
 
 def test_rounding_follows_the_link_and_is_shared_among_simultaneous_misses():
-    assert unit_for(FAT.trip, BLOCK) == BLOCK
-    assert unit_for(THIN.trip, BLOCK) == 32 * KiB
-    assert unit_for(THIN.trip, BLOCK, misses=1000) == 512
+    assert unit_for(FAST.bdp, BLOCK) == BLOCK
+    assert unit_for(SLOW.bdp, BLOCK) == 32 * KiB
+    assert unit_for(SLOW.bdp, BLOCK, misses=1000) == 512
 
 
 def test_a_gap_is_fetched_only_where_that_is_cheaper_than_a_request():
     missing = [(0, 1024), (100 * KiB, 101 * KiB)]
-    assert widened(missing, MiB, FAT.trip, 512) == [(0, 101 * KiB)]
-    assert widened(missing, MiB, THIN.trip, 512) == missing
+    assert widened(missing, MiB, FAST.bdp, 512) == [(0, 101 * KiB)]
+    assert widened(missing, MiB, SLOW.bdp, 512) == missing
 
 
 def test_guesses_are_short_requests_on_a_thin_link():
-    assert request_size(128 * MiB, BLOCK, THIN.trip) == BLOCK
+    assert request_size(128 * MiB, BLOCK, SLOW.bdp) == BLOCK
     assert request_size(128 * MiB, BLOCK, 64 * MiB) == request_size(128 * MiB, BLOCK) == 8 * MiB
 
 
@@ -61,15 +61,15 @@ def test_scan_window_grows_up_to_its_limit():
     assert found[0] is None
     assert (found[1].ahead[0][0], found[1].behind) == (2 * BLOCK, (0, BLOCK))
     assert reach(found[:2]) < reach(found[:4]) < reach(found[:20])
-    assert FAT.room < reach(found) <= 100 * BLOCK + FAT.room
+    assert FAST.room < reach(found) <= 100 * BLOCK + FAST.room
 
 
 def test_scan_window_on_a_thin_link_is_a_few_trips():
-    found = observe(Sequential(), range(0, 2 * MiB, BLOCK), scale=THIN)
-    assert 2 * MiB + THIN.trip < reach(found) <= 2 * MiB + 4 * THIN.trip
+    found = observe(Sequential(), range(0, 2 * MiB, BLOCK), scale=SLOW)
+    assert 2 * MiB + SLOW.bdp < reach(found) <= 2 * MiB + 4 * SLOW.bdp
 
 
-@pytest.mark.parametrize(("scale", "reads"), [(FAT, 2), (THIN, 3)])
+@pytest.mark.parametrize(("scale", "reads"), [(FAST, 2), (SLOW, 3)])
 def test_scan_in_the_middle_needs_more_evidence_where_a_guess_is_costly(scale, reads):
     found = observe(Sequential(), range(40 * BLOCK, 43 * BLOCK, BLOCK), scale=scale)
     assert found.count(None) == reads - 1
@@ -90,7 +90,7 @@ def test_stride_is_found_among_other_reads(stride):
 
 def test_drifting_stride_deepens_within_the_window():
     starts = [n * 3 * MiB + n % 2 * 900 for n in range(6)]
-    found = observe(Strided(), starts, 100, FAT._replace(room=10 * BLOCK))
+    found = observe(Strided(), starts, 100, FAST._replace(room=10 * BLOCK))
     assert len(found[2].ahead) < len(found[5].ahead) == 10
     assert abs(found[5].ahead[0][0] - 18 * MiB) < 2000
 
@@ -99,8 +99,8 @@ def test_crowded_region_is_fetched_if_the_link_and_the_room_allow():
     starts = [9 * MiB, 8 * MiB, 50 * MiB, 11 * MiB, 10 * MiB]
     found = observe(Crowded(), starts, 100)
     assert (found[:4], found[4].ahead) == ([None] * 4, [(8 * MiB, 12 * MiB)])
-    assert observe(Crowded(), starts, 100, FAT._replace(room=MiB)) == [None] * 5
-    assert observe(Crowded(), starts, 100, THIN) == [None] * 5
+    assert observe(Crowded(), starts, 100, FAST._replace(room=MiB)) == [None] * 5
+    assert observe(Crowded(), starts, 100, SLOW) == [None] * 5
 
 
 @pytest.mark.parametrize("kind", [Sequential, Strided, Crowded])
@@ -128,7 +128,7 @@ def parquet():
 def ahead_of(data, spans):
     predictor = ParquetColumns()
     predictor.layout = Layout.read(len(data), lambda start, end: data[start:end], 0)
-    return [predictor.observe(Read(*span, span[1]), FAT).ahead for span in spans]
+    return [predictor.observe(Read(*span, span[1]), FAST).ahead for span in spans]
 
 
 def test_parquet_column_of_the_first_row_group_is_wanted_in_later_ones(parquet):

@@ -12,7 +12,7 @@ from reading_tools import MemoryFetcher, eventually, memory_fs
 from scripts import run_script
 
 from gcsblockfs import RamFileBlockCache
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._cache.blocks import OPENED
 from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._prefetch.state import state_of
@@ -108,13 +108,13 @@ def test_an_exception_at_any_line_arrives_as_itself_and_leaves_the_cache_sound()
 
 
 def keep_a_block(cache, name):
-    with books.lock, cache.store:
+    with locks.global_lock, cache.store:
         (block,) = cache.store.reserve_locked(name, (0, 16), OPENED)
     cache.store.settle(block, DATA[:16])
 
 
 def keep_a_template(cache, name):
-    with books.lock, cache.state:
+    with locks.global_lock, cache.state:
         cache.state.numbered[name] = None
 
 
@@ -142,7 +142,7 @@ def test_bookkeeping_that_is_cut_short_at_any_line_is_repaired(keep, inside, cut
     caches, verdicts = [new_cache()], []
 
     def handler(frame):
-        if not books.lock._is_owned() or inside not in frame.f_code.co_filename:
+        if not locks.global_lock._is_owned() or inside not in frame.f_code.co_filename:
             return
         if cut_by == "exception":
             raise TimeoutError
@@ -169,7 +169,7 @@ def test_bookkeeping_that_is_cut_short_at_any_line_is_repaired(keep, inside, cut
 def test_a_handlers_write_is_seen_after_it_interrupted_the_cache(server, fs):
     server.put("bucket/a", b"old")
     fs.cat_file("bucket/a")
-    with books.lock:  # as if the signal had come in the middle of bookkeeping
+    with locks.global_lock:  # as if the signal had come in the middle of bookkeeping
         fs.pipe_file("bucket/a", b"new")
         assert fs.cat_file("bucket/a") == fs.open("bucket/a").read() == b"new"
     assert fs.cat_file("bucket/a") == b"new"
@@ -188,7 +188,7 @@ def test_a_handler_that_interrupted_the_bookkeeping_changes_none_of_it(server, f
         if event == "call" and frame.f_code.co_name in ("__enter__", "forget"):
             changes.append(type(frame.f_locals.get("self")).__name__)
 
-    with books.lock:
+    with locks.global_lock:
         sys.setprofile(note)
         try:
             for _ in range(1100):  # enough hits for a tally

@@ -30,7 +30,7 @@ class Network:
         return jobs
 
     def tick(self):
-        self.policy.admit(self.link.trip)
+        self.policy.admit(self.link.bdp)
         while job := self.policy.take():
             self.streams[job] = [Meter(self.link), self.clock() + self.latency]
         self.most_on_the_way = max(self.most_on_the_way, sum(j.remaining for j in self.streams))
@@ -60,7 +60,7 @@ class Network:
 @pytest.mark.parametrize(("network", "rate"), [(LAPTOP, 12.5e6), (VM, 65e6), (REGION, 225e6)])
 def test_the_first_reply_gives_latency_and_rate(network, rate):
     network = Network(**network)
-    assert network.link.trip < MiB
+    assert network.link.bdp < MiB
     network.run(network.add(1, 256 * KiB, True))
     assert network.link.latency == pytest.approx(network.latency, rel=0.05)
     assert network.link.bandwidth == pytest.approx(rate, rel=0.45)
@@ -70,8 +70,8 @@ def test_small_replies_widen_a_fat_link_and_leave_a_thin_one_thin():
     fat, thin = Network(**REGION), Network(**LAPTOP)
     for network in (fat, thin):
         network.run(network.add(400, 60 * KiB, False))
-    assert fat.link.trip > 4 * MiB
-    assert thin.link.trip < MiB
+    assert fat.link.bdp > 4 * MiB
+    assert thin.link.bdp < MiB
 
 
 def test_the_estimate_follows_a_link_that_gets_thinner():

@@ -6,7 +6,7 @@ import pytest
 from helpers import PATIENCE
 from reading_tools import eventually
 
-from gcsblockfs._base.bookkeeping import books
+from gcsblockfs._base import locks
 from gcsblockfs._base.link import Link
 from gcsblockfs._base.waiting import block_on
 from gcsblockfs._base.workers import begin, spawn
@@ -22,7 +22,7 @@ def scheduler():
 
 def queued(scheduler):
     """A guess that gives the thread that it ran on."""
-    with books.lock:
+    with locks.global_lock:
         scheduler.add_locked(job := Call(threading.get_ident, is_demand=False))
     return job
 
@@ -55,7 +55,7 @@ def test_a_handler_can_wait_for_a_job_that_has_no_thread_yet(scheduler, monkeypa
 
 
 def test_a_call_that_interrupted_the_bookkeeping_does_its_own_work(scheduler):
-    with books.lock:
+    with locks.global_lock:
         assert begin(threading.get_ident)() == threading.get_ident()
         assert block_on(scheduler.call(threading.get_ident)) == threading.get_ident()
 
@@ -63,7 +63,7 @@ def test_a_call_that_interrupted_the_bookkeeping_does_its_own_work(scheduler):
 @pytest.mark.parametrize("is_cancelled", [False, True])
 def test_a_call_that_interrupted_the_bookkeeping_leaves_the_queue_alone(scheduler, is_cancelled):
     job = queued(scheduler)
-    with books.lock:
+    with locks.global_lock:
         scheduler.cancel([job]) if is_cancelled else scheduler.dispatch()
         assert not job.is_open
     scheduler.dispatch()

@@ -171,7 +171,7 @@ CALLS = {
 def test_forgotten_connections_cost_one_request_at_most(
     server, make_fs, monkeypatch, call, resets, hedge
 ):
-    monkeypatch.setattr(connections, "_DOUBTED_SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(connections, "_SUSPECT_SILENCE_SECONDS", 0.1)
     server.put("bucket/key", b"x")
     with Nat(server.url, resets) as nat:
         fs = make_fs(endpoint_url=nat.url, timeout=3600, retry_deadline=0, hedge=hedge)

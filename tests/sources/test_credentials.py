@@ -23,7 +23,7 @@ from raw_servers import Closing, RawServer, reply
 from scripts import run_script
 
 from gcsblockfs import Code
-from gcsblockfs._sources.gcs.credentials import credential_for
+from gcsblockfs._gcs.auth.anonymous import credential_for
 
 PATH = "bucket/key"
 PRIVATE_KEY = (

@@ -7,7 +7,7 @@ from helpers import KiB, MiB, raises_code
 from raw_servers import RawServer, checksum_of, reply, session_on
 
 from gcsblockfs import Code, ObjectVersion
-from gcsblockfs._sources.gcs.download import GCSSource
+from gcsblockfs._gcs.download import GCSSource
 
 DATA = b"data"
 FOUND = reply(206, DATA, Content_Range="bytes 0-3/4", x_goog_generation=1, **checksum_of(DATA))

@@ -48,7 +48,7 @@ def test_copies_are_a_few_percent_of_requests():
     policy, copies = HedgePolicy(), 0
     for _ in range(1000):
         policy.record(1)
-        copies += policy.take_copy()
+        copies += policy.take_hedge()
     assert 10 <= copies <= 50
 
 

@@ -7,8 +7,8 @@ from helpers import raises_code
 from raw_servers import Closing, RawServer, checksum_of, reply, session_on
 
 from gcsblockfs import Code
+from gcsblockfs._gcs.session import error_message
 from gcsblockfs._http.faults import Fault
-from gcsblockfs._sources.gcs.session import error_message
 
 ONE_BYTE = {"X_Goog_Generation": "7", "Content_Range": "bytes 0-0/1"}
 

@@ -25,7 +25,7 @@ class Scale(NamedTuple):
     """The sizes that the link and the budget call for, in bytes."""
 
     # What one round trip is worth.
-    trip: int
+    bdp: int
     # What a miss is rounded to.
     unit: int
     # The most that one reader may have ahead of it.
@@ -34,7 +34,7 @@ class Scale(NamedTuple):
     @property
     def window(self) -> int:
         """Enough to keep the link full, and to find out whether it carries more."""
-        return min(self.room, 4 * self.trip)
+        return min(self.room, 4 * self.bdp)
 
 
 class Prediction(NamedTuple):

@@ -14,7 +14,7 @@ from gcsblockfs._scheduler.sizing import EDGE_BYTES, STREAMS
 _LARGE_READ = 4 * MiB
 # A shorter stride may as well be a scan.
 _SHORT_STRIDE = MiB
-# A prefetch below this share of a trip pays even if it is seldom right.
+# A prefetch below this share of a BDP pays even if it is seldom right.
 _CHEAP_SHARE = 8
 
 
@@ -28,10 +28,10 @@ class _Scan:
 
 class _Growth(NamedTuple):
     reads: int
-    # Multiples of the distance covered: `fast` up to a share of a trip, and `slow` beyond it,
+    # Multiples of the distance covered: `fast` up to a share of a BDP, and `slow` beyond it,
     # where a wrong prefetch holds the link for longer than a right one saves.
     fast: int
-    trip_share: int
+    bdp_share: int
     slow: int
 
 
@@ -41,8 +41,8 @@ class Sequential:
     name = "sequential"
     # A run from the very start is nearly always a scan. One in the middle is often a single
     # member or chunk, so it has to last longer and grows more slowly.
-    _FROM_START = _Growth(reads=2, fast=16, trip_share=1, slow=2)
-    _ELSEWHERE = _Growth(reads=3, fast=4, trip_share=2, slow=1)
+    _FROM_START = _Growth(reads=2, fast=16, bdp_share=1, slow=2)
+    _ELSEWHERE = _Growth(reads=3, fast=4, bdp_share=2, slow=1)
 
     def __init__(self) -> None:
         self._scans: deque[_Scan] = deque(maxlen=512)
@@ -54,10 +54,10 @@ class Sequential:
         scan.latest, scan.reads = read, scan.reads + 1
         growth = self._FROM_START if scan.first < EDGE_BYTES else self._ELSEWHERE
         covered = read.reach - scan.first
-        is_cheap = scan.reads > 1 and growth.fast * covered <= scale.trip // _CHEAP_SHARE
+        is_cheap = scan.reads > 1 and growth.fast * covered <= scale.bdp // _CHEAP_SHARE
         if scan.reads < growth.reads and not is_cheap:
             return None
-        earned = min(growth.fast * covered, scale.trip // growth.trip_share)
+        earned = min(growth.fast * covered, scale.bdp // growth.bdp_share)
         # Beyond what fills the link, a window only serves a reader that pauses between reads.
         useful = max(scale.window, covered // 4, 2 * (end - start))
         window = min(scale.room, useful, max(earned, growth.slow * covered))
@@ -86,7 +86,7 @@ class Sequential:
         return scan
 
 
-class _Step(NamedTuple):
+class _StridedRead(NamedTuple):
     start: int
     # The run of evenly spaced reads that this one ends.
     stride: int = 0
@@ -101,12 +101,12 @@ class Strided:
     _FIRST_DEPTH = 4
 
     def __init__(self) -> None:
-        self._recent: deque[_Step] = deque(maxlen=12)
+        self._recent: deque[_StridedRead] = deque(maxlen=12)
 
     def observe(self, read: Read, scale: Scale) -> Prediction | None:
         start, end = read.start, read.end
         step = self._continue_run(start, scale.unit) or self._begin_run(start, scale.unit)
-        self._recent.appendleft(step or _Step(start))
+        self._recent.appendleft(step or _StridedRead(start))
         if step is None:
             return None
         # Headers and compression between the chunks make strides drift: follow their mean.
@@ -120,19 +120,19 @@ class Strided:
             ahead, (self.name, step.run_start), is_tentative=0 < stride <= _SHORT_STRIDE
         )
 
-    def _continue_run(self, start: int, unit: int) -> _Step | None:
+    def _continue_run(self, start: int, unit: int) -> _StridedRead | None:
         for last in self._recent:
             if last.stride and _is_near(start - last.start, last.stride, unit):
-                return _Step(start, start - last.start, last.run_start, last.run_steps + 1)
+                return _StridedRead(start, start - last.start, last.run_start, last.run_steps + 1)
         return None
 
-    def _begin_run(self, start: int, unit: int) -> _Step | None:
+    def _begin_run(self, start: int, unit: int) -> _StridedRead | None:
         starts = [step.start for step in self._recent]
         for position, middle in enumerate(starts):
             if abs(stride := start - middle) >= unit:
                 for first in starts[position + 1 :]:
                     if _is_near(middle - first, stride, unit):
-                        return _Step(start, stride, first, 2)
+                        return _StridedRead(start, stride, first, 2)
         return None
 
 

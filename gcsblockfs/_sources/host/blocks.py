@@ -78,7 +78,7 @@ class Blocks:
             ledger.unlock(self._first_lock + indices.start, len(indices))
 
 
-class Download:
+class SharedDownload:
     """Whole blocks on their way from the server into the folder. It holds the claim on `locked`."""
 
     def __init__(self, blocks: Blocks, ledger: Ledger | None, locked: range) -> None:
@@ -134,7 +134,7 @@ class TierBody(Body):
         span: tuple[int, int],
         open_range: Callable[[int, int], Body],
         peer_wait_seconds: float,
-        download: Download | None = None,
+        download: SharedDownload | None = None,
     ) -> None:
         self.position, self.end = span
         self._blocks = blocks
@@ -191,7 +191,7 @@ class TierBody(Body):
             if ledger is not None and not locked and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
                 continue
-            download = self._download = Download(blocks, ledger, locked)
+            download = self._download = SharedDownload(blocks, ledger, locked)
             try:
                 # Looking under the lock finds what its last holder stored. An entry that is there
                 # but cannot be read would be found for ever, so this one is read, not looked for.

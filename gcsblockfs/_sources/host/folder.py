@@ -3,7 +3,7 @@
     cache_dir/gcsblockfs-v1/ledger            bytes in use, and the locks
     cache_dir/gcsblockfs-v1/ab/<40 hex>.blk   one block, then its 4-byte checksum
     cache_dir/gcsblockfs-v1/ab/<40 hex>.lst   one listing, likewise
-    cache_dir/gcsblockfs-v1/names/            journals of versions and listings, and change stamps
+    cache_dir/gcsblockfs-v1/names/            journals of versions and listings, and change times
 
 Only names of this shape are ever read or removed. Every access goes through the descriptor of a
 folder whose owner and mode were checked, so one put in its place is never trusted.
@@ -32,7 +32,7 @@ FORMAT_VERSION = 1
 SHARDS = 256
 NAMES = "names"
 LISTINGS = "listings"
-STAMPS = f"{NAMES}/changes"
+CHANGE_TIMES = f"{NAMES}/changes"
 # Marks a folder that held blocks before it held names.
 _UNRECORDED = "unrecorded"
 
@@ -214,7 +214,7 @@ class Folder:
             os.close(descriptor)
 
     def remove_names(self) -> None:
-        """But for the stamps, which a record that is being written may still need."""
+        """But for the change times, which a record that is being written may still need."""
         for name in (*(f"{shard:02x}" for shard in range(SHARDS)), LISTINGS):
             self.remove(f"{NAMES}/{name}")
         self.remove(_UNRECORDED)

@@ -16,10 +16,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
-from gcsblockfs._sources.host import journal, stamps
+from gcsblockfs._sources.host import change_times, journal
+from gcsblockfs._sources.host.change_times import ChangeTimes
 from gcsblockfs._sources.host.folder import LISTINGS, SHARDS, charge_of, listing_name
 from gcsblockfs._sources.host.journal import Journal, key_of
-from gcsblockfs._sources.host.stamps import Stamps
 from gcsblockfs._sources.paths import folder_of, folders_above
 
 if TYPE_CHECKING:  # it needs POSIX, and the catalog imports this module everywhere
@@ -151,18 +151,18 @@ class Records:
 
     # Changes, for every credential
 
-    def stamps(self) -> Stamps | None:
+    def change_times(self) -> ChangeTimes | None:
         with self.shared.tolerating():
-            return None if self.shared.folder is None else Stamps(self.shared.folder)
+            return None if self.shared.folder is None else ChangeTimes(self.shared.folder)
         return None
 
-    def stamp(self, path: str, below: bool) -> bool:
+    def note_change(self, path: str, below: bool) -> bool:
         """False if the change could not be recorded."""
         if not self.shared.exists:
             return True  # a write does not bring back a folder that its user is done with
         with self.shared.tolerating():
             self.shared.ledger()  # opens a folder that was made anew
             if (folder := self.shared.folder) is not None:
-                stamps.stamp(folder, path, below)
+                change_times.note_change(folder, path, below)
                 return True
         return False

@@ -16,7 +16,7 @@ from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import NotFoundError
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source
-from gcsblockfs._sources.host.blocks import POLL_SECONDS, Blocks, Download, TierBody
+from gcsblockfs._sources.host.blocks import POLL_SECONDS, Blocks, SharedDownload, TierBody
 from gcsblockfs._sources.host.ledger import Ledger
 from gcsblockfs._sources.host.records import Date, Records
 from gcsblockfs._sources.host.shared import shared_folder
@@ -91,7 +91,7 @@ class HostTier(Source):
         version: ObjectVersion,
         span: tuple[int, int],
         retry: bool = True,
-        download: Download | None = None,
+        download: SharedDownload | None = None,
     ) -> Body:
         def open_range(start: int, end: int) -> Body:
             # A version from a listing has no record yet, by which others would find its blocks.
@@ -186,7 +186,7 @@ class HostTier(Source):
         if body is None:
             return version, None
         blocks, indices = self.host_blocks(path, version), self._indices(version, start, end)
-        download = Download(blocks, ledger, blocks.lock(ledger, indices))
+        download = SharedDownload(blocks, ledger, blocks.lock(ledger, indices))
         download.body, download.indices = body, indices
         try:
             first, stop = blocks.span(indices)

@@ -1,0 +1,1 @@
+"""`gcsblockfs check`: whether a real bucket behaves as we assume."""

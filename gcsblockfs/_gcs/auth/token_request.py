@@ -1,0 +1,79 @@
+"""One attempt to get an access token, under our timeout, retry policy and trusted CAs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import ssl
+from typing import Any
+from urllib.parse import urlsplit
+
+import google.auth.exceptions
+import requests
+from google.auth.transport.requests import Request
+
+from gcsblockfs._base.forking import without_fork
+from gcsblockfs._base.status import Code
+from gcsblockfs._gcs.auth.keys import GoogleCredentials, safe_cause
+from gcsblockfs._http.dialling import TrustedCAs, is_private
+from gcsblockfs._http.faults import Fault, TransientFault, http_fault
+
+
+def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None:
+    # A session of its own, so that no socket is left for a forked child to share.
+    with requests.Session() as session:
+        session.max_redirects = 0  # a 307 would post the secret to wherever it points
+        if further := TrustedCAs.of_environment().further:
+            session.mount("https://", _AlsoTrusting(further))
+        request = _TimedRequest(session, timeout)
+        try:
+            without_fork(found.refresh, request)
+        except (google.auth.exceptions.GoogleAuthError, OSError) as error:
+            # Further arguments hold the endpoint's reply, which may include tokens.
+            cause = f"could not get an access token: {safe_cause(error)}"
+            is_network = any(
+                isinstance(each, google.auth.exceptions.TransportError)
+                for each in (error, error.__cause__)
+            )
+            # google-auth reports a metadata server's refusal as it does a broken network.
+            if (is_network and not request.was_refused) or getattr(error, "retryable", False):
+                return TransientFault(cause)
+            return Fault(Code.UNAUTHENTICATED, cause)
+        except (TypeError, ValueError, LookupError) as error:  # such as a portal's HTML page
+            cause = f"could not get an access token: unreadable reply ({type(error).__name__})"
+            return Fault(Code.UNAUTHENTICATED, cause)
+    return None
+
+
+class _TimedRequest(Request):
+    def __init__(self, session: requests.Session, timeout: float | None) -> None:
+        super().__init__(session)
+        self._timeout = timeout
+        self.was_refused = False
+
+    def __call__(self, url: str, *args: Any, **kwargs: Any) -> Any:
+        self.was_refused, kwargs["timeout"] = False, self._timeout
+        if is_private(url):
+            kwargs["proxies"] = {"no_proxy": urlsplit(url).hostname}
+        reply = super().__call__(url, *args, **kwargs)  # type: ignore[no-untyped-call]
+        # Or google-auth would retry beneath our own retries, sleeping past their deadline.
+        if isinstance(fault := http_fault(reply.status, ""), TransientFault):
+            raise google.auth.exceptions.TransportError(str(fault))  # type: ignore[no-untyped-call]
+        self.was_refused = reply.status >= 400
+        return reply
+
+
+class _AlsoTrusting(requests.adapters.HTTPAdapter):
+    """requests adds its own bundle, but ignores SSL_CERT_FILE and SSL_CERT_DIR."""
+
+    def __init__(self, paths: tuple[str, ...]) -> None:
+        super().__init__()
+        self._paths = paths
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+        return host, {**pool, "ssl_context": context}

@@ -1,5 +1,0 @@
-"""Stored pickles of open files name `Name` by this path."""
-
-from gcsblockfs._catalog.versions import Name
-
-__all__ = ["Name"]
