@@ -12,12 +12,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from tqdm import tqdm
 
-from cases import CASES
+from cases import CASES, LACKING
 from cases.jobs import SHAPE_COUNT
 from harness import report
 from harness.case import Case
@@ -73,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"unknown contender {name!r}; choose from {', '.join(CONTENDERS)}")
     for word in arguments.cases:
         if not select_cases([word]):
-            parser.error(f"no case matches {word!r}; see --list")
+            parser.error(f"no case matches {word!r}; {LACKING or 'see --list'}")
     if arguments.scale <= 0 or (arguments.repeat is not None and arguments.repeat <= 0):
         parser.error("--repeat and --scale must be above 0")
     if min(arguments.latency or 0, arguments.stream_rate or 0) < 0:
@@ -149,7 +150,9 @@ def describe_conditions(network: Network, arguments: argparse.Namespace) -> str:
 
 
 def describe_machine() -> str:
-    packages = ", ".join(f"{name} {version(name)}" for name in ("gcsblockfs", "gcsfs", "fsspec"))
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("gcsblockfs", "gcsfs", "fsspec") if find_spec(name)
+    )
     system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     return f"{system}, Python {platform.python_version()}, {packages}"
 
@@ -157,6 +160,8 @@ def describe_machine() -> str:
 def main() -> int:
     arguments = parse_arguments()
     cases = select_cases(arguments.cases)
+    if LACKING:
+        print(f"Only the bare cache can be measured here; {LACKING}", file=sys.stderr)
     if arguments.list:
         for case in cases:
             print(f"{case.name:30} {case.summary}")

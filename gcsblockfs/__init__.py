@@ -59,7 +59,7 @@ _NAMES_BY_MODULE = {
     "_fs.read_file": ["reopen_file"],
     "_fs.status_files": ["RandomAccessFile", "WritableFile"],
     "_fs.status_fs": ["FileStatistics", "StatusFileSystem"],
-    "_fs.upath": ["GCSBlockPath"],
+    "_fs.compat.upath": ["GCSBlockPath"],
 }
 
 

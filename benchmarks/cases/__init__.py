@@ -1,17 +1,23 @@
 """Every case, by group. A case imports its libraries itself, so others run without them."""
 
-from cases import (
-    cache,
-    everyday,
-    host,
-    jobs,
-    many_objects,
-    memory,
-    one_object,
-    patterns,
-    wire,
-    writes,
-)
+import importlib
 
-_GROUPS = everyday, one_object, jobs, patterns, many_objects, writes, host, memory, wire, cache
-CASES = [case for group in _GROUPS for case in group.CASES]
+_GROUPS = (
+    "everyday",
+    "one_object",
+    "jobs",
+    "patterns",
+    "many_objects",
+    "writes",
+    "host",
+    "memory",
+    "wire",
+)
+CASES = []
+#: Why groups are left out, if they are. The bare cache's cases need no library.
+LACKING = ""
+for _group in (*_GROUPS, "cache"):
+    try:
+        CASES += importlib.import_module(f"cases.{_group}").CASES
+    except ModuleNotFoundError as error:
+        LACKING = f"the other cases need {error.name} and more: pip install -e '.[dev]'"

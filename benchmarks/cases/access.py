@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from numpy.random import default_rng
-
 from harness.contenders import Store
 from harness.data import Dataset
 from harness.server import BUCKET
@@ -20,9 +18,9 @@ Value = TypeVar("Value")
 
 
 def add_many(data: Dataset, prefix: str, count: int, size: int) -> None:
-    rng = default_rng(0)
+    rng = random.Random(0)
     for index in range(count):
-        data.add(f"{prefix}/{index:06}.bin", rng.bytes(size))
+        data.add(f"{prefix}/{index:06}.bin", rng.randbytes(size))
 
 
 def in_threads(

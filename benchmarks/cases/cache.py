@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from cases.access import in_threads, zipf_trace
-from cases.datasets import nothing
 from harness import KiB, MiB
 from harness.case import Case, Run, check
+from harness.data import nothing
 
 BLOCK_SIZE = 64 * KiB
 READ_SIZE = 4 * KiB

@@ -26,10 +26,6 @@ NETCDF_STEPS, NETCDF_GRID = 8, (120, 240)
 ZARR_CHUNK = (32, 32)
 
 
-def nothing(data: Dataset) -> None:
-    """For jobs that only write, or need no bucket."""
-
-
 def random_object(size: int, data: Dataset) -> None:
     data.add(OBJECT, default_rng(0).bytes(data.scaled(size, at_least=4 * MiB)))
 

@@ -14,7 +14,7 @@ from cases import datasets, everyday_data
 from cases.access import in_threads, read_at, zarr_location
 from harness import KiB
 from harness.case import Case, Job, Run, Target, at_most, check, faster
-from harness.data import Maker
+from harness.data import Maker, nothing
 from harness.server import OUTPUT_FOLDER
 
 #: On `vm` and `laptop` the long loops cover fewer objects, which leaves us less to gain.
@@ -280,7 +280,7 @@ CASES = [
     _zarr(zarr_read, datasets.small_chunks, faster(3)),
     _zarr(zarr_read_wide, datasets.small_chunks, faster(0.9)),
     _zarr(zarr_sparse, everyday_data.sparse_zarr, faster(0.95)),
-    _zarr(zarr_write, datasets.nothing, faster(0.95)),
+    _zarr(zarr_write, nothing, faster(0.95)),
     _self_checked(awaited_reads, datasets.records, faster(0.9)),
     _case(images_ordered, datasets.images, faster(10), at_most(21, "MB")),
     _case(images_shuffled, datasets.images, faster(7)),

@@ -11,11 +11,10 @@ from typing import Any
 import google_crc32c
 
 from cases.access import add_many, in_threads, scan
-from cases.datasets import nothing
 from harness import MB, KiB, MiB
 from harness.case import Case, Run, Target, at_most, check
 from harness.contenders import Store
-from harness.data import Dataset
+from harness.data import Dataset, nothing
 from harness.networks import NETWORKS
 from harness.server import OUTPUT_FOLDER
 from harness.workers import peak_resident_mib, resident_mib

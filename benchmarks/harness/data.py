@@ -56,6 +56,10 @@ class Dataset:
 Maker = Callable[[Dataset], None]
 
 
+def nothing(data: Dataset) -> None:
+    """For jobs that only write, or need no bucket."""
+
+
 def locate(make: Maker, cache: Path, scale: float, shape: int) -> Dataset:
     """Where the data is or will be. An edit to the maker's module moves it."""
     function, arguments = (make.func, make.args) if isinstance(make, partial) else (make, ())

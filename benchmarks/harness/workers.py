@@ -10,8 +10,6 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from typing import Any
 
-import psutil
-
 from harness import MiB
 from harness.case import Run
 from harness.contenders import Store
@@ -46,6 +44,8 @@ def peak_resident_mib() -> float:
 
 
 def resident_mib() -> float:
+    import psutil
+
     return psutil.Process().memory_info().rss / MiB
 
 

@@ -20,18 +20,23 @@ MiB = 1 << 20
 GiB = 1 << 30
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_LARGEST_SIZE = 1 << 62
+# A longer time is as good as for ever, and the system's timers refuse it.
+_LONGEST_SECONDS = 1e9
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def parse_size(name: str, value: Any) -> int:
     """Read a byte count such as `4096`, `"64MiB"` or `"1.5 GB"`."""
+    size: Any = value if isinstance(value, numbers.Real) and not isinstance(value, bool) else -1
     if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        return int(float(number) * (1024 if binary else 1000) ** power)
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if is_number and 0 <= value < math.inf and value == int(value):
-        return int(value)
+        size = min(float(number) * (1024 if binary else 1000) ** power, 2.0 * _LARGEST_SIZE) // 1
+    if _LARGEST_SIZE < size < math.inf:
+        raise invalid(f"{name} is too large: expected at most {format_size(_LARGEST_SIZE)}")
+    if 0 <= size < math.inf and size == int(size):
+        return int(size)
     raise invalid(f"{name}={value!r}: expected a size of 0 or more, such as 4096 or '64MiB'")
 
 
@@ -40,9 +45,11 @@ def parse_seconds(name: str, value: Any) -> float:
         seconds = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError):
         seconds = math.nan
+    except OverflowError:
+        raise invalid(f"{name} is too large: expected a number of seconds") from None
     if not seconds >= 0:
         raise invalid(f"{name}={value!r}: expected 0 or more seconds")
-    return seconds
+    return seconds if seconds < _LONGEST_SECONDS else math.inf
 
 
 def parse_flag(name: str, value: Any) -> bool:

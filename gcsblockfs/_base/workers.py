@@ -148,6 +148,9 @@ def run_all(function: Callable[[T], R], items: Sequence[T], width: int) -> list[
         with owned_by(NOBODY):
             run_all(lambda cleanup: cleanup(), list(token.cleanups), width)
         raise
-    if errors:
-        raise errors[0]
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        errors.clear()  # or the traceback and this frame keep each other alive
     return results

@@ -7,6 +7,7 @@ free keeps far more than is in use. Every call needs the global lock.
 from __future__ import annotations
 
 import contextlib
+import errno
 import mmap
 import weakref
 
@@ -44,7 +45,12 @@ class Pool:
 
     def lend(self, block: Block) -> None:
         """Give a whole block memory, which comes back when nothing refers to the block."""
-        slot = self._take_returned() or self._take_untouched()
+        try:
+            slot = self._take_returned() or self._take_untouched()
+        except OSError as error:
+            if error.errno == errno.ENOMEM:  # under `ulimit -v`, the heap may still have room
+                return
+            raise
         self._lent[weakref.ref(block, self._returned.append)] = slot
         block.memory, block.shift = slot[0], slot[1] - block.start
 
@@ -63,5 +69,7 @@ class Pool:
     def trim(self, spare: int = SPARE_BYTES) -> None:
         while len(self._returned) * self._size > spare:
             if (slot := self._take_returned()) is not None:
+                with contextlib.suppress(AttributeError, OSError):  # or the kernel refills the hole
+                    slot[0].madvise(mmap.MADV_NOHUGEPAGE)
                 slot[0].madvise(mmap.MADV_DONTNEED, slot[1], self._size)
                 self._untouched.append(slot)

@@ -76,6 +76,8 @@ class RamFileBlockCache:
         self._block_fetcher = block_fetcher
         self._timer = timer
         self._signatures: OrderedDict[str, Hashable] = OrderedDict()
+        # Short blocks that were found to be the last of their files, since when nothing was loaded.
+        self._last_blocks: weakref.WeakValueDictionary[str, Block] = weakref.WeakValueDictionary()
         self._signature_limit = _IDLE_SIGNATURES
         self._has_forgotten_signatures = False
         self._is_closed = False
@@ -208,12 +210,17 @@ class RamFileBlockCache:
             store.abandon([block])
             raise
         finally:
+            self._last_blocks.pop(block.file, None)
             _this_thread.is_fetching = was_fetching
 
     def _check_is_last(self, short: Block, rest_of_wave: list[Block]) -> None:
+        if self._last_blocks.get(short.file) is short:
+            return
+        self._last_blocks[short.file] = short
         cached = self._store.blocks_of(short.file)
         for block in (*rest_of_wave, *(cached if short in cached else ())):
             if block.ready_to > block.start > short.start:
+                self._last_blocks.pop(short.file, None)
                 self._store.drop(short.file)
                 first, later = (each.start // self._store.block_size for each in (short, block))
                 raise StatusError(

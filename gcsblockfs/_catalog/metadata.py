@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._catalog.changes import Changes
@@ -17,6 +18,7 @@ from gcsblockfs._catalog.request_times import RequestTime, request_time, serials
 from gcsblockfs._catalog.shown import Shown
 from gcsblockfs._catalog.table import Table
 from gcsblockfs._sources.fetcher import ObjectVersion
+from gcsblockfs._sources.host.records import Records
 from gcsblockfs._sources.paths import folder_of, folders_above
 
 T = TypeVar("T")
@@ -56,12 +58,14 @@ class MetadataCache:
         self.loops = Loops(clock)
         # Replaced whenever an entry may have been overtaken, by a change or by a listing.
         self.epoch = object()
-        # For each `cache_dir` in use, how to tell it of a change. It returns whether it could.
-        self.folders: dict[Hashable, Callable[[str, bool], bool]] = {}
+        # The records of each filesystem that has a `cache_dir`, which must be told of changes.
+        self.folders: WeakValueDictionary[object, Records] = WeakValueDictionary()
         # What those hold from before this time is not to be used.
         self.cleared_ns = 0
         self._changes = Changes(serials)
-        self.entries: Table[Name, dict[str, CatalogEntry]] = Table()
+        self.entries: Table[Name, dict[str, CatalogEntry]] = Table(
+            lambda _, by_scope: len(by_scope)
+        )
         self._packed: Table[str, bytes] = Table(
             lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
         )
@@ -86,8 +90,9 @@ class MetadataCache:
 
     def invalidate(self, path: str, below: bool = False) -> None:
         """Have every scope ask again about `path`; with `below`, about all that starts with it."""
-        for note_change in tuple(self.folders.values()):
-            if not note_change(path, below):
+        in_use = [reference() for reference in self.folders.valuerefs()] if self.folders else ()
+        for records in {each.shared: each for each in in_use if each}.values():
+            if not records.note_change(path, below):
                 self.cleared_ns = time.time_ns()
         self._changes.note(path, below)
         self.epoch = object()
@@ -102,14 +107,19 @@ class MetadataCache:
             self.invalidate(path)
         self.invalidate(path and f"{path}/", below=True)
 
-    def forget_written(self, path: str, below: bool) -> list[tuple[str, str, ObjectVersion]]:
-        """After our own write. Returns the scope, path and version of what was recently used."""
-        OWN_WRITES.note(path, below)
-        self.invalidate(path, below)
-        self.loops.note_change(None if below else path)
-        names = [Name(path)]
+    def forget_written(
+        self, paths: Sequence[str], below: bool
+    ) -> list[tuple[str, str, ObjectVersion]]:
+        """Invalidate what this process has written. Returns the recently used versions of that."""
+        for path in paths:
+            self.invalidate(path, below)
+            self.loops.note_change(None if below else path)
+        names = [*map(Name, paths)]
         if below:
-            names = [name for name in self.entries.snapshot() if name.path.startswith(path)]
+            starts, lengths = set(paths), set(map(len, paths))
+            names = [
+                n for n in self.entries.snapshot() if any(n.path[:k] in starts for k in lengths)
+            ]
         return [
             (scope, name.path, entry.version)
             for name in names

@@ -38,14 +38,14 @@ class Shown:
         self, scope: str, asked_at: RequestTime, members: Members, is_choice: bool, budget: int
     ) -> None:
         """`is_choice` if the caller picked them by a pattern."""
-        if len(members) < 2:
+        if len(members) < 2 or members.memory > budget:
             return
         key = (scope, folder_of(members.prefix))
         kind = (members.prefix, members.path(0), is_choice)
         others = [each for each in self._by_folder.get(key, ()) if each.kind != kind]
         showings = (_Showing(asked_at, kind, members, is_choice), *others[: _PER_FOLDER - 1])
         self._by_folder.put(key, showings)
-        self._by_folder.trim(max(budget, _memory(key, showings)))
+        self._by_folder.trim(budget)
 
     def siblings(self, scope: str, path: str) -> tuple[Members, int] | None:
         found = [

@@ -24,7 +24,7 @@ class StoredAnswers:
         self._records = records
         self._metadata = metadata
         self._scope = scope
-        metadata.folders.setdefault(records.shared, records.note_change)
+        metadata.folders[id(records)] = records
 
     def _asked_at(self, date: Date, trust: Trust) -> RequestTime | None:
         """None if an answer of that date is too old to use."""

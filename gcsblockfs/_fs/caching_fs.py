@@ -85,6 +85,10 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         """Make a directory that exists although it is empty."""
         self.makedirs(path, exist_ok=True)
 
+    def _remove_contents(self, root: str) -> None:
+        """Delete all that is in a top-level directory."""
+        self.rm(self.ls(root, detail=False), recursive=True)
+
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
         """The class and its options. Without `include_password`, they hold no key or token."""
         if include_password:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from fsspec import AbstractFileSystem
 
@@ -12,19 +11,6 @@ if TYPE_CHECKING:
     _InstanceCache = type
 else:
     _InstanceCache = type(AbstractFileSystem)
-
-T = TypeVar("T")
-
-
-class Default(float):
-    """A default that shows in the signature, and yields to gcsfs's name for the same option."""
-
-
-class Overridable(functools.cached_property[T]):
-    """Computed at each use, unless a subclass assigns an attribute of the same name."""
-
-    def __get__(self, instance: Any, owner: type[Any] | None = None) -> Any:
-        return self if instance is None else self.func(instance)
 
 
 class FileSystemClass(_InstanceCache):

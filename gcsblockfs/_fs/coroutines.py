@@ -22,48 +22,13 @@ from gcsblockfs._base.waiting import on_loop
 from gcsblockfs._catalog.loops import awaiting_thread
 from gcsblockfs._fs.async_files import AsyncReadFile, AsyncWriteFile
 from gcsblockfs._fs.caching_fs import Bounds, CachingFileSystem
+from gcsblockfs._fs.compat.async_modes import EitherMode, NoSession
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._fs.read_file import ReadFile
 from gcsblockfs._namespace.paths import Path
 from gcsblockfs._scheduler.scheduler import background
 
 T = TypeVar("T")
-
-
-class _EitherMode:
-    """A flag that is in agreement with whatever a wrapping filesystem is.
-
-    `ReferenceFileSystem` and `DirFileSystem` refuse an async filesystem whose `asynchronous`
-    differs from their own. Ours serves both modes, whichever it was given.
-    """
-
-    def __init__(self, value: bool) -> None:
-        self._value = value
-
-    def __bool__(self) -> bool:
-        return self._value
-
-    def __eq__(self, other: object) -> bool:
-        return other == self._value
-
-    def __ne__(self, other: object) -> bool:
-        return False
-
-    def __xor__(self, other: object) -> bool:
-        return False
-
-    __rxor__ = __xor__
-
-    def __hash__(self) -> int:
-        return hash(self._value)
-
-    def __repr__(self) -> str:
-        return repr(self._value)
-
-
-class _NoSession:
-    async def close(self) -> None:
-        """Does nothing."""
 
 
 def _twin(method: str, remote: int = 0) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -90,7 +55,7 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
 
     def _take_async_options(self, options: Mapping[str, Any]) -> None:
         given = options.get("asynchronous")
-        self.asynchronous = _EitherMode(given is not None and parse_flag("asynchronous", given))
+        self.asynchronous = EitherMode(given is not None and parse_flag("asynchronous", given))
         self._loop = options.get("loop")
 
     @property
@@ -106,9 +71,9 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         bucket = f"{str(path).rpartition('://')[2].lstrip('/')}/"
         return await on_loop(background.call(partial(context.run, function), bucket))
 
-    async def _set_session(self) -> _NoSession:
+    async def _set_session(self) -> NoSession:
         """For code written for gcsfs. Connections belong to the process, and need no setting up."""
-        return _NoSession()
+        return NoSession()
 
     async def _cat_file(
         self, path: Path, start: int | None = None, end: int | None = None, **kwargs: Any

@@ -25,7 +25,8 @@ from gcsblockfs._catalog.freshness import Trust, steps_of
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Name, Versions
 from gcsblockfs._fs.account import Account
-from gcsblockfs._fs.construction import Default, Overridable
+from gcsblockfs._fs.compat.gcsfs_names import Default, Overridable
+from gcsblockfs._fs.compat.scheme_tables import enter_scheme_tables
 from gcsblockfs._fs.coroutines import Coroutines
 from gcsblockfs._fs.options import (
     refuse_unknown,
@@ -34,7 +35,6 @@ from gcsblockfs._fs.options import (
     turns_caching_off,
 )
 from gcsblockfs._fs.read_file import ReadFile
-from gcsblockfs._fs.scheme_tables import enter_scheme_tables
 from gcsblockfs._fs.transactions import ContextTransaction, open_transaction
 from gcsblockfs._fs.write_file import SeekableWriteFile, TextWriter, WriteFile, stacked
 from gcsblockfs._fs.write_options import WriteDefaults, binary_mode, checked_write, open_mode
@@ -925,6 +925,9 @@ class GCSBlockFileSystem(Coroutines):
             self.mkdir(path)
         else:
             self.pipe_file(prefix_of(path), b"")
+
+    def _remove_contents(self, root: str) -> None:
+        removing.empty_bucket(self._for_change(), root)
 
     def rmdir(self, path: Path) -> None:
         """Delete an empty bucket, or an empty directory with its marker or folder."""

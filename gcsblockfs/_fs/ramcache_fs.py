@@ -22,7 +22,7 @@ from gcsblockfs._catalog.versions import Name
 from gcsblockfs._fs.caching_fs import CachingFileSystem
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
-from gcsblockfs._namespace.paths import Path, Paths, as_given, literal_start
+from gcsblockfs._namespace.paths import Path, Paths, as_given, checked_length, literal_start
 from gcsblockfs._namespace.planning import Expansions, Given
 from gcsblockfs._namespace.transfers import as_list, as_text
 from gcsblockfs._objects.shared import changing, shared_cache
@@ -106,7 +106,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def _name(self, path: Any, generation: Any = None) -> Name:
         refuse_unknown(str(path), {"generation": generation})
-        return Name(as_given(self._strip_protocol(path)))
+        return Name(checked_length(as_given(self._strip_protocol(path))))
 
     def _expand(
         self, given: Given, recursive: bool, maxdepth: int | None, **options: bool
@@ -271,7 +271,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def touch(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Create an empty file, or update a file's time."""
-        with self._changing_trees(path):
+        with self._changing(path):
             return self.fs.touch(path, *args, **kwargs)
 
     def rm(
@@ -280,7 +280,8 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         """Delete files, trees or the matches of a pattern."""
         target, names = self._lister(), self._mistaken_names(path)
         options = {"recursive": recursive, **({"maxdepth": maxdepth} if maxdepth else {}), **kwargs}
-        with self._changing_trees(path):
+        is_plain = not recursive and not any(map(has_magic, as_list(as_text(path))))
+        with self._changing(*as_list(as_text(path)), below=not is_plain):
             if not names:
                 return target.rm(path, **options)
             for name in names:
@@ -295,7 +296,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def rm_file(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Delete one file."""
-        with self._changing_trees(path):
+        with self._changing(path):
             return self.fs.rm_file(path, *args, **kwargs)
 
     def put(self, lpath: Paths, rpath: Paths, *args: Any, **kwargs: Any) -> object:
@@ -305,7 +306,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def put_file(self, lpath: Path, rpath: Path, *args: Any, **kwargs: Any) -> object:
         """Upload one local file."""
-        with self._changing_trees(rpath):
+        with self._changing(rpath):
             return self.fs.put_file(lpath, rpath, *args, **kwargs)
 
     def copy(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import io
 import operator
 import sys
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from sys import _getframe
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gcsblockfs._base.status import closed_file, invalid
 from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._fs.binary_file import BinaryFile
+from gcsblockfs._fs.compat.native_threads import RacedFile
 from gcsblockfs._read.binding import Binding
 from gcsblockfs._read.cached_object import CachedObject
+from gcsblockfs._read.inflated import InflatedObject
 from gcsblockfs._read.reader import Content
 from gcsblockfs._sources.fetcher import ObjectVersion
 
@@ -33,35 +32,10 @@ _PEEK_BYTES = 8192
 _COPIED_TWICE_BYTES = 128 * 1024
 
 
-# This thread's last seek: the file, the call that it was made in, and the offset. A native thread
-# has its own for each time that it enters Python.
-_this_thread = threading.local()
+class ReadFile(RacedFile):
+    """Like any file, it has one position, so threads that share it must take turns."""
 
-
-class ReadFile(BinaryFile):
-    """Like any file, it has one position, so threads that share it must take turns.
-
-    DuckDB's threads do not: each calls `seek` and then `read`, trusting the GIL to keep the pair
-    together, which it does not. So if a native thread (one with no Python caller) has moved the
-    position between a seek and a read of one native call, the read starts where that seek pointed.
-    """
-
-    __slots__ = (
-        "_block_size",
-        "_buffer",
-        "_buffer_start",
-        "_early_code",
-        "_early_frame",
-        "_early_seek",
-        "_early_step",
-        "_hit",
-        "_key",
-        "_native_moves",
-        "_position",
-        "_token",
-        "_unchecked",
-        "closed",
-    )
+    __slots__ = ("_block_size", "_buffer", "_buffer_start", "_hit", "_key", "_unchecked")
 
     mode = "rb"
     # fsspec's `blockcache::` puts its own cache here.
@@ -70,7 +44,7 @@ class ReadFile(BinaryFile):
     def __init__(
         self, fs: CachingFileSystem, name: Name, content: Content, is_final: bool, position: int = 0
     ) -> None:
-        self.closed = False  # type: ignore[misc]
+        super().__init__(position)
         self.fs = fs
         self.path = name.path
         self.blocksize = fs.blocksize
@@ -82,36 +56,8 @@ class ReadFile(BinaryFile):
         self._key = ""
         # A read that includes this offset carries a scan's checksum on, on the slow path.
         self._unchecked = 0
-        self._position = position
         # The block that lines are cut from.
         self._buffer, self._buffer_start = b"", 0
-        self._token = object()
-        self._native_moves = 0
-        # The last seek before a native thread came, and the call that it was made in.
-        self._early_seek = self._early_frame = self._early_step = 0
-        self._early_code: object = None
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        """Move the position. It makes no request unless it counts back from the end."""
-        if whence or type(offset) is not int or offset < 0 or self.closed:
-            offset = self._resolve_offset(offset, whence)
-        try:
-            caller = _getframe(1)
-        except ValueError:
-            _this_thread.seek = self._token, offset, None, 0
-            self._native_moves += 1
-        else:
-            if self._native_moves:
-                self._early_frame = 0
-                call = id(caller), caller.f_code, caller.f_lasti
-                _this_thread.seek = self._token, offset, call, self._native_moves
-            else:  # most files never meet a native thread, and this is quicker
-                self._early_frame = id(caller)
-                self._early_code = caller.f_code
-                self._early_step = caller.f_lasti
-                self._early_seek = offset
-        self._position = offset
-        return offset
 
     def _resolve_offset(self, offset: int, whence: int) -> int:
         self._check_open()
@@ -132,24 +78,6 @@ class ReadFile(BinaryFile):
         """The position."""
         self._check_open()
         return self._position
-
-    def _raced(self, read: Callable[[int], T], length: Callable[[T], int]) -> T:
-        """Call `read` at the position that this thread means. For `read` and `readinto` alone."""
-        caller, position = _getframe(1).f_back, self._position
-        # A finished frame's id is used again, so it does not tell a call by itself.
-        call = caller and (id(caller), caller.f_code, caller.f_lasti)
-        token, sought, seek_call, moves = vars(_this_thread).pop("seek", (None, 0, None, 0))
-        if token is self._token:
-            if seek_call == call and (call is None or moves != self._native_moves):
-                position = sought
-        elif call == (self._early_frame, self._early_code, self._early_step):
-            position = self._early_seek
-        if caller is not None:
-            self._early_frame = 0
-        position += length(found := read(position))
-        self._native_moves += caller is None
-        self._position = position
-        return found
 
     def read(self, size: int | None = -1) -> bytes:
         """Up to `size` bytes, or all that are left. Fewer come only at the end."""
@@ -273,6 +201,8 @@ class ReadFile(BinaryFile):
             if (end := found.find(mark, max(0, searched))) >= 0:
                 del found[end + len(mark) :]
                 break
+            if isinstance(content := self._binding.content, InflatedObject):
+                content.check_length(min(most, len(found)))
         del found[most:]
         self._position = start + len(found)
         return bytes(found)

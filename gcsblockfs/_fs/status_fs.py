@@ -176,8 +176,8 @@ class StatusFileSystem:
             self._fs.rm_file(path)
         elif "/" in self.translate_name(path).rstrip("/"):
             self._fs.rm([path], recursive=True)
-        elif children := self._fs.ls(path, detail=False):  # a bucket is emptied, not deleted
-            self._fs.rm(children, recursive=True)
+        elif self._fs.ls(path, detail=False):  # a bucket is emptied, not deleted
+            self._fs._remove_contents(self.translate_name(path).rstrip("/"))
 
     def _count_left(self, path: str) -> tuple[int, int]:
         try:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
 import io
 import logging
 import threading
@@ -17,6 +16,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gcsblockfs._base.owners import NOBODY, owned_by
+from gcsblockfs._fs.compat.wrappers import wrappers_of
 from gcsblockfs._write.writer import ObjectWriter, end_background_work
 
 logger = logging.getLogger("gcsblockfs")
@@ -109,7 +109,7 @@ def _store_unclosed() -> None:
             file._is_in_charge = False  # its `with` block may yet end, and then the data is whole
             logger.error("%r is not stored: a daemon thread is still writing it", file._writer.path)
             continue
-        wrappers = _wrappers_of(file, {id(file)})
+        wrappers = wrappers_of(file, {id(file)})
         for wrapper in wrappers:
             with contextlib.suppress(Exception):  # its `close` will tell
                 wrapper.flush()
@@ -120,18 +120,3 @@ def _store_unclosed() -> None:
             _logging_failure(file._store_so_far)
         with contextlib.suppress(ResourceWarning):
             file._warn()
-
-
-def _wrappers_of(file: object, seen: set[int]) -> list[io.IOBase]:
-    """The files that others stacked on `file`, outermost first. They hold its last bytes.
-
-    Nothing tells a file that it has been wrapped, so only the collector can find them.
-    """
-    holders, wrappers = gc.get_referrers(file), []
-    if attributes := [each for each in holders if type(each) is dict]:
-        holders += gc.get_referrers(*attributes)
-    for holder in holders:
-        if issubclass(type(holder), io.IOBase) and id(holder) not in seen:
-            seen.add(id(holder))
-            wrappers += [*_wrappers_of(holder, seen), holder]
-    return wrappers

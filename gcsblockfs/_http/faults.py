@@ -102,6 +102,7 @@ class about:
 
     def __exit__(self, kind: object, fault: BaseException | None, trace: object) -> None:
         if isinstance(fault, Fault):
+            fault.__traceback__ = None  # see `Backoff.wait`
             raise StatusError(fault.code, f"{self._subject}: {fault}") from None
 
 
@@ -152,6 +153,8 @@ class Backoff:
     def wait(self, fault: TransientFault) -> None:
         """Wait before the next attempt, or raise if there is to be none. A prefetch gets none."""
         policy, owner = self._policy, current_owner()
+        # The frame that raised it refers to it. That cycle would keep the caller's data alive.
+        fault.__traceback__ = None
         if owner.is_prefetch() or not owner.is_wanted():
             raise cancelled()
         self.failures += 1

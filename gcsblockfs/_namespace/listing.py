@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from fsspec.utils import glob_translate
-
 from gcsblockfs._base.status import UsageError, invalid, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.listing import Listing
@@ -30,6 +28,7 @@ from gcsblockfs._namespace.entries import (
 from gcsblockfs._namespace.paths import (
     check_depth,
     directory_name,
+    glob_regex,
     is_bucket,
     is_marker,
     literal_start,
@@ -89,21 +88,22 @@ def ls(ns: Namespace, name: Name, level: Level, detail: bool) -> list[Any]:
 def children(ns: Namespace, name: Name, level: Level) -> list[tuple[str, Entry]]:
     """Sorted. A name that is both an object and a directory is there twice."""
     start, versions, limit = level
-    prefix = prefix_of(name.path) + start
-    if limit is None:
-        listing = ns.listings.under(prefix, flat=False, all_versions=versions)
-        files, folders = [*_files(listing, versions)], {*listing.prefixes}
-        exists = not listing.is_empty
-    else:
-        files, folders, exists = _first_pages(ns, prefix, versions, limit)
-    folders.update(made_children(ns, prefix, files))
     entries: list[tuple[str, Entry]] = []
-    for folder in folders:
-        if folder.endswith("//"):  # it has no name of its own, so `a//b` shows in `a`
-            entries += children(ns, Name(folder), level._replace(start=""))
+    exists = False
+    for prefix in (prefixes := [prefix_of(name.path) + start]):  # it grows meanwhile
+        if limit is None:
+            listing = ns.listings.under(prefix, flat=False, all_versions=versions)
+            files, folders = [*_files(listing, versions)], {*listing.prefixes}
+            exists |= not listing.is_empty
         else:
-            entries.append((directory_name(folder), DIRECTORY))
-    entries += files
+            files, folders, has_objects = _first_pages(ns, prefix, versions, limit)
+            exists |= has_objects
+        for folder in folders | made_children(ns, prefix, files):
+            if folder.endswith("//"):  # it has no name of its own, so `a//b` shows in `a`
+                prefixes.append(folder)
+            else:
+                entries.append((directory_name(folder), DIRECTORY))
+        entries += files
     if not (entries or exists or start or is_bucket(name.path)):
         if name.path.endswith("//"):  # a root that ends in a slash, joined to an empty name
             return children(ns, Name(name.path[:-1]), level)
@@ -115,9 +115,8 @@ def children(ns: Namespace, name: Name, level: Level) -> list[tuple[str, Entry]]
 
 
 def made_children(ns: Namespace, prefix: str, files: Iterable[tuple[str, Entry]]) -> set[str]:
-    """Without those that an object has replaced."""
-    depth, endpoint = prefix.count("/") + 1, ns.api.endpoint
-    found = {each for each in made.under(endpoint, prefix) if each.count("/") == depth}
+    """The directories that were made in one level, without those that an object has replaced."""
+    found = set(made.children(endpoint := ns.api.endpoint, prefix))
     clashes = found.intersection(f"{name}/" for name, _ in files) if found else ()
     return found.difference(each for each in clashes if made.is_empty(endpoint, each))
 
@@ -311,7 +310,7 @@ def _is_mostly_unwanted(search: Search, page: Page) -> bool:
     """Whether a page is filled by a few directories that would be cheaper to ask one by one."""
     depth, skipped = search.depth or 0, len(search.root.partition("/")[2])
     names = [item["name"][skipped:] for item in page.items]
-    pattern = re.compile(glob_translate("/".join(search.parts)) if search.parts else "")
+    pattern = glob_regex("/".join(search.parts) or "**")
     wanted = sum(name.count("/") < depth and bool(pattern.match(name)) for name in names)
     parents = {tuple(name.split("/")[:-1][: depth - 1]) for name in names}
     return 2 * wanted < len(names) and len(parents) <= max(3, len(names) // _NAMES_PER_REQUEST)
@@ -330,6 +329,6 @@ def _level_by_level(ns: Namespace, search: Search) -> list[Listing]:
         listings += found
         folders = [each for listing in found for each in listing.prefixes]
         if part is not None:
-            pattern = re.compile(glob_translate(part))
+            pattern = glob_regex(part)
             folders = [each for each in folders if pattern.match(each.rsplit("/", 2)[1])]
     return listings

@@ -7,11 +7,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from fsspec.utils import glob_translate
+
 from gcsblockfs._base.status import invalid
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
 
+# Far beyond any name or URL. Work on the folders of a path grows with the square of its length.
+_LONGEST_PATH = 8192
+# In the output of `glob_translate`: a wildcard, and the fixed text up to the next of its kind.
+_STAR = re.compile(r"\[\^/\]\*((?:\[\^/\]|[^/])*?)(?=\[\^/\]\*)")
+_TWO_STARS = re.compile(r"\(\?:\.\+/\)\?(.*?)(?=\(\?:\.\+/\)\?)", re.DOTALL)
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -67,6 +74,21 @@ def is_marker(path: str, size: int) -> bool:
 def literal_start(pattern: str) -> str:
     """What every match of a glob pattern starts with."""
     return _WILDCARD.split(pattern, maxsplit=1)[0]
+
+
+def glob_regex(pattern: str) -> re.Pattern[str]:
+    """A pattern as fsspec means it. Each wildcard but the last takes the least, and never more."""
+    try:
+        text = _STAR.sub(r"(?>[^/]*?\1)", glob_translate(pattern))
+        return re.compile(_TWO_STARS.sub(r"(?>(?:.+?/)??\1)", text))
+    except (ValueError, re.error) as error:
+        raise invalid(f"{pattern!r}: {error}") from None
+
+
+def checked_length(path: str) -> str:
+    if len(path) > _LONGEST_PATH:
+        raise invalid(f"{path[:60]!r}...: a path of {len(path)} characters is too long")
+    return path
 
 
 def check_depth(maxdepth: int | None) -> None:

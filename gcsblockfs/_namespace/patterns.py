@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from glob import escape, has_magic
 
-from fsspec.utils import glob_translate
-
-from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
+from gcsblockfs._base.status import Code, StatusError, UsageError
 from gcsblockfs._base.workers import begin, run_all
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._namespace import stat
@@ -20,6 +17,7 @@ from gcsblockfs._namespace.listing import Search, buckets, gather, note_shown, r
 from gcsblockfs._namespace.paths import (
     check_depth,
     directory_name,
+    glob_regex,
     is_bucket,
     literal_start,
     prefix_of,
@@ -60,16 +58,13 @@ def _matches(
     with_made: bool = True,
     folders: set[str] | None = None,
 ) -> Found:
-    try:
-        regex = re.compile(glob_translate(pattern))
-    except (ValueError, re.error) as error:
-        raise invalid(f"{pattern!r}: {error}") from None
+    regex = glob_regex(pattern)
     root, _, start = literal_start(pattern).rpartition("/")
     if not root:
         of_buckets, _, rest = pattern.partition("/")
         found: Found = {}
         for bucket in (info["name"][:-1] for info in buckets(ns)):
-            if re.match(glob_translate(of_buckets), bucket):
+            if glob_regex(of_buckets).match(bucket):
                 inside = f"{bucket}/{rest}"
                 found |= (
                     _matches(ns, inside, maxdepth, withdirs, with_made, folders)

@@ -72,6 +72,14 @@ def remove(
         raise StatusError(Code.NOT_FOUND, f"{', '.join(map(repr, paths))}: no such object")
 
 
+def empty_bucket(ns: Namespace, bucket: str) -> None:
+    """Delete every object and folder, and leave the bucket."""
+    found = Expander(ns, True, None, with_markers=True, with_hidden=True).expand(bucket)
+    delete_all(ns, _targets(ns, found), Callback())
+    remove_folders(ns, folders_under(ns, [prefix_of(bucket)]))
+    made.forget(ns.api.endpoint, prefix_of(bucket))
+
+
 def _targets(ns: Namespace, found: Expanded) -> list[Target]:
     targets = []
     for path, entry in found.items():

@@ -8,7 +8,7 @@ from fsspec.utils import stringify_path
 
 from gcsblockfs._base.status import invalid
 from gcsblockfs._catalog.versions import Name
-from gcsblockfs._namespace.paths import Path, as_given, as_root
+from gcsblockfs._namespace.paths import Path, as_given, as_root, checked_length
 
 PROTOCOL = re.compile(r"(gcsblock|gs|gcs)(://|::)")
 _GENERATION = re.compile(r"(?:#|\?generation=)([0-9]+)\Z")
@@ -21,7 +21,7 @@ def strip_protocol(path: Path) -> str:
     text = path if type(path) is str else stringify_path(path)
     if not isinstance(text, str):
         raise invalid(f"{text!r}: expected a path such as 'gcsblock://bucket/name'")
-    text = as_given(text)
+    text = checked_length(as_given(text))
     match = PROTOCOL.match(text)
     return as_root(text[match.end() if match else 0 :].lstrip("/"))
 

@@ -46,7 +46,19 @@ def walk(
     if not callable(on_error) and on_error not in ("omit", "ignore", "raise", None):
         raise invalid(f"on_error={on_error!r}: expected 'omit', 'raise' or a function")
     path = name.path if name.generation is None else f"{name.path}#{name.generation}"
-    return _Walk(ns, topdown, on_error, detail, level).visit(path, depth)
+    return _flattened(_Walk(ns, topdown, on_error, detail, level).visit(path, depth))
+
+
+def _flattened(top: Iterator[Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Run the visits that visits yield. A tree may be deeper than Python's stack."""
+    visits = [top]
+    while visits:
+        if (found := next(visits[-1], None)) is None:
+            visits.pop()
+        elif isinstance(found, tuple):
+            yield found
+        else:
+            visits.append(found)
 
 
 @dataclass(frozen=True)
@@ -57,10 +69,11 @@ class _Walk:
     detail: bool
     level: Level
 
-    def visit(
-        self, path: str, depth: int | None, folders: _Folders | None = None
-    ) -> Iterator[tuple[str, Any, Any]]:
-        """`folders` is given if a flat listing of a parent has been made."""
+    def visit(self, path: str, depth: int | None, folders: _Folders | None = None) -> Iterator[Any]:
+        """Yield a directory and the visits of its children.
+
+        `folders` is given if a flat listing of a parent has been made.
+        """
         root = prefix_of(path)
         flat = None if folders is None else self.ns.listings.cached(root, flat=True)
         try:
@@ -88,7 +101,7 @@ class _Walk:
                 folders = self._list_flat(root, max(_FLAT_PAGES, len(below) // _FOLDERS_PER_PAGE))
             paths = [below.get(child, root + child) for child in directories]
             for child in paths if folders is not None else self._listed_ahead(paths):
-                yield from self.visit(child, depth and depth - 1, folders)
+                yield self.visit(child, depth and depth - 1, folders)
         if not self.topdown:
             yield directory_name(root), directories, files
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.loops import unconfirmed_reads
-from gcsblockfs._catalog.metadata import MetadataCache
+from gcsblockfs._catalog.metadata import OWN_WRITES, MetadataCache
 from gcsblockfs._catalog.table import Table
 from gcsblockfs._objects.integrity import ScanCheck
 from gcsblockfs._sources.fetcher import ObjectVersion
@@ -46,6 +47,8 @@ class SharedCache:
         self.first_fetches: dict[Hashable, FirstFetch] = {}
         # The sizes of the large reads under way, whose blocks stay in memory even if evicted.
         self.pinned: dict[object, int] = {}
+        # The open files that keep a block until they have read all that they have summed of it.
+        self.summing: weakref.WeakSet[object] = weakref.WeakSet()
         # The bytes that threads are reading from `cache_dir`, which the store does not count yet.
         self.loading: dict[object, int] = {}
 
@@ -59,9 +62,9 @@ class SharedCache:
         self.checksums.clear()
         self.scan_checks.clear()
 
-    def forget(self, path: str, below: bool) -> None:
+    def forget(self, paths: Sequence[str], below: bool) -> None:
         # Blocks go too: a filesystem with coarse timestamps may give new bytes the old version.
-        for scope, name, version in self.metadata.forget_written(path, below):
+        for scope, name, version in self.metadata.forget_written(paths, below):
             self.store.drop(file_key(scope, name, version))
 
 
@@ -84,6 +87,7 @@ def changing(*paths: str, below: bool = False, keeps_content: bool = False) -> I
         if not keeps_content:
             unconfirmed_reads.discard(*paths)
     finally:
+        for path in paths:
+            OWN_WRITES.note(path, below)
         for cache in _caches.members():
-            for path in paths:
-                cache.forget(path, below)
+            cache.forget(paths, below)

@@ -205,7 +205,8 @@ class Prefetcher:
             expired = set(versions.expired(paths, trust))
             for path in paths:
                 if path not in expired:
-                    if (version := versions.last_seen(Name(path))) is not None:
+                    name = Name(path)
+                    if version := self.access.known(name, trust) or versions.last_seen(name):
                         on_version(path, version)
                 elif not is_charged or self._left() >= LEAST_CHARGE:
                     self._account.charge(LEAST_CHARGE * is_charged)

@@ -32,6 +32,7 @@ T = TypeVar("T")
 _UNCOUNTED_BLOCKS = 2
 
 _COPIED_AT_ONCE = 8 << 20
+_LEAST_SUMMING, _SUMMING_SHARE = 32, 8
 
 
 class CachedObject:
@@ -97,6 +98,7 @@ class CachedObject:
 
     def close(self) -> None:
         self._summed = []
+        self.stored.access.cache.summing.discard(self)
         self.read_ahead.stop()
 
     async def reading(self, start: int, end: int) -> bytes:
@@ -140,15 +142,23 @@ class CachedObject:
                 taken, loaded = self._take_ahead(start, end)
                 blocks = await self._blocks([(start, taken)], [*held, *loaded], loaded)
                 # A file sums whole blocks at once, so that its further reads of them are bare hits.
-                reach = blocks[-1].end if self._scan else end
+                reach = blocks[-1].end if self._scan and self._may_keep_a_block() else end
                 if await self._check(start, reach, taken, partial(views, blocks)):
                     self._summed = [block for block in blocks if end < block.end <= reach]
+                    summing = self.stored.access.cache.summing
+                    summing.add(self) if self._summed else summing.discard(self)
                 data = join(blocks, start, end) if view is None else _copy(blocks, start, view)
         finally:
             pinned.pop(token, None)
         store.counters.add("bytes_served", count)
         store.account.credit(count)
         return data
+
+    def _may_keep_a_block(self) -> bool:
+        """Whether this file is among the few that may. What they keep can outlive its eviction."""
+        summing, store = self.stored.access.cache.summing, self._store
+        most = max(_LEAST_SUMMING, store.max_bytes // store.block_size // _SUMMING_SHARE)
+        return self in summing or len(summing) < most
 
     def _take_ahead(self, start: int, end: int) -> tuple[int, list[Block]]:
         """How far the read takes its blocks, and those of them that the host has just served."""

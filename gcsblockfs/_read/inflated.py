@@ -82,15 +82,19 @@ class InflatedObject:
         self._pieces = _inflate(self._raw)
         self._piece, self._piece_start = b"", 0
 
-    def read(self, start: int, end: int) -> bytes:
-        if start >= end:
-            return b""
-        if end - start > LARGEST_INFLATED_READ:
+    def check_length(self, count: int) -> None:
+        """Refuse to return more than the limit at once."""
+        if count > LARGEST_INFLATED_READ:
             raise StatusError(
                 Code.RESOURCE_EXHAUSTED,
                 f"{self.path!r}: it inflates to {format_size(self.size)}, and one read returns at "
                 f"most {format_size(LARGEST_INFLATED_READ)}; read it in pieces or use get_file",
             )
+
+    def read(self, start: int, end: int) -> bytes:
+        if start >= end:
+            return b""
+        self.check_length(end - start)
         found = io.BytesIO()
         self._copy(start, end, found.write)
         return found.getvalue()

@@ -28,7 +28,7 @@ class ObjectVersion:
     details: Mapping[str, Any] | None = field(default=None, kw_only=True, compare=False, repr=False)
     # When its bytes were stored, in seconds since 1970 by the server's clock.
     written_at: float | None = field(default=None, kw_only=True, compare=False, repr=False)
-    # Nothing is fetched on a prefetch from "NEARLINE", "COLDLINE" and "ARCHIVE" without need.
+    # Nothing is prefetched from "NEARLINE", "COLDLINE" and "ARCHIVE" without need.
     storage_class: str | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 

@@ -40,16 +40,6 @@ _busy: weakref.WeakSet[object] = weakref.WeakSet()
 call_after_fork(_busy.clear)
 
 
-def fair_share(holder: object) -> int:
-    """How many bytes `holder` may keep in memory. It counts as busy until `leave_share`."""
-    _busy.add(holder)
-    return clamp(_HELD_BY_ALL // max(1, len(_busy)), _LEAST_HELD, _MOST_HELD)
-
-
-def leave_share(holder: object) -> None:
-    _busy.discard(holder)
-
-
 class WriteQueue:
     """Holds at most two requests' worth: one on its way, and one being filled.
 
@@ -118,7 +108,10 @@ class WriteQueue:
             view = view[count:]
 
     def _limit(self, coming: int = 0) -> int:
-        share = fair_share(self) if self._queued + coming >= _BUSY_FROM else _MOST_HELD
+        share = _MOST_HELD
+        if self._queued + coming >= _BUSY_FROM:
+            _busy.add(self)
+            share = clamp(_HELD_BY_ALL // max(1, len(_busy)), _LEAST_HELD, _MOST_HELD)
         if part_size := self._upload.part_size:
             return max(share, 2 * part_size)
         return 2 * min(self._largest_request, share // 2 // CHUNK_UNIT * CHUNK_UNIT)
@@ -214,7 +207,7 @@ class WriteQueue:
         self._is_ending = True
         self._pieces = deque()
         self._queued, self._intake = self.tell(), bytearray()
-        leave_share(self)
+        _busy.discard(self)
 
     def _next_size(self) -> int | None:
         """How many bytes a sender should take now; 0 to open the upload, and None for nothing."""

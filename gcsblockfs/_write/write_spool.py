@@ -15,9 +15,8 @@ from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid
 from gcsblockfs._gcs.upload.payload import Payload
 from gcsblockfs._gcs.upload.resumable import Upload
-from gcsblockfs._write.write_queue import fair_share, leave_share
 
-_ALWAYS_IN_MEMORY = MiB
+_MOST_IN_MEMORY = 2 * MiB
 _LINE_STEP = 4096
 
 
@@ -108,8 +107,7 @@ class Spool:
     def _changing(self, end: int) -> Iterator[IO[bytes]]:
         """A change that fails, as on a full disk, leaves content that must not be stored."""
         try:
-            is_large = end > _ALWAYS_IN_MEMORY and isinstance(self._file, io.BytesIO)
-            if is_large and end > fair_share(self) // 2:  # growing may copy it
+            if end > _MOST_IN_MEMORY and isinstance(self._file, io.BytesIO):
                 self._move_to_disk()
             yield self._file
         except OSError as error:
@@ -126,7 +124,6 @@ class Spool:
         memory: Any = self._file
         self._file = tempfile.TemporaryFile(buffering=0, prefix="gcsblockfs-")  # noqa: SIM115
         _write_all(self._file, memory.getbuffer())
-        leave_share(self)
 
     def postpones(self, ending: Callable[[], None]) -> bool:
         return False
@@ -141,7 +138,6 @@ class Spool:
             self.release()
 
     def release(self) -> None:
-        leave_share(self)
         self._file.close()
 
 

@@ -31,6 +31,7 @@ from gcsblockfs._write.write_queue import WriteQueue
 from gcsblockfs._write.write_spool import Spool, file_payload
 from gcsblockfs._write.writer import ObjectWriter
 
+_MOST_PARTS = 32
 # Takes a closed writer, to commit or discard it later.
 Defer = Callable[[ObjectWriter], None] | None
 
@@ -155,9 +156,7 @@ def _metered(meter: _Progress | None, size: int) -> Iterator[Progress]:
 
 
 def guess_content_type(name: str) -> str | None:
-    if (
-        sys.is_finalizing()
-    ):  # too late to read the system's tables, or for the imports of a prefetch
+    if sys.is_finalizing():  # too late to read the system's tables, or to import
         return mimetypes.types_map.get(os.path.splitext(name)[1].lower())
     return mimetypes.guess_type(name)[0]
 
@@ -173,6 +172,8 @@ def change_metadata(session: Session, path: str, changes: Resource) -> dict[str,
 def merge(
     session: Session, api: Api, path: str, parts: Sequence[tuple[str, str | None]], acl: str | None
 ) -> None:
+    if not 0 < len(parts) <= _MOST_PARTS:
+        raise invalid(f"{path!r}: merge takes 1 to {_MOST_PARTS} objects, not {len(parts)}")
     if any(part.partition("/")[0] != path.partition("/")[0] for part, _ in parts):
         raise invalid(f"{path!r}: the parts must be in the same bucket")
     # Pinned, or a retry after a lost reply would merge its own result if that is a part.

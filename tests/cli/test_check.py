@@ -110,7 +110,6 @@ BREAKS = {
     "dated_ranges": header("read", "Last-Modified"),
     "missing_name": fault("status", "read", status=400),
     "prefix_rights": fault("status", "stat", status=400),
-    "compressed_listing": header("list", "Content-Encoding", "gzip"),
     "public_cache": header("read", "Age", "7"),
     "confirming_read": ignoring("read", "ifGenerationNotMatch"),
     "zonal_size": header("read", "Content-Range", "bytes 0-0/1"),
@@ -136,7 +135,6 @@ BREAKS = {
     "late_precondition": ignoring("start_upload", "ifGenerationMatch"),
     "cancelled_upload": fault("status", "cancel_upload", status=499),
     "compose": ignoring("compose", "ifGenerationMatch"),
-    "compose_deletes_sources": meanwhile("read", lambda server, path: server.put(path, b"")),
     "rewrite": ignoring("rewrite", "ifSourceGenerationMatch"),
     "move": meanwhile("stat", lambda server, path: server.put(path, b"data")),
     "repeated_delete": no_guard_on_deletes,
@@ -177,7 +175,7 @@ def test_by_default_it_only_reads_and_little(server, run):
     assert "objects.get" in entries["may"]
     assert entries["download"].endswith("MB/s on one stream")
     assert out.index("Not confirmed") < out.index("A suffix longer") < out.index("Documented")
-    assert f"19 ok, 0 failed, 20 skipped, in {server.request_count} requests" in out
+    assert f"18 ok, 0 failed, 19 skipped, in {server.request_count} requests" in out
 
 
 def test_a_server_that_ignores_ranges_fails_within_the_budget(server, run):

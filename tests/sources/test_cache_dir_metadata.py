@@ -205,9 +205,9 @@ def test_blocks_without_records_are_served(server, process, folder):
         each.mkdir(0o700)
     seal = google_crc32c.value(name.encode() + b"abcdef").to_bytes(4, "big")
     (folder / "gcsblockfs-v1" / name).write_bytes(b"abcdef" + seal)
-    assert (process().cat_file("bucket/a"), operations(server)) == (b"abcdef", ["stat"])
-    epoch(process())  # and it stops looking for more
-    assert operations(server)[-10:] == ["read"] * 10
+    fs = process()
+    assert (fs.cat_file("bucket/a"), server.request_count) == (b"abcdef", 1)
+    assert (fs.stats().cache_dir_hits, fs.stats().bytes_fetched) == (1, 0)
 
 
 @pytest.mark.parametrize("trouble", ["full disk", "emptied", "cut short"])

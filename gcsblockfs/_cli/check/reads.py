@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zlib
 from functools import partial
 from typing import Any
 
@@ -139,23 +138,6 @@ def prefix_rights(site: Site) -> str:
     if not (site.folder and site.may_list and site.probe.list("", maxResults=1).status in DENIED):
         raise Skipped("your rights are not limited to a prefix")
     return f"HTTP {site.probe.stat(site.folder[:-1]).expect(200, 404, *DENIED).status}"
-
-
-@_assume("A listing is plain JSON, or gzip and labelled so", is_confirmed=False)
-def compressed_listing(site: Site) -> str:
-    headers = {"Accept-Encoding": "gzip", "User-Agent": "gcsblockfs (gzip)"}
-    answer = site.probe.ask(
-        "GET", f"{site.probe.route}/o", headers, prefix=site.folder, maxResults=20
-    )
-    if answer.expect(200).headers.get("content-encoding") != "gzip":
-        answer.json()
-        return "not compressed"
-    try:
-        start = zlib.decompressobj(31).decompress(answer.data, 64)
-    except zlib.error:
-        start = b""
-    require(start.lstrip().startswith(b"{"), "it does not inflate to JSON")
-    return "compressed"
 
 
 @_assume("A read with a nonce passes the cache of public objects by", is_confirmed=False)

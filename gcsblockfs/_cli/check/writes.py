@@ -192,15 +192,6 @@ def compose(site: Site) -> None:
     _compose(site, "joined", sources, ifGenerationMatch=0).expect(412)
 
 
-@_assume("A compose that deletes its sources keeps their data")
-def compose_deletes_sources(site: Site) -> None:
-    source = _put(site, "consumed")
-    answer = _compose(site, "consumer", [source], {"deleteSourceObjects": True})
-    _require_content(site, answer.if_offered(400).json()["name"], b"data")
-    if site.probe.stat(source["name"]).expect(200, 404).status == 200:
-        raise Skipped("not offered (the sources stay)")
-
-
 @_assume("A copy keeps the data, and can insist on its source")
 def rewrite(site: Site) -> None:
     probe, source, name = site.probe, _put(site, "original"), site.writable().name("copy")

@@ -33,8 +33,6 @@ SHARDS = 256
 NAMES = "names"
 LISTINGS = "listings"
 CHANGE_TIMES = f"{NAMES}/changes"
-# Marks a folder that held blocks before it held names.
-_UNRECORDED = "unrecorded"
 
 _SUBFOLDER = f"gcsblockfs-v{FORMAT_VERSION}"
 _OUR_FILE = re.compile(r"[0-9a-f]{40}\.(blk|lst|[0-9a-f]{16}\.tmp)")
@@ -138,23 +136,9 @@ class Folder:
         try:
             return self.open(name, flags | os.O_CREAT)
         except FileNotFoundError:
-            self._note_origin()
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name.partition("/")[0], 0o700, dir_fd=self.descriptor)
             return self.open(name, flags | os.O_CREAT)
-
-    def _note_origin(self) -> None:
-        """Before anything is stored, note if blocks are here already, which no record tells of."""
-        if not self.has(NAMES):
-            # Every subfolder that comes with records is made after `NAMES`.
-            if any(self.has(f"{shard:02x}") for shard in range(SHARDS)) and not self.has(NAMES):
-                os.close(self.open(_UNRECORDED, os.O_WRONLY | os.O_CREAT))
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(NAMES, 0o700, dir_fd=self.descriptor)
-
-    def has_unrecorded_blocks(self) -> bool:
-        self._note_origin()
-        return self.has(_UNRECORDED)
 
     def read_into(self, name: str, view: memoryview, read: VectorRead) -> bool:
         """Fill `view` with the block and mark it as used. False if absent, or `read` declines."""
@@ -217,7 +201,6 @@ class Folder:
         """But for the change times, which a record that is being written may still need."""
         for name in (*(f"{shard:02x}" for shard in range(SHARDS)), LISTINGS):
             self.remove(f"{NAMES}/{name}")
-        self.remove(_UNRECORDED)
 
     def remove(self, name: str) -> bool:
         return succeeds(os.unlink, name, dir_fd=self.descriptor)

@@ -27,8 +27,6 @@ First = tuple[ObjectVersion, Body | None]
 _PEER_WAIT_SECONDS = 5.0
 # Beyond the locks of every version's blocks.
 _FIRST_NAME_LOCK = 1 << 57
-# In a folder with blocks that no record tells of, look for them until so many names had none.
-_UNRECORDED_TRIES = 16
 
 
 class HostTier(Source):
@@ -42,7 +40,6 @@ class HostTier(Source):
         self._peer_wait_seconds = min(settings.timeout, _PEER_WAIT_SECONDS)
         self.shared = shared_folder(path)
         self.records = Records(self.shared, inner, self._limit)
-        self._unrecorded_misses = 0
 
     @property
     def scope(self) -> str:
@@ -128,14 +125,9 @@ class HostTier(Source):
             ledger.unlock(lock, 1)
             return version, None
         try:
-            if (record := self.records.version(path)) is not None:
-                if self._is_here(ledger, path, record.version, start, end):
-                    return self.stat(path, generation), None
-            elif self._unrecorded_misses < _UNRECORDED_TRIES and self._has_unrecorded(ledger):
-                version = self.stat(path, generation)
-                is_here = self._is_here(ledger, path, version, start, end)
-                self._unrecorded_misses = 0 if is_here else self._unrecorded_misses + 1
-                return version, None
+            record = self.records.version(path)
+            if record is not None and self._is_here(ledger, path, record.version, start, end):
+                return self.stat(path, generation), None
             return self._fetch_first(ledger, path, generation, (start, end), retry, None)
         finally:
             ledger.unlock(lock, 1)
@@ -143,11 +135,6 @@ class HostTier(Source):
     def _try_lock(self, ledger: Ledger, lock: int) -> bool:
         with self.shared.tolerating():
             return ledger.try_lock(lock, 1)
-        return True
-
-    def _has_unrecorded(self, ledger: Ledger) -> bool:
-        with self.shared.tolerating():
-            return ledger.folder.has_unrecorded_blocks()
         return True
 
     def _indices(self, version: ObjectVersion, start: int, end: int | None) -> range:
@@ -190,11 +177,8 @@ class HostTier(Source):
         download.body, download.indices = body, indices
         try:
             first, stop = blocks.span(indices)
-            if not indices or not body.position <= first < stop <= body.end:
-                download.close()
-                return version, None
-            if blocks.has_any(indices[:1]):
-                self._unrecorded_misses = 0
+            is_covered = indices and body.position <= first < stop <= body.end
+            if not is_covered or blocks.has_any(indices[:1]):
                 download.close()
                 return version, None
             if generation is not None and self.records.version(path) is None:

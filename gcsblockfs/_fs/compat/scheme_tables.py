@@ -1,4 +1,7 @@
-"""Entries for the libraries that pick a GCS client from a table of their own, not from fsspec's."""
+"""For webdataset and PyIceberg, which pick a GCS client from a table of their own, not fsspec's.
+
+`test_webdataset` and `test_pyiceberg` fail without this.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""`UPath("gcsblock://bucket/key")`. Only universal-pathlib imports this, by entry point."""
+"""`UPath("gcsblock://bucket/key")`. Only universal-pathlib imports this, by entry point.
+
+It does not know that a bucket is a drive unless it has a class for the protocol.
+`test_upath_takes_the_bucket_as_its_drive_and_does_not_warn` fails without this.
+"""
 
 from __future__ import annotations
 

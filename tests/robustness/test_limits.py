@@ -1,0 +1,137 @@
+"""Memory stays as documented, cost grows with the job, and absurd input is refused at once."""
+
+import gc
+import gzip
+import os
+import re
+import weakref
+
+import pytest
+from fsspec.utils import glob_translate
+from helpers import KiB, MiB, operations, raises_code
+from hypothesis import given
+from hypothesis import strategies as st
+from reading_tools import eventually
+
+from gcsblockfs import Code, RamFileBlockCache, StatusFileSystem
+from gcsblockfs._namespace.paths import glob_regex
+from gcsblockfs._read import inflated
+
+
+def test_open_files_keep_few_blocks_beyond_the_budget(server, make_fs):
+    server.put_many("bucket", names := [f"{n}x" for n in range(100)], bytes(MiB))
+    fs = make_fs(max_bytes=MiB, read_ahead=False)
+    files = [fs.open(f"bucket/{name}") for name in names]
+    assert [file.read(100) for file in files] == [bytes(100)] * 100
+    assert sum(len(file._binding.content._summed) for file in files) == 32
+    assert files[-1].read() == bytes(MiB - 100)
+
+
+@pytest.mark.parametrize("fault", [{"status": 503}, {"status": 403, "times": None}], ids=str)
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_a_retried_or_failed_pipe_lets_go_of_its_data(server, fs, fault, names):
+    class Data(bytearray):
+        pass
+
+    server.inject("status", **fault)
+    reference = weakref.ref(data := Data(KiB))
+    gc.disable()
+    try:
+        try:
+            fs.pipe({f"bucket/{name}": data for name in names})
+        except PermissionError:
+            assert fault["status"] == 403
+        del data
+        eventually(lambda: reference() is None)
+    finally:
+        gc.enable()
+
+
+def test_a_listing_beyond_the_budget_is_not_kept(server, fs):
+    server.put_many("bucket", map(str, range(100)))
+    fs._reader.cache.metadata.budget = 4 * KiB
+    assert len(fs.ls("bucket")) == 100
+    assert fs._reader.versions.siblings("bucket/1") is None
+
+
+def test_a_dropped_filesystem_closes_its_cache_dir(server, fs, tmp_path):
+    before = len(os.listdir("/proc/self/fd"))
+    for number in range(10):
+        options = {**fs.storage_options, "cache_dir": tmp_path / str(number)}
+        type(fs)(**{**options, "skip_instance_cache": True})
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_emptying_a_bucket_takes_batches(server, fs):
+    server.put_many("bucket", [f"{n}{rest}" for n in range(100) for rest in ("", "x/", "y/z")])
+    StatusFileSystem(fs).delete_recursively("gs://bucket")
+    assert operations(server).count("list") + operations(server).count("stat") <= 4
+    assert fs.ls("bucket") == []
+
+
+def test_a_file_s_end_is_checked_once_while_nothing_is_loaded(monkeypatch):
+    cache = RamFileBlockCache(16, KiB, 0, lambda _, at, n: bytes(100)[at : at + n])
+    assert cache.read("f", 0, 200) == bytes(100)
+    monkeypatch.setattr(cache._store, "blocks_of", None)
+    assert cache.read("f", 90, 50) == bytes(10)
+
+
+def test_overlapping_ranges_of_a_gzip_object_inflate_it_once(server, fs, monkeypatch):
+    data = bytes(range(256)) * 4 * KiB
+    server.put("bucket/z", gzip.compress(data), contentEncoding="gzip")
+    passes, inflate = [], inflated._inflate
+    monkeypatch.setattr(inflated, "_inflate", lambda raw: passes.append(1) or inflate(raw))
+    found = fs.cat_ranges(["bucket/z"] * 20, list(range(20)), len(data) - 1)
+    assert (found, len(passes)) == ([data[start:-1] for start in range(20)], 2)
+
+
+def test_a_line_of_a_gzip_object_stops_at_the_limit(server, fs, monkeypatch):
+    monkeypatch.setattr(inflated, "LARGEST_INFLATED_READ", MiB)
+    server.put("bucket/z", gzip.compress(bytes(4 * MiB)), contentEncoding="gzip")
+    with fs.open("bucket/z") as file, raises_code(Code.RESOURCE_EXHAUSTED, "bucket/z"):
+        file.readline()
+
+
+PART = st.lists(st.sampled_from(["*", "a", "b", "?", "[!a]", "[*]"]), min_size=1).map("".join)
+
+
+@given(
+    st.lists(st.just("**") | PART.filter(lambda part: "**" not in part), min_size=1, max_size=6),
+    st.lists(st.text("ab/*", max_size=8), max_size=30),
+)
+def test_patterns_match_what_fsspec_s_do(parts, names):
+    ours, theirs = glob_regex("/".join(parts)), re.compile(glob_translate("/".join(parts)))
+    assert [*filter(ours.match, names)] == [*filter(theirs.match, names)]
+
+
+@pytest.mark.parametrize(
+    ("step", "name"), [("*a", "a" * 900), ("**/a/", "a/" * 400)], ids=["*", "**"]
+)
+def test_many_stars_do_not_backtrack(step, name):
+    assert glob_regex(step * 30 + "b").match(name) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["a/" * 500 + "f", "a" + "/" * 1000 + "f"], ids=["deep", "slashes"]
+)
+def test_a_walk_goes_deeper_than_the_stack(server, fs, name):
+    server.put(f"bucket/{name}", b"x")
+    assert sum(len(files) for _, _, files in fs.walk("bucket")) == 1
+
+
+def test_absurd_arguments_are_refused_before_any_request(server, make_fs):
+    fs = make_fs()
+    with raises_code(Code.INVALID_ARGUMENT, "100007 characters"):
+        fs.exists("bucket/" + "a/" * 50_000)
+    with raises_code(Code.INVALID_ARGUMENT, "not 300"):
+        fs.merge("bucket/all", [f"bucket/{number}" for number in range(300)])
+    for option, value in [
+        ("cache_block_size", "9" * 400),
+        ("block_size", 10**400),
+        ("timeout", 10**400),
+    ]:
+        with raises_code(Code.INVALID_ARGUMENT, option):
+            make_fs(**{option: value})
+    assert server.request_count == 0
+    assert make_fs(timeout=1e300).ls("bucket") == []
