@@ -32,7 +32,7 @@ from harness.workers import preload
 
 DATA_CACHE = Path(gettempdir(), f"gcsblockfs-benchmark-data-{os.getuid()}")
 DEFAULT_REPEAT = f"{MOST_RUNS}, or fewer once they have taken {ENOUGH_SECONDS} s"
-MUST_SUCCEED = ("ours", "no-tier", "no-read-ahead", "thrifty", "gcsfs")
+MUST_SUCCEED = ("ours", "no-tier", "no-read-ahead", "thrifty", "replay", "gcsfs")
 
 
 def parse_arguments() -> argparse.Namespace:

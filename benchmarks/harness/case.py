@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ class Run:
     #: Empty, and the run's own.
     folder: Path
     is_rehearsal: bool = False
+    #: For the contender `replay`.
+    recording: Path | None = None
     figures: Figures = field(default_factory=dict)
     _uncounted_seconds: float = 0.0
 
@@ -37,7 +39,8 @@ class Run:
         self.server.settled_counters(quiet_seconds)
         self.server.control("reset_counters")
         cpu_start, start = time.process_time(), time.perf_counter()
-        yield
+        with self.store.fs.replay(self.recording) if self.recording else nullcontext():
+            yield
         self.figures["seconds"] = time.perf_counter() - start - self._uncounted_seconds
         self.figures["cpu_seconds"] = time.process_time() - cpu_start
         counters = self.server.settled_counters(quiet_seconds)

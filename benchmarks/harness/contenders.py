@@ -18,6 +18,7 @@ CONTENDERS = {
     "thrifty": 'gcsblockfs with read_ahead="thrifty"',
     "ttl": "gcsblockfs with metadata_ttl=5",
     "immutable": "gcsblockfs with the bucket declared immutable",
+    "replay": "gcsblockfs on a job's second run, cold, with the recording of its first",
     "other": "as ours, from the source tree given by --other-tree",
     "obstore": "obstore through its fsspec class; for Zarr, through Zarr's ObjectStore",
     "tuned": "gcsfs at the best of a case's hand-tuned settings",
@@ -37,6 +38,7 @@ OUR_VARIANTS = {
     "thrifty": {"read_ahead": "thrifty"},
     "ttl": {"metadata_ttl": 5},
     "immutable": {"immutable": BUCKET},
+    "replay": {},
     "other": {},
 }
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from harness import MB, SOURCE_TREE
 from harness.case import Case, Figures, Run, check
@@ -90,6 +90,9 @@ class Runner:
         self.host.tidy()
         with TemporaryDirectory(prefix="gcsblockfs-benchmark-", dir=CACHE_ROOT) as scratch:
             arguments = case, data, server, contender, tuning, tree, Path(scratch)
+            if contender == "replay":  # the first run only leaves its recording
+                in_new_process(_run_here, *arguments)
+                self.host.tidy()
             figures = in_new_process(_run_here, *arguments)
         if contender == "limit" and not figures["requests"]:
             figures["seconds"] += server.network.latency
@@ -108,10 +111,10 @@ def _run_here(
     """The life of a run's process."""
 
     def new_run(name: str, *, is_rehearsal: bool = False) -> Run:
-        folder = scratch / ("rehearsal" if is_rehearsal else "run")
-        folder.mkdir(mode=0o700)
+        folder = Path(mkdtemp(dir=scratch))
         store = make_store(name, server.url, data.folder, folder, tuning).started()
-        return Run(store, data, server, folder, is_rehearsal)
+        recording = scratch / "recording" if name == "replay" else None
+        return Run(store, data, server, folder, is_rehearsal, recording)
 
     sys.path.insert(0, str(tree))
     # gcsfs leaves tasks pending when it is dropped, and asyncio logs each one.

@@ -54,6 +54,8 @@ class Stats(Mapping[str, Any]):
     cache_dir_bytes_read: int = 0
     seconds_waiting: float = 0.0
     avoidable_misses: int = 0
+    bytes_replayed: int = 0
+    bytes_replayed_read: int = 0
     # What only the printed form shows. A sum or a difference takes it from the left.
     _setting: Setting | None = field(default=None, compare=False, repr=False, kw_only=True)
 
@@ -110,6 +112,9 @@ class Stats(Mapping[str, Any]):
             "cached": f"{size(self.bytes_cached)} ({self.evictions} evictions)",
             "waiting": f"{self.seconds_waiting:.2f} s",
         }
+        if self.bytes_replayed:
+            read = size(self.bytes_replayed_read)
+            rows["replay"] = f"{size(self.bytes_replayed)} fetched, of which {read} was read"
         if self.cache_dir_hits:
             rows["cache_dir"] = f"{self.cache_dir_hits} hits, {size(self.cache_dir_bytes_read)}"
         if (setting := self._setting) is not None:

@@ -17,9 +17,15 @@ from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.resources import Resource, written_at
 from gcsblockfs._sources.paths import common_start, folder_of
 
+TrustFor = Callable[[Query, Trust], Trust]
+
 
 class Listings:
-    def __init__(self, versions: Versions, api: Api, trust: Trust) -> None:
+    def __init__(
+        self, versions: Versions, api: Api, trust: Trust, trust_for: TrustFor | None = None
+    ) -> None:
+        """`trust_for` is told of each listing that is asked for, and may allow older answers."""
+        self._trust_for = trust_for
         self._versions = versions
         self._metadata = versions.metadata
         self._trust = trust
@@ -34,13 +40,20 @@ class Listings:
     ) -> Listing:
         """Everything whose path starts with `prefix`; one level of it unless `flat`."""
         query = Query(prefix, flat, all_versions, match_glob)
+        if self._trust_for is not None and not all_versions:
+            return self._for_query(query, self._trust_for).under(
+                prefix, flat=flat, match_glob=match_glob
+            )
         if (listing := self._cached(query)) is None:
             # The request that is joined may be a prefetch, which gives up on a long listing.
             while (listing := self._share(query, partial(self._list, query))) is None:
                 pass
         if not all_versions:
-            self._show(listing.members(), is_choice=False)
+            self._note_use(query, listing)
         return listing
+
+    def _for_query(self, query: Query, trust_for: TrustFor) -> Listings:
+        return Listings(self._versions, self._api, trust_for(query, self._trust))
 
     def _share(self, query: Query, ask: Callable[[RequestTime], Listing | None]) -> Listing | None:
         def may_reuse(asked_at: RequestTime, listing: Listing | None) -> bool:
@@ -52,31 +65,34 @@ class Listings:
         key = self._scope, query
         return self._metadata.flights.share(key, self._metadata.now, ask, may_join, may_reuse)
 
-    def is_cached_or_coming(self, prefix: str) -> bool:
-        """Whether `under` needs no request of its own for one level."""
-        query, may_join = Query(prefix, flat=False), partial(self._is_current, prefix=prefix)
+    def is_cached_or_coming(self, query: Query) -> bool:
+        """Whether `under` needs no request of its own."""
+        may_join = partial(self._is_current, prefix=query.prefix)
         is_coming = self._metadata.flights.can_join((self._scope, query), may_join)
         return is_coming or self._in_memory(query) is not None
 
-    def prefetch(self, prefix: str, go_on: GoOn, on_listed: Callable[[RequestTime], None]) -> None:
-        """List one level for a later `under`, as long as `go_on` allows further pages."""
+    def prefetch(self, query: Query, go_on: GoOn, on_listed: Callable[[RequestTime], None]) -> None:
+        """List for a later `under`, as long as `go_on` allows further pages."""
 
         def ask(asked_at: RequestTime) -> Listing | None:
             listing = self._list(query, asked_at, go_on)
             on_listed(asked_at)
             return listing
 
-        self._share(query := Query(prefix, flat=False), ask)
+        self._share(query, ask)
 
     def under_while(
         self, prefix: str, go_on: GoOn, *, flat: bool, match_glob: str | None = None
     ) -> Listing | None:
         """Like `under`, but None if `go_on(number from 1, page)` declines a further page."""
         query = Query(prefix, flat, match_glob=match_glob)
+        if self._trust_for is not None:
+            listings = self._for_query(query, self._trust_for)
+            return listings.under_while(prefix, go_on, flat=flat, match_glob=match_glob)
         if (listing := self._cached(query)) is None:
             listing = self._list(query, self._metadata.now(), go_on)
         if listing is not None:
-            self._show(listing.members(), is_choice=False)
+            self._note_use(query, listing)
         return listing
 
     def cached(self, prefix: str, *, flat: bool) -> Listing | None:
@@ -115,13 +131,20 @@ class Listings:
         if not found:
             return None
         newest = max(found, key=lambda listed: listed.asked_at)
-        if self._trust.loop is not None and not newest.is_settled:
-            self._metadata.loops.note_recent(query.prefix, is_listed=False)
+        if self._trust.loop is not None and (not newest.is_settled or self._is_overtaken(newest)):
             return None
         if newest.query == query:
             return newest.listing if self._may_reuse(newest.asked_at, newest.listing) else None
         part = newest.listing.cut(query.prefix)
         return None if part.is_empty and newest.asked_at <= self._trust.began else part
+
+    def _is_overtaken(self, listed: Listed) -> bool:
+        """Whether another question about its folder was answered later, perhaps otherwise."""
+        prefix = listed.query.prefix
+        others = self._metadata.listings_above(self._scope, prefix)
+        times = [each.asked_at for each in others if each.query == Query(prefix, flat=True)]
+        times += [note.asked_at] if (note := self._metadata.note(prefix, self._folder_kind)) else []
+        return max(times, default=listed.asked_at) > listed.asked_at
 
     def _list(
         self, query: Query, asked_at: RequestTime, go_on: GoOn | None = None
@@ -134,12 +157,19 @@ class Listings:
         newest = max(part.newest for part in parts)
         settled = not newest or is_settled(written_at({"timeCreated": newest}), seen_at)
         listed = Listed(query, listing, asked_at, seen_at, page_objects, is_settled=settled)
+        if not settled and not query.flat:
+            self._metadata.loops.note_recent(query.prefix, is_listed=False)
         self._metadata.keep_listing(self._scope, listed)
         if self._versions.stored is not None and self._versions.freshness.ttl:
             self._versions.stored.keep_listing(listed)
         return listing
 
     # What the caller was shown
+
+    def _note_use(self, query: Query, listing: Listing) -> None:
+        self._show(listing.members(), is_choice=False)
+        if (listed := self._metadata.listed(self._scope, query)) and listed.listing is listing:
+            self._metadata.note_use(listed.asked_at)
 
     def _show(self, members: Members, is_choice: bool) -> None:
         asked_at = self._metadata.now()

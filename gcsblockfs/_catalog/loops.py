@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._catalog.request_times import EARLIEST, RequestTime
 from gcsblockfs._catalog.table import Table
+from gcsblockfs._sources.paths import folders_above
 
 # No answer that a loop uses is older than this.
 LOOP_TTL = 5.0
@@ -106,12 +107,14 @@ class Loops:
             self._visits.trim(_THREADS)
         visit.loop.moved_at = now.time
         self._called.put(path, now)
-        if self._called.weight > _NAMES and (oldest := self._called.pop_oldest()):
+        while self._called.weight > _NAMES and (oldest := self._called.pop_oldest()):
             self._forgotten = max(self._forgotten, oldest[1])
         return visit.loop, now if visit.is_early else visit.loop.began
 
-    def begin(self, scope: str, members: LoopMembers, now: RequestTime) -> None:
+    def begin(self, scope: str, members: LoopMembers, now: RequestTime, visited: list[str]) -> None:
         """Begin a loop whose first visits have just been made, and have asked."""
+        for path in visited:
+            self._called.put(path, now)
         self._put(scope, members, loop := Loop(now, is_repeat=False))
         loop.visits = _VISITS_THAT_ASK
 
@@ -126,8 +129,10 @@ class Loops:
 
     def note_change(self, path: str | None) -> None:
         """This process has changed `path`, or with None many names."""
-        for loop in self._running_with(path):
-            loop.is_trusted = False
+        # A loop over listings has folders as its members.
+        for changed in [None] if path is None else [path, *folders_above(path)]:
+            for loop in self._running_with(changed):
+                loop.is_trusted = False
 
     def note_recent(self, path: str, is_listed: bool) -> None:
         """`path` turned out to be recently written, so a producer may be at work on its set.

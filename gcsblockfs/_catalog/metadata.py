@@ -12,7 +12,7 @@ from gcsblockfs._catalog.changes import Changes
 from gcsblockfs._catalog.entries import CatalogEntry, Name
 from gcsblockfs._catalog.flights import Flights
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.listed import Listed
+from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.loops import Loops
 from gcsblockfs._catalog.request_times import RequestTime, request_time, serials
 from gcsblockfs._catalog.shown import Shown
@@ -55,6 +55,8 @@ class MetadataCache:
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
         self.flights = Flights()
         self.shown = Shown()
+        # For each prefetched answer, by its request's serial number: what to call at its first use.
+        self.unused: Table[int, Callable[[], None]] = Table()
         self.loops = Loops(clock)
         # Replaced whenever an entry may have been overtaken, by a change or by a listing.
         self.epoch = object()
@@ -76,6 +78,11 @@ class MetadataCache:
 
     def now(self) -> RequestTime:
         return request_time(self.clock)
+
+    def note_use(self, asked_at: RequestTime) -> None:
+        """The answer to a request has served a call."""
+        if (on_use := self.unused.pop(asked_at.serial)) is not None:
+            on_use()
 
     # Changes
 
@@ -130,7 +137,14 @@ class MetadataCache:
     def clear(self) -> None:
         self.cleared_ns = time.time_ns()
         self._changes.note("", below=True)
-        for table in (self.entries, self._packed, self._listings, self._notes, self.shown):
+        for table in (
+            self.entries,
+            self._packed,
+            self._listings,
+            self._notes,
+            self.shown,
+            self.unused,
+        ):
             table.clear()
         self.loops.clear()
         self.epoch = object()
@@ -201,12 +215,10 @@ class MetadataCache:
         get = self._listings.get
         return [each for folder in folders_above(path) for each in get((scope, folder), ())]
 
-    def level(self, scope: str, prefix: str) -> Listed | None:
-        """The last listing of exactly one folder's own level, however old."""
-        kept = self._listings.get((scope, prefix), ())
-        return next(
-            (each for each in kept if each.query == (prefix, False, False, None, None)), None
-        )
+    def listed(self, scope: str, query: Query) -> Listed | None:
+        """The last answer to exactly this query, however old."""
+        kept = self._listings.get((scope, folder_of(query.prefix)), ())
+        return next((each for each in kept if each.query == query), None)
 
     def keep_listing(self, scope: str, listed: Listed) -> None:
         if listed.listing.memory > self.budget:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import random
+import tempfile
 import time
 import zipfile
 from argparse import Namespace
@@ -27,6 +28,7 @@ _STREAM_BYTES_PER_SECOND = 225_000_000
 # Like most data sets. A loop over objects that were just written asks about each.
 _AGE_SECONDS = 24 * 3600
 _REOPENING = ", opening it for each"
+_HEADINGS = f"{'':<10}{'time':>10}{'requests':>10}{'fetched':>12}{'hit rate':>10}"
 
 Job = Callable[[GCSBlockFileSystem], list[bytes]]
 
@@ -60,6 +62,16 @@ def demo(arguments: Namespace) -> None:
         title = f"a folder of {_FILES} files, one after another"
         job = partial(_read_folder, "demo/images")
         _compare(arguments, title, job, expected=[images[name] for name in files])
+
+        show("")
+        names = generator.sample(files, _FILES // 2)
+        job = partial(_read_files, [f"demo/{name}" for name in names])
+        show(f"Reading {len(names)} files in a random order, twice from cold, under `replay`:")
+        _replay(filesystem(arguments), job, expected=[images[name] for name in names])
+
+
+def _read_files(paths: list[str], fs: GCSBlockFileSystem) -> list[bytes]:
+    return [fs.cat_file(path) for path in paths]
 
 
 def _read_folder(folder: str, fs: GCSBlockFileSystem) -> list[bytes]:
@@ -115,19 +127,34 @@ def _compare(arguments: Namespace, title: str, job: Job, expected: list[bytes] |
     cached = filesystem(arguments)
     cached.flush_caches()
     show(f"Reading {title}:")
-    show(f"{'':<10}{'time':>10}{'requests':>10}{'fetched':>12}{'hit rate':>10}")
+    show(_HEADINGS)
     for label, fs in (("uncached", uncached), ("cold", cached), ("warm", cached)):
-        before, began = fs.stats(), time.perf_counter()
-        found = job(fs)
-        milliseconds = 1000 * (time.perf_counter() - began)
-        while fs.stats().bytes_in_flight:  # read-ahead belongs to the run that caused it
-            time.sleep(0.01)
-        used = fs.stats() - before
-        expected = expected or found
-        if found != expected:
-            raise StatusError(Code.DATA_LOSS, f"the {label} run read other bytes")
-        show(
-            f"{label:<10}{milliseconds:>7.0f} ms{used.requests:>10}"
-            f"{format_size(used.bytes_fetched):>12}{used.hit_rate:>10.0%}"
-        )
+        expected = _run(label, fs, job, expected)
     show("All three runs read the same bytes.")
+
+
+def _replay(fs: GCSBlockFileSystem, job: Job, expected: list[bytes]) -> None:
+    show(_HEADINGS)
+    with tempfile.TemporaryDirectory() as folder:
+        for label in ("recorded", "replayed"):
+            fs.flush_caches()
+            with fs.replay(f"{folder}/demo.replay"):
+                _run(label, fs, job, expected)
+    show("Both runs read the same bytes.")
+
+
+def _run(label: str, fs: GCSBlockFileSystem, job: Job, expected: list[bytes] | None) -> list[bytes]:
+    """Show one row of figures, and return what the job read."""
+    before, began = fs.stats(), time.perf_counter()
+    found = job(fs)
+    milliseconds = 1000 * (time.perf_counter() - began)
+    while fs.stats().bytes_in_flight:  # read-ahead belongs to the run that caused it
+        time.sleep(0.01)
+    used = fs.stats() - before
+    if expected is not None and found != expected:
+        raise StatusError(Code.DATA_LOSS, f"the {label} run read other bytes")
+    show(
+        f"{label:<10}{milliseconds:>7.0f} ms{used.requests:>10}"
+        f"{format_size(used.bytes_fetched):>12}{used.hit_rate:>10.0%}"
+    )
+    return found

@@ -12,9 +12,9 @@ from functools import partial
 from glob import has_magic
 from typing import IO, Any, Literal, TypeVar, cast
 
-from fsspec import AbstractFileSystem
+from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
-from fsspec.utils import isfilelike
+from fsspec.utils import isfilelike, stringify_path
 
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
@@ -30,6 +30,7 @@ from gcsblockfs._fs.construction import FileSystemClass
 from gcsblockfs._fs.local_files import staged
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._fs.read_file import ReadFile
+from gcsblockfs._fs.replaying import replaying
 from gcsblockfs._fs.secrets import public_options
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._namespace.entries import Info, file_info
@@ -121,6 +122,19 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
             finally:
                 counters.tracer = outer
                 tracer.write(file)
+
+    def replay(self, path: Path) -> contextlib.AbstractContextManager[None]:
+        """Prefetch the block along the recording at `path`, if there is one, and record it there.
+
+        `path` is a local file or a URL. It covers every filesystem that shares this one's cache,
+        and workers that are forked inside the block.
+        """
+        if not isinstance(text := stringify_path(path), str) or not text:
+            raise invalid(f"replay: expected the path or URL of a recording, not {path!r}")
+        return replaying(self._reader.prefetcher, text, self._filesystem_of)
+
+    def _filesystem_of(self, url: str) -> AbstractFileSystem:
+        return url_to_fs(url)[0]
 
     def flush_caches(self) -> None:
         """Empty this process's blocks and metadata. `cache_dir` is left alone."""
@@ -356,11 +370,11 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         if outfile is None and isfilelike(lpath):
             outfile = cast("IO[bytes]", lpath)
         progress = callback or DEFAULT_CALLBACK
-        versions, is_directory = self._reader.versions, partial(self.isdir, rpath)
+        is_directory = partial(self.isdir, rpath)
         with steps_of(self._freshness.start(), names_many=False):
             try:  # before any folder is made
                 name = self._name(rpath, generation)
-                trust = versions.trust_for(name)
+                trust = self._reader.visits.trust_for(name)
                 version = self._reader.version_to_download(name, trust)
             except StatusError:
                 if outfile is not None or not is_directory():

@@ -245,8 +245,12 @@ class GCSBlockFileSystem(Coroutines):
 
     # The namespace, as one call may see it
 
-    def _namespace(self, of_listings: Trust, of_names: Trust) -> stat.Namespace:
-        listings = Listings(self._gcs_versions, self._api, of_listings)
+    def _namespace(
+        self, of_listings: Trust, of_names: Trust, is_change: bool = False
+    ) -> stat.Namespace:
+        is_replayed = self._reader.prefetcher.state.replay is not None and not is_change
+        trust_for = self._reader.visits.note_query if is_replayed else None
+        listings = Listings(self._gcs_versions, self._api, of_listings, trust_for)
         return stat.Namespace(
             self._reader,
             listings,
@@ -261,13 +265,16 @@ class GCSBlockFileSystem(Coroutines):
         return self._namespace(trust := self._freshness.for_call(), trust)
 
     def _for_change(self) -> stat.Namespace:
-        return self._namespace(trust := self._freshness.for_change(), trust)
+        return self._namespace(trust := self._freshness.for_change(), trust, is_change=True)
 
-    def _about(self, name: Name) -> tuple[stat.Namespace, Name]:
-        """For a question about one name. A loop is trusted with versions, but not with absences."""
-        trust = self._reader.versions.trust_for(name)
-        self._reader.visits.note_lookup(name, trust)
-        return self._namespace(trust.without_loop(), trust), name
+    def _ask(self, question: Callable[..., T], name: Name, *args: Any) -> T:
+        """Ask about one name. A loop is trusted with versions, but not with absences."""
+        visits = self._reader.visits
+        visits.note_lookup(name, trust := visits.trust_for(name))
+        try:
+            return question(self._namespace(trust.without_loop(), trust), name, *args)
+        finally:
+            visits.note_answer(name)
 
     def _for_level(self, name: Name, level: Level) -> stat.Namespace:
         """For `ls`, which may be a visit of a loop over folders."""
@@ -279,6 +286,9 @@ class GCSBlockFileSystem(Coroutines):
         return self._namespace(trust, trust.without_loop())
 
     # Paths
+
+    def _filesystem_of(self, url: str) -> fsspec.AbstractFileSystem:
+        return self if PROTOCOL.match(url) else super()._filesystem_of(url)
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -351,7 +361,7 @@ class GCSBlockFileSystem(Coroutines):
         **kwargs: Any,
     ) -> Info:
         """An object's metadata under gcsfs's keys, or a directory's. The object wins."""
-        return stat.info(*self._about(self._asked(path, refresh, kwargs, generation)))
+        return self._ask(stat.info, self._asked(path, refresh, kwargs, generation))
 
     def exists(
         self,
@@ -363,19 +373,19 @@ class GCSBlockFileSystem(Coroutines):
     ) -> bool:
         """Whether it is a file or a directory. Raises on a refusal or an outage."""
         name = self._asked(path, refresh, kwargs, generation)
-        return stat.look_up(*self._about(name)) is not None
+        return self._ask(stat.look_up, name) is not None
 
     def isfile(self, path: Path) -> bool:
         """Whether it is an object, and no marker. Raises on a refusal or an outage."""
-        return stat.is_file(*self._about(self._split_generation(path)))
+        return self._ask(stat.is_file, self._split_generation(path))
 
     def isdir(self, path: Path) -> bool:
         """Whether it is a directory, and no object. Raises on a refusal or an outage."""
-        return stat.is_directory(*self._about(self._split_generation(path)))
+        return self._ask(stat.is_directory, self._split_generation(path))
 
     def size(self, path: Path) -> int:
         """How many bytes a read of the whole object gives; 0 for a directory."""
-        return stat.size(*self._about(self._split_generation(path)))
+        return self._ask(stat.size, self._split_generation(path))
 
     def sizes(self, paths: Iterable[Path]) -> list[int]:
         """The `size` of each, asked side by side."""
@@ -389,11 +399,11 @@ class GCSBlockFileSystem(Coroutines):
 
     def modified(self, path: Path) -> datetime:
         """When the object or its metadata last changed."""
-        return stat.time(*self._about(self._split_generation(path)), "mtime")
+        return self._ask(stat.time, self._split_generation(path), "mtime")
 
     def created(self, path: Path) -> datetime:
         """When this version of the object was stored."""
-        return stat.time(*self._about(self._split_generation(path)), "ctime")
+        return self._ask(stat.time, self._split_generation(path), "ctime")
 
     def getxattr(self, path: Path, attr: str) -> str:
         """One value of the object's custom metadata. Raises `KeyError` if there is none."""

@@ -51,7 +51,8 @@ class ReadFile(RacedFile):
         self._name = name
         self._binding = Binding(fs._reader, name, content, is_final)
         store = fs._reader.cache.store
-        self._hit, self._block_size = store.hit, store.block_size or _PEEK_BYTES
+        self._hit: Callable[[str, int, int], bytes | None] = store.hit
+        self._block_size = store.block_size or _PEEK_BYTES
         # The store's name for this file. While it is empty, every read takes the slow path.
         self._key = ""
         # A read that includes this offset carries a scan's checksum on, on the slow path.
@@ -122,6 +123,8 @@ class ReadFile(RacedFile):
             raise
         content = self._binding.content
         if isinstance(content, CachedObject) and not self.closed and self.cache is None:
+            if (recorded := content.read_ahead.recorded) is not None:
+                self._hit = partial(_recording_hit, content.stored.store.hit, recorded.note)
             self._key, self._unchecked = content.stored.file, content.unchecked_from
         return found
 
@@ -293,6 +296,18 @@ class ReadFile(RacedFile):
         # A closed file is opened again: xarray keeps one for its workers beyond its `with` block.
         version = replace(self._binding.settle().version, details=None)
         return reopen_file, (self.fs, tuple(self._name), version, self._position)
+
+
+def _recording_hit(
+    hit: Callable[[str, int, int], bytes | None],
+    note: Callable[[int, int], None],
+    file: str,
+    start: int,
+    end: int,
+) -> bytes | None:
+    if data := hit(file, start, end):
+        note(start, end)
+    return data
 
 
 def reopen_file(

@@ -24,6 +24,7 @@ from gcsblockfs._sources.fetcher import Body
 if TYPE_CHECKING:
     from gcsblockfs._objects.stored import Stored
 
+REPLAY = "replay"
 # All that a stream holds in memory at a time, on its way to a place that is not ours.
 _PIECE_BYTES = 256 * KiB
 # Blocks are received together, up to this, since each call on a socket hands the GIL over.
@@ -83,6 +84,9 @@ class Fetch(Job):
         except BaseException as error:
             self.failure = error if is_demand else None
         finally:
+            if self.prefetched is not None and self.prefetched.reason == REPLAY:
+                count = self.span[1] - self.span[0] - self.remaining
+                self.access.store.counters.add("bytes_replayed", count)
             if tracer:
                 tracer.add("fetch", self.path, began, _details(self.span, reason, self.prefetched))
             self.drop()

@@ -10,7 +10,7 @@ from gcsblockfs._base.ranges import Span, aligned, merged, overlaps, split, tota
 from gcsblockfs._cache.account import LEAST_CHARGE
 from gcsblockfs._cache.blocks import Block, Mark
 from gcsblockfs._objects.access import Access
-from gcsblockfs._objects.fetches import BlockFetch, Prefetched
+from gcsblockfs._objects.fetches import REPLAY, BlockFetch, Prefetched
 from gcsblockfs._objects.integrity import ScanCheck
 from gcsblockfs._objects.shared import file_key
 from gcsblockfs._scheduler.jobs import Job
@@ -71,6 +71,8 @@ class Stored:
                         claim.first_uses.append((block.start, block.end))
                         if isinstance(mark, Prefetched):
                             mark.note_used(block.end - block.start)
+                            if mark.reason == REPLAY:
+                                store.counters.add("bytes_replayed_read", block.end - block.start)
             # A call saves at most one round trip, and none if it must wait for one.
             is_hit = not (has_waited or claim.missing or promoted)
             for span, found in taken:

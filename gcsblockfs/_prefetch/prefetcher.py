@@ -34,7 +34,7 @@ from gcsblockfs._sources.fetcher import ObjectVersion
 # The reason of what the program has asked for with `prefetch`, which is outside the account.
 EXPLICIT = "prefetch"
 _UNANSWERED = 4096
-_PAGES_OF_A_FOLDER = 4
+_PAGES_AHEAD = 8
 # One open may take only this part of the allowance.
 _OPENS_AT_ONCE = 4
 
@@ -103,20 +103,18 @@ class Prefetcher:
         return self._account.allowance() - KEPT_FOR_ROUNDING
 
     def _await_use(self, asked_at: RequestTime, charge: int) -> None:
-        self.state.unanswered.put(asked_at.serial, charge)
-        self.state.unanswered.trim(_UNANSWERED)
-
-    def note_answered(self, asked_at: RequestTime) -> bool:
-        """Refund a request whose answer has served a call, if it was a prefetch."""
-        if (charge := self.state.unanswered.pop(asked_at.serial)) is not None:
-            self._account.credit(2 * charge)  # no longer unread, and now read
-        return charge is not None
+        """Once its answer serves a call, a request is no longer unread, and counts as read."""
+        unused = self._versions.metadata.unused
+        unused.put(asked_at.serial, partial(self._account.credit, 2 * charge))
+        unused.trim(_UNANSWERED)
 
     # Bytes
 
     def opening_range(self, path: str) -> Slice | None:
         """What the request that opens a file should bring, if not the usual start."""
         access = self.access
+        if self.state.is_replaying:
+            return 0, 1
         if not access.may_prefetch or access.is_thrifty:
             return None
         wanted = self.state.openings.first_range(path)
@@ -258,22 +256,22 @@ class Prefetcher:
             self._await_use(listed.asked_at, self._account.charge(PAGE_CHARGE))
         return listed
 
-    def list_folder(self, prefix: str, trust: Trust) -> bool:
-        """Start listing one level, unless `trust` allows the last listing. False if it may not."""
+    def list_ahead(self, query: Query, trust: Trust) -> bool:
+        """Start a listing, unless `trust` allows the last one. False if it may not."""
         if (api := self._versions.api) is None or self._left() < PAGE_CHARGE:
             return False
         listings, charged = Listings(self._versions, api, trust), 0
 
         def pay(pages: int = 0, *_: object) -> bool:
             nonlocal charged
-            if is_paid := pages < _PAGES_OF_A_FOLDER and self._left() >= PAGE_CHARGE:
+            if is_paid := pages < _PAGES_AHEAD and self._left() >= PAGE_CHARGE:
                 charged += self._account.charge(PAGE_CHARGE)
             return is_paid
 
         def run() -> None:
             with contextlib.suppress(StatusError):
-                listings.prefetch(prefix, pay, lambda asked_at: self._await_use(asked_at, charged))
+                listings.prefetch(query, pay, lambda asked_at: self._await_use(asked_at, charged))
 
-        if not listings.is_cached_or_coming(prefix) and pay():
-            self.start(run, prefix)
+        if not listings.is_cached_or_coming(query) and pay():
+            self.start(run, query.prefix)
         return True

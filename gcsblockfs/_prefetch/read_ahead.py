@@ -50,6 +50,7 @@ class ReadAhead:
         self._opening: Opening | None = None
         # Held, so that an open file keeps its patterns however many others there are.
         self._history: History | None = None
+        self.recorded = None if is_in_bulk else visits.recorded_reads(stored)
         self._streams: dict[Hashable, _Stream] = {}
 
     def stride(self, start: int, end: int) -> int:
@@ -124,7 +125,7 @@ class ReadAhead:
             stored.access.scheduler.cancel(left)
         if prediction.behind is not None:
             self._scan.leave_behind(*prediction.behind)
-        if prediction.ahead and may_prefetch:
+        if prediction.ahead and may_prefetch and not state.is_replaying:
             ahead = [(first, min(last, stop or last)) for first, last in prediction.ahead]
             is_exact = predictor == ParquetColumns.name
             ahead = stored.joined(ahead) if is_exact else stored.rounded(ahead, scale.unit)
@@ -148,6 +149,8 @@ class ReadAhead:
     def stop(self) -> None:
         """Drop this reader's prefetches. Safe in a finaliser."""
         self._scan.end()
+        if self._is_file and self._opening is None and self._stored.size > EDGE_BYTES:
+            self._opening = self._state.openings.add(self._stored.path, self._stored.size, 0)
         if self._seen is not None:
             self._seen.visit.is_open = False
         streams, self._streams = self._streams, {}

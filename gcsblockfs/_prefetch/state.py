@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Hashable
 from operator import attrgetter
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cachetools import LRUCache
 
@@ -24,6 +24,9 @@ from gcsblockfs._prefetch.predictors.openings import Openings
 from gcsblockfs._prefetch.predictors.order import Template
 from gcsblockfs._prefetch.predictors.parquet import Layout
 from gcsblockfs._prefetch.predictors.siblings import Series
+
+if TYPE_CHECKING:
+    from gcsblockfs._prefetch.replay.replay import Replay
 
 _OBJECTS = 512
 _TEMPLATES = 64
@@ -60,6 +63,7 @@ class PredictorState:
     def __init__(self, cache: SharedCache) -> None:
         self._cache = cache  # so that its `id` stays its own
         self.is_inherited = False
+        self.replay: Replay | None = None
         self.forget()
         self._forget_work()
         repair_after_fork(self)
@@ -78,10 +82,13 @@ class PredictorState:
         self.openings = Openings()
         # The scans that share the room for read-ahead: the tick at which each moved, and its file.
         self.scans: dict[Hashable, tuple[int, str]] = {}
-        # What each prefetched lookup or listing was charged, by its request's serial number.
-        self.unanswered: Table[int, int] = Table()
         # In calls: how long ago one needed the source, and many waited at once.
         self.calls_since_request, self.calls_since_wide = 0, sys.maxsize
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether a recording says what comes next, so that the other predictors rest."""
+        return self.replay is not None and self.replay.is_matching
 
     def _forget_work(self) -> None:
         # These are used only through atomic operations.

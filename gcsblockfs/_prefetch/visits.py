@@ -16,10 +16,10 @@ from typing import NamedTuple
 from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Span, clamp, limited, merged
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._cache.account import LEAST_CHARGE
+from gcsblockfs._cache.account import LEAST_CHARGE, PAGE_CHARGE
 from gcsblockfs._catalog.freshness import Trust, is_bulk_step
-from gcsblockfs._catalog.listed import Listed
-from gcsblockfs._catalog.loops import LoopMembers
+from gcsblockfs._catalog.listed import Listed, Query
+from gcsblockfs._catalog.loops import LoopMembers, unconfirmed_reads
 from gcsblockfs._catalog.shown import SAME_WORK_SECONDS, Shown
 from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import is_cold
@@ -30,6 +30,8 @@ from gcsblockfs._prefetch.predictors.openings import extension
 from gcsblockfs._prefetch.predictors.order import Numbered, Place, Template
 from gcsblockfs._prefetch.predictors.siblings import EPOCH, Proposal, Series, Visit
 from gcsblockfs._prefetch.prefetcher import Prefetcher
+from gcsblockfs._prefetch.replay.recording import OBJECT, Subject
+from gcsblockfs._prefetch.replay.replay import RecordedReads, subject_of
 from gcsblockfs._prefetch.state import PredictorState
 from gcsblockfs._scheduler.sizing import EDGE_BYTES
 from gcsblockfs._sources.fetcher import ObjectVersion
@@ -89,23 +91,69 @@ class Visits:
                 access.may_prefetch_objects,
             )
 
+    def trust_for(self, name: Name) -> Trust:
+        """Which answers a call about this one name may use."""
+        versions, replay = self._versions, self._state.replay
+        trust = versions.trust_for(name)
+        if replay is None or name.generation or name.path in unconfirmed_reads.open_writers:
+            return trust
+        return replay.trust(self._subject(name), trust)
+
+    def _subject(self, name: Name) -> Subject:
+        version = self._versions.last_seen(name)
+        return Subject(OBJECT, name.path, version.generation if version else "")
+
     # What calls report
+
+    def note_answer(self, name: Name) -> None:
+        """A call has learned what a name is."""
+        self._refund(name)
+        if self._state.replay is not None and name.generation is None:
+            self._state.replay.note(self.prefetcher, self._subject(name))
+
+    def _refund(self, name: Name) -> None:
+        """After a call, the latest answer about its name is the one that has served it."""
+        metadata = self._metadata
+        if metadata.unused.weight and (entry := metadata.latest(self._access.scope, name)):
+            metadata.note_use(entry.asked_at)
+
+    def note_query(self, query: Query, trust: Trust) -> Trust:
+        """A call that changes nothing is about to list. Returns which answers it may use."""
+        if (replay := self._state.replay) is None:
+            return trust
+        replay.note(self.prefetcher, subject := subject_of(query))
+        return replay.trust(subject, trust)
+
+    def recorded_reads(self, stored: Stored) -> RecordedReads | None:
+        replay = self._state.replay
+        return None if replay is None else RecordedReads(replay, self.prefetcher, stored)
 
     def note_request(self, path: str, is_lookup: bool) -> None:
         """A call about one name has to ask the server."""
         self._state.calls_since_request = 0
+        if self._state.replay is not None:
+            self._state.replay.note_name(self.prefetcher, path)
         asked, freshness = self._state.asked, self._versions.freshness
         if self._versions.api is None or freshness.ttl == 0 or not self._is_worth_predicting():
             return
-        now, listings = freshness.clock(), self._metadata.listings_above(self._access.scope, path)
+        now, listings = (
+            self._versions.now(),
+            self._metadata.listings_above(self._access.scope, path),
+        )
         if self._versions.siblings(path) is not None or any(
-            each.covers(path) and now - each.asked_at.time < SAME_WORK_SECONDS for each in listings
+            each.covers(path) and now.time - each.asked_at.time < SAME_WORK_SECONDS
+            for each in listings
         ):
             return
-        if neighbours := asked.observe(path, is_lookup, now):
-            self._metadata.loops.begin(self._access.scope, neighbours, self._metadata.now())
+        run, neighbours = asked.observe(path, is_lookup, now), asked.neighbours
+        if (
+            run
+            and neighbours
+            and not self._metadata.has_changed_under(asked.began, neighbours.prefix)
+        ):
+            self._metadata.loops.begin(self._access.scope, neighbours, now, run)
             trust = freshness.for_prefetch(path, self._access.scope)
-            start = path if asked.is_ascending else None
+            start = path if run == sorted(run) else None
             self.prefetcher.start(partial(self._survey, neighbours, start, trust), path)
 
     def note_lookup(self, name: Name, trust: Trust) -> None:
@@ -113,13 +161,13 @@ class Visits:
         if name.generation is None and self._access.may_prefetch_objects:
             if self._access.known(name, trust) is None:
                 self.note_request(name.path, is_lookup=True)
+            elif name.path in (self._state.asked.neighbours or ()):
+                self._state.asked.note_answer()
             self._observe(_Call(name.path))
 
     def note_listing(self, prefix: str) -> None:
         """A call is about to list one level."""
         self._state.calls_since_request = 0
-        if (listed := self._level(prefix)) is not None:
-            self.prefetcher.note_answered(listed.asked_at)
         self._observe(_Call(prefix))
 
     def note_read(
@@ -131,7 +179,15 @@ class Visits:
                 plan.note_read(stored.path)
         if is_in_bulk or is_cold(stored.version):
             return None
+        self._refund(Name(stored.path))
         return self._observe(_Call(stored.path, stored.version, spans, frozenset(columns)))
+
+    def note_whole(self, stored: Stored, wanted: list[Span], is_in_bulk: bool) -> None:
+        """All of an object is being fetched for one call, which wants these spans of it."""
+        self.note_read(stored, [(0, stored.size)], (), is_in_bulk)
+        if not is_in_bulk and (recorded := self.recorded_reads(stored)) is not None:
+            for span in merged(wanted):
+                recorded.note(*span)
 
     def extend(self, stored: Stored, seen: Observation, spans: list[Span]) -> None:
         """More of an object was needed, which says nothing new about the next ones."""
@@ -150,6 +206,8 @@ class Visits:
             or state.calls_since_wide < _MEMORY_IN_CALLS
         ):
             return False
+        if state.is_replaying:
+            return False
         return access.may_prefetch_objects and not (
             is_bulk_step() or access.scheduler.is_reentrant()
         )
@@ -162,11 +220,9 @@ class Visits:
         state.calls_since_wide += 1
         if not self._is_worth_predicting():
             return None
-        if state.unanswered.weight:
-            entry = self._metadata.latest(self._access.scope, Name(path))
-            if entry is not None and self.prefetcher.note_answered(entry.asked_at):
-                state.asked.patience = 1
         trust = self._versions.freshness.for_prefetch(path, self._access.scope)
+        if trust.loop is not None and trust.loop.visits < 2:  # its visits may be too far apart
+            trust = trust.without_loop()
         first = None
         for names in self._orders(path):
             seen = self._follow(names, call, trust, is_second=first is not None)
@@ -204,7 +260,7 @@ class Visits:
                 yield _Names(subfolders.series(path), (index,), path_at)
 
     def _level(self, prefix: str) -> Listed | None:
-        return self._metadata.level(self._access.scope, prefix)
+        return self._metadata.listed(self._access.scope, Query(prefix, flat=False))
 
     def _survey(self, neighbours: Neighbours, start: str | None, trust: Trust) -> None:
         """List names that are being asked for one by one, and follow them as if the caller had."""
@@ -269,7 +325,10 @@ class Visits:
         on_version = partial(self._fetch, proposal, scale)
         template, shared = names.template, proposal.shared_numbers
         unknown: dict[str | None, list[str]] = {}
-        places, least = iter(proposal.places), clamp(proposal.cost, LEAST_CHARGE, _USEFUL_PART)
+        places = iter(proposal.places)
+        least = clamp(proposal.cost, LEAST_CHARGE, _USEFUL_PART)
+        if not proposal.shape.spans:  # it may be a folder
+            least = max(least, PAGE_CHARGE)
         while prefetcher.allowance(proposal.predictor, scale) - promised >= least:
             with locks.global_lock, self._state:
                 if (place := next(places, None)) is None:
@@ -280,7 +339,7 @@ class Visits:
             if path.endswith("/") or (not proposal.shape.spans and self._is_folder(path)):
                 # The listing of its parent says what a folder is.
                 folder = path if path.endswith("/") else _parents(path)[0]
-                if not prefetcher.list_folder(folder, trust):
+                if not prefetcher.list_ahead(Query(folder, flat=False), trust):
                     break
                 continue
             version = self._access.known(Name(path), trust)

@@ -124,6 +124,7 @@ class CachedObject:
         """Into `view`, or else as the result."""
         count, store, token = end - start, self._store, object()
         pinned = self.stored.access.cache.pinned
+        self._record([(start, end)])
         try:
             if count > _UNCOUNTED_BLOCKS * store.block_size:
                 pinned[token] = count
@@ -153,6 +154,11 @@ class CachedObject:
         store.counters.add("bytes_served", count)
         store.account.credit(count)
         return data
+
+    def _record(self, spans: Iterable[Span]) -> None:
+        if (recorded := self.read_ahead.recorded) is not None:
+            for span in spans:
+                recorded.note(*span)
 
     def _may_keep_a_block(self) -> bool:
         """Whether this file is among the few that may. What they keep can outlive its eviction."""
@@ -251,6 +257,7 @@ class CachedObject:
         most = max(access.room, LARGEST_REQUEST)
         single = {span for span in found if span[1] - span[0] >= min(most, self.size)}
         shared = sorted(span for span in found if span[0] < span[1] and span not in single)
+        self._record(shared)
         for batch in _batches(shared, access.request_cost(), most):
             blocks = await self._retrying_bad_checksums(
                 partial(self._checked, merged(batch)), batch[0][0]

@@ -13,7 +13,7 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, Span, blocks_of, merged, overlaps, slice_span, total
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join
-from gcsblockfs._catalog.freshness import Trust, is_settled
+from gcsblockfs._catalog.freshness import Trust, is_bulk_step, is_settled
 from gcsblockfs._catalog.request_times import LATEST
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
@@ -89,7 +89,7 @@ class Reader:
         return block_on(self.opening(name))
 
     async def opening(self, name: Name) -> tuple[Content, bool]:
-        trust = self.versions.trust_for(name)
+        trust = self.visits.trust_for(name)
         if self._scheduler.is_reentrant():
             return self._open_reentrantly(name), True
 
@@ -104,13 +104,14 @@ class Reader:
                 return await background.call(content, name.path), not known
             stored = Stored(self.access, name.path, version)
             self.visits.note_read(stored, [], (), is_in_bulk=False)
+            self.visits.note_answer(name)
             return CachedObject(stored, self.visits), not known
 
         return await self._recovering(name, attempt)
 
     async def cat(self, name: Name, slices: Sequence[Slice], bulk: Trust | None) -> list[bytes]:
         """`bulk` is the trust of a call that names many objects, if this is a part of one."""
-        trust, is_in_bulk = bulk or self.versions.trust_for(name), bulk is not None
+        trust, is_in_bulk = bulk or self.visits.trust_for(name), bulk is not None
         if slices == [(None, None)]:  # whoever asks for all of it again is looking for a change
             self.cache.metadata.loops.end_visit()
         if self._scheduler.is_reentrant():
@@ -151,7 +152,7 @@ class Reader:
         store.counters.add("bytes_served", count := total(spans))
         store.account.credit(count)
         self.prefetcher.state.recently_read.append(stored.file)
-        self.visits.note_read(stored, [(0, stored.size)], (), is_in_bulk)
+        self.visits.note_whole(stored, spans, is_in_bulk)
         return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]
 
     def _inflate(self, path: str, version: ObjectVersion, slices: Sequence[Slice]) -> list[bytes]:
@@ -293,8 +294,8 @@ class Reader:
                 return self.versions.get(name, trust, with_details=True)
             self.visits.note_request(name.path, is_lookup=False)
             version = block_on(self._resolve(name, [(0, max(EDGE_BYTES, most))], trust))[0]
-        self.visits.note_read(
-            Stored(self.access, name.path, version), [(0, version.size)], (), False
+        self.visits.note_whole(
+            Stored(self.access, name.path, version), [(0, version.size)], is_bulk_step()
         )
         return version
 

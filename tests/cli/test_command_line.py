@@ -472,6 +472,9 @@ def test_demo(run, server, monkeypatch, url, titles):
     code, out, _ = run("demo", *url, "-o", "hedge=false", "-o", "metadata_ttl=60")
     tables = out.decode().split("Reading ")[1:]
     assert code == 0
+    if not url:
+        rows = {line.split()[0]: line.split() for line in tables.pop().splitlines()}
+        assert rows["replayed"][4:6] == ["400.0", "KiB"]
     for title, table in zip(titles, tables, strict=True):
         rows = {line.split()[0]: line.split() for line in table.strip().splitlines()}
         assert table.startswith(title)

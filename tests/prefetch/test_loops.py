@@ -163,3 +163,56 @@ def test_a_walk_over_many_folders_takes_a_request_for_each_page(server, fs):
     server.put_many("bucket", [f"tree/{number:03}/file" for number in range(400)])
     assert len(list(fs.walk("bucket/tree"))) == 401
     assert server.request_count <= 2 * 400 // 20 + 2
+
+
+def test_a_loop_that_writes_into_the_folders_that_it_lists_asks_for_each(server, fs, runs):
+    for folder in fs.ls("bucket/runs")[:8]:
+        fs.ls(folder), fs.pipe_file(f"{folder}/out", b""), idle(fs)
+    server.put(theirs := f"{runs[8]}/theirs", b"")
+    assert theirs in fs.ls(runs[8])
+
+
+def test_a_folder_with_a_recent_object_ends_a_loop_s_trust(server, fs, runs):
+    server.put(f"{runs[2]}/recent", b"", age=0)
+    for folder in fs.ls("bucket/runs")[:8]:
+        fs.ls(folder), idle(fs)
+    server.put(theirs := f"{runs[8]}/theirs", b"")
+    assert theirs in fs.ls(runs[8])
+
+
+def test_a_listing_in_a_loop_is_no_older_than_a_search_before_it(server, fs, runs):
+    for folder in fs.ls("bucket/runs")[:8]:
+        fs.ls(folder), idle(fs)
+    server.put(theirs := f"{runs[8]}/theirs", b"")
+    assert (theirs in fs.find(runs[8]), theirs in fs.ls(runs[8])) == (True, True)
+
+
+def test_the_names_that_began_a_run_of_lookups_are_asked_for_again(server, fs, runs):
+    paths = [f"{folder}/a.json" for folder in runs]
+    for path in paths[:8]:
+        fs.size(path), idle(fs)
+    server.delete(paths[0])
+    assert not fs.exists(paths[0])
+
+
+def test_a_consumer_that_deletes_what_it_finds_asks_for_each_name(server, fs, runs):
+    paths = [f"{folder}/a.json" for folder in runs]
+    for path in paths[:3]:
+        fs.exists(path), fs.rm_file(path)
+    fs.exists(paths[3]), idle(fs), server.delete(paths[4])
+    assert not fs.exists(paths[4])
+
+
+def test_a_loop_that_is_too_slow_to_use_listings_ahead_gets_none(server, fs, runs, clock):
+    for folder in fs.ls("bucket/runs"):
+        fs.ls(folder), idle(fs), clock.advance(1.1)
+    assert server.request_count == 1 + 30
+
+
+def test_sparse_lookups_soon_stop_being_listed(server, fs):
+    server.page_size = 20
+    names = sorted(random_bytes(6, seed).hex() + "x" for seed in range(1000))
+    server.put_many("bucket", [f"d/{name}" for name in names])
+    for name in names[::10]:
+        fs.exists(f"bucket/d/{name}"), idle(fs)
+    assert operations(server).count("list") <= 6

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections import deque
 from typing import NamedTuple
 
+from gcsblockfs._catalog.request_times import EARLIEST, RequestTime
 from gcsblockfs._catalog.table import Table
 from gcsblockfs._prefetch.predictors.order import Numbered
 from gcsblockfs._prefetch.predictors.siblings import Series
@@ -16,6 +15,8 @@ _RELATIVE_NAMES = 16
 _LOOKUPS_IN_A_ROW = 4
 _READS_IN_A_ROW = 6
 _LONGEST_GAP_SECONDS = 1.0
+_ANSWERS_WORTH_A_PAGE = 12
+_MOST_PATIENCE = 1024
 # Names that lie deeper below their common folder are too small a part of what it holds.
 _DEEPEST_LEVEL = 4
 
@@ -67,32 +68,37 @@ class AskedNames:
 
     def __init__(self) -> None:
         self.neighbours: Neighbours | None = None
-        self.is_ascending = False
-        self._recent: deque[str] = deque(maxlen=_READS_IN_A_ROW)
-        self._count, self._asked_at = 0, -math.inf
-        # Doubles with each page, so that pages which answer nothing soon stop.
-        self.patience = 1
+        # The names of the run, and when its first and its last call began.
+        self.run: list[str] = []
+        self.began = self._latest = EARLIEST
+        # Doubles with each page, until one has answered enough calls to be worth its price.
+        self._patience, self._answers = 1, 0
 
-    def observe(self, path: str, is_lookup: bool, now: float) -> Neighbours | None:
-        """The names that are worth a page now, if any."""
-        recent = self._recent
-        if path in recent:
-            return None
-        last = recent[-1] if recent else ""
-        goes_on = now - self._asked_at < _LONGEST_GAP_SECONDS and path.count("/") == last.count("/")
+    def note_answer(self) -> None:
+        """A call about one of `neighbours` did not have to ask."""
+        self._answers += 1
+        if self._answers == _ANSWERS_WORTH_A_PAGE:
+            self._patience = 1
+
+    def observe(self, path: str, is_lookup: bool, now: RequestTime) -> list[str]:
+        """The run that ends with `path`, if its `neighbours` are worth a page now."""
+        if path in self.run[-_READS_IN_A_ROW:]:
+            return []
+        last = self.run[-1] if self.run else ""
+        is_soon = now.time - self._latest.time < _LONGEST_GAP_SECONDS
+        goes_on = is_soon and path.count("/") == last.count("/")
         if not is_lookup:  # a page helps a read only by showing what comes next
             goes_on = goes_on and path > last and path not in (Numbered.of(last) or ())
         if not goes_on:
-            recent.clear()
-            self._count = 0
-        recent.append(path)
-        self._count, self._asked_at = self._count + 1, now
-        if self._count < self.patience * (_LOOKUPS_IN_A_ROW if is_lookup else _READS_IN_A_ROW):
-            return None
-        prefix = folder_of(common_start(list(recent)))
+            self.run, self.began = [], now
+        self.run.append(path)
+        self._latest = now
+        if len(self.run) < self._patience * (_LOOKUPS_IN_A_ROW if is_lookup else _READS_IN_A_ROW):
+            return []
+        run, self.run = self.run, []
+        prefix = folder_of(common_start(run[-_READS_IN_A_ROW:]))
         if not prefix or path.count("/") - prefix.count("/") > _DEEPEST_LEVEL:
-            return None
+            return []
         self.neighbours = Neighbours(prefix, path.count("/"))
-        self.is_ascending = list(recent) == sorted(recent)
-        self._count, self.patience = 0, 2 * self.patience
-        return self.neighbours
+        self._patience, self._answers = min(2 * self._patience, _MOST_PATIENCE), 0
+        return run

@@ -1,0 +1,1 @@
+"""Replay: prefetching a run along the recording of an earlier one."""

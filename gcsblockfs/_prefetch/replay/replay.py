@@ -1,0 +1,166 @@
+"""One run under `replay`: its requests are recorded, and the last run's are proposed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from gcsblockfs._base import locks
+from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.ranges import Span, limited
+from gcsblockfs._base.settings import KiB, MiB
+from gcsblockfs._catalog.freshness import Trust
+from gcsblockfs._catalog.listed import Query
+from gcsblockfs._catalog.loops import LOOP_TTL, Loop
+from gcsblockfs._catalog.request_times import LATEST, RequestTime
+from gcsblockfs._catalog.versions import Name
+from gcsblockfs._objects.access import is_cold
+from gcsblockfs._objects.fetches import REPLAY
+from gcsblockfs._objects.stored import Stored
+from gcsblockfs._prefetch.predictors.events import Scale
+from gcsblockfs._prefetch.predictors.recorded import RecordedOrder
+from gcsblockfs._prefetch.prefetcher import Prefetcher
+from gcsblockfs._prefetch.replay.recording import LEVEL, OBJECT, TREE, Recorder, Recording, Subject
+from gcsblockfs._sources.fetcher import ObjectVersion
+from gcsblockfs._sources.paths import folder_of
+
+# The link is not measured yet when a run begins.
+_LEAST_BDP = 4 * MiB
+# Reads that follow one another are recorded in steps that double up to this.
+_LONGEST_STEP = 256 * KiB
+_RENEWAL_SECONDS = 1.0
+
+
+class Replay:
+    def __init__(self, recording: Recording, recorder: Recorder, began: RequestTime) -> None:
+        self.recorder = recorder
+        self._recording = recording
+        self._order = RecordedOrder(recording)
+        self._named = set(recording.subjects)
+        self._began = began
+        # As in a loop, a write over what was read unasked carries a precondition.
+        self._loop = Loop(began, is_repeat=False)
+        # The scopes and buckets that this run has used by itself.
+        self._buckets: set[tuple[str, str]] = set()
+        self._renewed = began.time, 0
+        # By path: the spans that are due as soon as the version is known.
+        self._unresolved: dict[str, list[Span]] = {}
+        repair_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._order.lose_place()
+
+    @property
+    def is_matching(self) -> bool:
+        """Whether the run follows its recording, which then needs no other predictor."""
+        return self._order.is_matching
+
+    def trust(self, subject: Subject, trust: Trust) -> Trust:
+        """What a call may use: for a recorded subject, this run's answers of the last seconds."""
+        if subject not in self._named or trust.ttl > LOOP_TTL:
+            return trust
+        return Trust(trust.clock, trust.began, LOOP_TTL, self._began, self._loop)
+
+    def note_name(self, prefetcher: Prefetcher, path: str) -> None:
+        """A call is about to ask the server about a name."""
+        if self._order.place < 0:
+            self._follow(prefetcher, path, partial(self._order.begin_at, path))
+
+    def note(self, prefetcher: Prefetcher, subject: Subject, start: int = 0, end: int = 0) -> None:
+        """The program has asked for a span of an object, for a name's version or for a listing."""
+        self.recorder.add(subject, start, end)
+        if not self._recording:
+            return
+        path, access = subject.path, prefetcher.access
+        self._follow(prefetcher, path, partial(self._order.observe, path, start, end))
+        # The program's own request may have learned the version first.
+        is_waiting = path in self._unresolved and not access.scheduler.is_reentrant()
+        if is_waiting and (version := access.versions.last_seen(Name(path))):
+            self._fetch(prefetcher, path, version)
+
+    def _follow(self, prefetcher: Prefetcher, path: str, move: Callable[[], None]) -> None:
+        access, order = prefetcher.access, self._order
+        if not access.may_prefetch_objects or access.scheduler.is_reentrant():
+            return
+        self._buckets.add((access.scope, path.partition("/")[0]))
+        scale, now = _scale(prefetcher), access.versions.freshness.clock()
+        with locks.global_lock:
+            move()
+            due = order.take_due(scale.window, prefetcher.allowance(REPLAY, scale))
+            expiring = range(0)
+            if order.is_matching and now - self._renewed[0] >= _RENEWAL_SECONDS:
+                # As many as the program is likely to want in the next two such periods.
+                stop = 3 * order.place - 2 * self._renewed[1] + 2
+                expiring = range(order.place + 1, min(stop, order.fetched_to))
+                self._renewed = now, order.place
+        if due or expiring:
+            self._propose(prefetcher, due, expiring)
+
+    def _propose(self, prefetcher: Prefetcher, due: range, expiring: range) -> None:
+        """Prefetch the requests that are due, and renew the answers of those that are expiring."""
+        access, recording = prefetcher.access, self._recording
+        subjects: dict[Subject, None] = {}
+        for at in (*expiring, *due):
+            subject = recording.subjects[at]
+            is_ours = (access.scope, subject.path.partition("/")[0]) in self._buckets
+            if is_ours and not self._order.is_done(at):
+                subjects[subject] = None
+                if at in due and (span := (recording.starts[at], recording.ends[at]))[0] < span[1]:
+                    self._unresolved.setdefault(subject.path, []).append(span)
+        # An answer is renewed before it expires, so that it is still good when it is wanted.
+        ttl = LOOP_TTL - 2 * _RENEWAL_SECONDS
+        trust = Trust(access.versions.freshness.clock, LATEST, ttl, self._began, self._loop)
+        unknown = []
+        for kind, path, detail in subjects:
+            if kind != OBJECT:
+                prefetcher.list_ahead(Query(path, kind == TREE, match_glob=detail or None), trust)
+            elif not detail:
+                self._look_at_folder(prefetcher, path, trust)
+            elif version := access.known(Name(path), trust):
+                self._fetch(prefetcher, path, version)
+            else:
+                unknown.append(path)
+        prefetcher.resolve(unknown, trust, None, partial(self._fetch, prefetcher))
+
+    def _fetch(self, prefetcher: Prefetcher, path: str, version: ObjectVersion) -> None:
+        access, spans = prefetcher.access, self._unresolved.pop(path, None)
+        if spans and not (is_cold(version) or version.is_growing or access.inflates(version)):
+            stored, scale = Stored(access, path, version), _scale(prefetcher)
+            prefetcher.fetch(stored, limited(stored.joined(spans), scale.window), REPLAY, scale)
+
+    def _look_at_folder(self, prefetcher: Prefetcher, path: str, trust: Trust) -> None:
+        """A name that was no object is asked for again, unless its parent shows it as a folder."""
+        if Subject(LEVEL, parent := folder_of(path), "") in self._named:
+            prefetcher.list_ahead(Query(parent, flat=False), trust)
+
+
+def _scale(prefetcher: Prefetcher) -> Scale:
+    scale = prefetcher.scale(None)
+    return scale._replace(bdp=max(scale.bdp, _LEAST_BDP))
+
+
+def subject_of(query: Query) -> Subject:
+    return Subject(TREE if query.flat else LEVEL, query.prefix, query.match_glob or "")
+
+
+class RecordedReads:
+    """Turns the reads of one file or call into few requests of the recording."""
+
+    def __init__(self, replay: Replay, prefetcher: Prefetcher, stored: Stored) -> None:
+        self._note = partial(
+            replay.note, prefetcher, Subject(OBJECT, stored.path, stored.version.generation)
+        )
+        self._size = stored.size
+        # Where the latest run of reads began, and how far it is recorded.
+        self._run = (0, 0)
+
+    def note(self, start: int, end: int) -> None:
+        first, recorded = self._run
+        if first <= start and end <= recorded:
+            return
+        if first <= start <= recorded > 0:
+            start, end = recorded, min(end + min(recorded - first, _LONGEST_STEP), self._size)
+        else:
+            first = start
+        self._run = first, end
+        self._note(start, end)
