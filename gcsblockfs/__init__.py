@@ -15,6 +15,7 @@ from gcsblockfs._sources.fetcher import ObjectFetcher, ObjectVersion
 
 if TYPE_CHECKING:
     from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem, register
+    from gcsblockfs._fs.metrics import export_metrics
     from gcsblockfs._fs.ramcache_fs import RamCacheFileSystem
     from gcsblockfs._fs.status_files import RandomAccessFile, WritableFile
     from gcsblockfs._fs.status_fs import FileStatistics, StatusFileSystem
@@ -39,6 +40,7 @@ __all__ = [
     "StatusError",
     "StatusFileSystem",
     "WritableFile",
+    "export_metrics",
     "register",
 ]
 
@@ -55,6 +57,7 @@ _NAMES_BY_MODULE = {
     # Imported on first use, so that the bare cache loads nothing of fsspec, HTTP or GCS.
     "_gcs.public": ["GCSFetcher"],
     "_fs.gcs_fs": ["GCSBlockFileSystem", "GSFileSystem", "register"],
+    "_fs.metrics": ["export_metrics"],
     "_fs.ramcache_fs": ["RamCacheFileSystem"],
     "_fs.read_file": ["reopen_file"],
     "_fs.status_files": ["RandomAccessFile", "WritableFile"],

@@ -16,6 +16,7 @@ from helpers import REGION, Clock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from gcsblockfs import GCSBlockFileSystem  # noqa: E402
+from gcsblockfs._gcs import outages  # noqa: E402
 from gcsblockfs._namespace import made  # noqa: E402
 from gcsblockfs.testing import LocalGCS  # noqa: E402
 
@@ -26,9 +27,9 @@ _distinct = itertools.count(1)
 
 
 @pytest.fixture(autouse=True)
-def no_made_directories():
-    """They are remembered by endpoint, and a later test's server may get the same port."""
-    made._made.clear()
+def no_earlier_servers():
+    """These are remembered by endpoint, and a later test's server may get the same port."""
+    made.forget_all(), outages._troubles.clear(), outages._warned.clear()
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from google_crc32c import Checksum
 from helpers import PATIENCE, Clock
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.settings import Settings
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._gcs.session import Session
 
 

@@ -1,37 +1,24 @@
-"""Counters, and the snapshots that users see."""
+"""The snapshots of a cache's counters that users see."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
-from threading import get_ident
 from typing import Any, NamedTuple
 
-from gcsblockfs._base.settings import MiB, format_size
-from gcsblockfs._base.trace import Tracer
-
-# Below these, no advice is given.
-_FEW = 16
-_LITTLE = 16 * MiB
-_WORTH_ADVICE = 0.2
-_MOST = 0.75
+from gcsblockfs._base.advice import Setting, Totals, advice
+from gcsblockfs._base.counters import FOLDER, OPERATIONS
+from gcsblockfs._base.settings import format_size
 
 
-class Setting(NamedTuple):
-    """The circumstances of a snapshot. The link's figures are None until they are measured."""
+class Details(NamedTuple):
+    """What only the printed form shows. The link's figures are None until they are measured."""
 
     latency: float | None
     bandwidth: float | None
-    max_bytes: int
     allowance: int
-    is_thrifty: bool
-    is_worker_without_cache_dir: bool
-    # Reads that waited only to learn that nothing had changed: how many, and the seconds under
-    # each folder.
-    confirmations: int
-    confirming: Mapping[str, float]
+    setting: Setting
+    totals: Totals
 
 
 @dataclass(frozen=True)
@@ -56,8 +43,13 @@ class Stats(Mapping[str, Any]):
     avoidable_misses: int = 0
     bytes_replayed: int = 0
     bytes_replayed_read: int = 0
-    # What only the printed form shows. A sum or a difference takes it from the left.
-    _setting: Setting | None = field(default=None, compare=False, repr=False, kw_only=True)
+    _details: Details | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    @classmethod
+    def of(cls, totals: Mapping[str, Any], **gauges: Any) -> Stats:
+        """The snapshot of running totals, of which those that are no fields are left out."""
+        given: dict[str, Any] = {name: totals[name] for name in _COUNTERS if name in totals}
+        return cls(**{**given, **gauges})
 
     @property
     def hit_rate(self) -> float:
@@ -89,15 +81,14 @@ class Stats(Mapping[str, Any]):
         return self._combined(other, -1)
 
     def _combined(self, other: Stats, sign: int) -> Stats:
-        setting = self._setting
-        if setting and other._setting:
-            ours, theirs = setting.confirming, other._setting.confirming
-            setting = setting._replace(
-                confirmations=setting.confirmations + sign * other._setting.confirmations,
-                confirming={k: ours.get(k, 0) + sign * theirs.get(k, 0) for k in {*ours, *theirs}},
-            )
+        if (details := self._details) and other._details:
+            combined = dict(details.totals)
+            for key, value in other._details.totals.items():
+                if sign > 0 or key[:2] != (FOLDER, "changed"):  # such a folder may change again
+                    combined[key] = combined.get(key, 0) + sign * value
+            details = details._replace(totals=combined)
         totals = {name: self[name] + sign * other[name] for name in self}
-        return replace(self, _setting=setting, **totals)
+        return replace(self, _details=details, **totals)
 
     def __str__(self) -> str:
         size = format_size
@@ -117,71 +108,17 @@ class Stats(Mapping[str, Any]):
             rows["replay"] = f"{size(self.bytes_replayed)} fetched, of which {read} was read"
         if self.cache_dir_hits:
             rows["cache_dir"] = f"{self.cache_dir_hits} hits, {size(self.cache_dir_bytes_read)}"
-        if (setting := self._setting) is not None:
-            if setting.latency is not None:
-                rate = f", {setting.bandwidth / 1e6:,.1f} MB/s" if setting.bandwidth else ""
-                rows["link"] = f"{1000 * setting.latency:.1f} ms a request{rate}"
-            rows["allowance"] = f"{size(setting.allowance)} more may be fetched unasked"
-            if advice := self._advice(setting):
-                rows["advice"] = advice
+        if (details := self._details) is not None:
+            waits = {each: details.totals.get(("waiting", each)) for each in OPERATIONS}
+            if parts := [f"{each} {seconds:.2f} s" for each, seconds in waits.items() if seconds]:
+                rows["waiting"] += f" ({', '.join(parts)})"
+            if details.latency is not None:
+                rate = f", {details.bandwidth / 1e6:,.1f} MB/s" if details.bandwidth else ""
+                rows["link"] = f"{1000 * details.latency:.1f} ms a request{rate}"
+            rows["allowance"] = f"{size(details.allowance)} more may be fetched unasked"
+            if change := advice(details.totals, details.setting):
+                rows["advice"] = change
         return "\n".join(f"{label:<11}{text}" for label, text in rows.items())
-
-    def _advice(self, setting: Setting) -> str | None:
-        """The change that would spare the largest share of the work, if that is a fifth or more."""
-        unused, shares = self.bytes_read_ahead_unused, {}
-        if self.avoidable_misses >= _FEW:
-            doubled = format_size(2 * setting.max_bytes)
-            text = f"max_bytes of {doubled} would have avoided {self.avoidable_misses} misses"
-            shares[text] = self.avoidable_misses / max(1, self.misses)
-        if setting.confirmations >= _FEW and self.seconds_waiting > 0 and setting.confirming:
-            # The deepest folder with most of it, so that a checkpoint beside the data stays out.
-            enough = _MOST * max(setting.confirming.values())
-            folder = max((k for k, v in setting.confirming.items() if v >= enough), key=len)
-            seconds = setting.confirming[folder]
-            text = (
-                f"immutable={folder!r}, if its objects are never replaced: "
-                f"reads waited {seconds:.2f} s to confirm them"
-            )
-            shares[text] = seconds / self.seconds_waiting
-        if unused >= _LITTLE and not setting.is_thrifty:
-            text = f'read_ahead="thrifty": {format_size(unused)} was fetched and not read'
-            shares[text] = unused / max(1, self.bytes_fetched)
-        if setting.is_worker_without_cache_dir and self.bytes_fetched >= _LITTLE:
-            shares["cache_dir: this worker's cache is its own, and ends with it"] = _WORTH_ADVICE
-        best = max(shares, key=shares.__getitem__, default=None)
-        return best if best and shares[best] >= _WORTH_ADVICE else None
 
 
 _COUNTERS = dict.fromkeys(each.name for each in fields(Stats) if not each.name.startswith("_"))
-
-
-class Counters:
-    """Running totals, named as the fields of `Stats`, and the trace that is being taken.
-
-    Each thread has its own totals, so that counting never waits for a lock.
-    """
-
-    def __init__(self) -> None:
-        self._by_thread: defaultdict[int, defaultdict[str, Any]] = defaultdict(
-            partial(defaultdict, int)
-        )
-        self.tracer: Tracer | None = None
-
-    def add(self, name: str, amount: float = 1) -> None:
-        self._by_thread[get_ident()][name] += amount
-        if (tracer := self.tracer) is not None:
-            if name == "retries":
-                tracer.give_reason("retry")
-            elif name == "hedges":
-                tracer.note_hedge()
-
-    def totals(self) -> Counter[str]:
-        totals: Counter[str] = Counter()
-        for each in list(self._by_thread.values()):
-            for name in list(each):
-                totals[name] += each[name]
-        return totals
-
-    def snapshot(self) -> Stats:
-        totals: dict[str, Any] = self.totals()
-        return Stats(**{name: totals[name] for name in _COUNTERS if name in totals})

@@ -7,23 +7,27 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TextIO
 
 # About 50 MB. The oldest events give way.
 MOST_EVENTS = 100_000
+# Later events are left out.
+_LARGEST_STREAM = 256 << 20
 
-# Called when the trace is written, for what is known only later.
-Details = dict[str, Any] | Callable[[], dict[str, Any]]
+# Gives what is known only later, when the trace is written.
+Outcome = Callable[[], dict[str, Any]]
 
 
 class _Event(NamedTuple):
+    number: int
     category: str
     name: str
     began: float
     ended: float
     thread: int
-    details: Details
+    details: dict[str, Any]
+    outcome: Outcome
 
 
 class Tracer:
@@ -33,11 +37,21 @@ class Tracer:
         self._began = time.perf_counter()
         self._this_thread = threading.local()
 
-    def add(self, category: str, name: str, began: float, details: Details) -> None:
+    def add(
+        self,
+        category: str,
+        name: str,
+        began: float,
+        details: dict[str, Any],
+        outcome: Outcome = dict,
+    ) -> None:
         """Record what this thread has been doing since `began`, by `time.perf_counter`."""
         self._count += 1
         ended, thread = time.perf_counter(), threading.get_native_id()
-        self._events.append(_Event(category, name, began, ended, thread, details))
+        self._keep(_Event(self._count, category, name, began, ended, thread, details, outcome))
+
+    def _keep(self, event: _Event) -> None:
+        self._events.append(event)
 
     def give_reason(self, reason: str) -> None:
         """Why this thread makes its next request."""
@@ -55,22 +69,43 @@ class Tracer:
 
     def write(self, file: TextIO) -> None:
         events = self._events.copy()
-        file.write(f'{{"droppedEvents": {max(0, self._count - len(events))}, "traceEvents": [')
-        for position, event in enumerate(self._formatted(events)):
-            file.write(("," if position else "") + "\n" + json.dumps(event))
-        file.write("\n]}\n")
+        lines = (line for event in events for line in self._lines(event, event.outcome()))
+        write_events(file, lines, max(0, self._count - len(events)))
 
-    def _formatted(self, events: deque[_Event]) -> Iterator[dict[str, Any]]:
-        process = os.getpid()
-        for number, event in enumerate(events):
-            common = {"cat": event.category, "name": event.name, "pid": process}
-            details = event.details() if callable(event.details) else event.details
-            start, end = (round(1e6 * (at - self._began)) for at in (event.began, event.ended))
-            if event.category == "wait":
-                # A thread's coroutines wait at the same time, which only paired events can show.
-                common.update(tid=event.thread, id=number)
-                yield {**common, "ph": "b", "ts": start, "args": details}
-                yield {**common, "ph": "e", "ts": end}
-            else:
-                timing = {"tid": event.thread, "ph": "X", "ts": start, "dur": end - start}
-                yield {**common, **timing, "args": details}
+    def _lines(self, event: _Event, outcome: dict[str, Any]) -> list[str]:
+        process, details = os.getpid(), event.details | outcome
+        common = {"cat": event.category, "name": event.name, "pid": process, "tid": event.thread}
+        start, end = (round(1e6 * (at - self._began)) for at in (event.began, event.ended))
+        if event.category != "wait":
+            timing = {"ph": "X", "ts": start, "dur": end - start}
+            return [json.dumps({**common, **timing, "args": details})]
+        # A thread's coroutines wait at the same time, which only paired events can show.
+        common["id"] = f"{process:x}{event.number:010x}"
+        pair = {"ph": "b", "ts": start, "args": details}, {"ph": "e", "ts": end}
+        return [json.dumps({**common, **each}) for each in pair]
+
+
+class StreamingTracer(Tracer):
+    """Appends each event at once to a file that exists, which many processes may share."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._began = 0.0  # the processes of a host share the clock
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+
+    def _keep(self, event: _Event) -> None:
+        data = "".join(f"{line}\n" for line in self._lines(event, {})).encode()
+        try:
+            if os.fstat(self._descriptor).st_size < _LARGEST_STREAM:
+                os.write(self._descriptor, data)
+        except OSError as error:
+            if error.errno is None:  # from a signal handler, not from the disk
+                raise
+
+
+def write_events(file: TextIO, lines: Iterable[str], dropped: int = 0) -> None:
+    """Write a trace whose events are these lines of JSON."""
+    file.write(f'{{"droppedEvents": {dropped}, "traceEvents": [')
+    for position, line in enumerate(lines):
+        file.write(f"{',' if position else ''}\n{line}")
+    file.write("\n]}\n")

@@ -12,11 +12,12 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
 from gcsblockfs._base import locks
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.locks import is_reentrant
 from gcsblockfs._base.ranges import Span, blocks_of, overlaps
 from gcsblockfs._base.settings import MiB
-from gcsblockfs._base.stats import Counters, Stats
+from gcsblockfs._base.stats import Stats
 from gcsblockfs._cache.account import PER_ROUND_TRIP_SAVED, PrefetchAccount
 from gcsblockfs._cache.blocks import OPENED, PIECE_BYTES, SPENT, Block, Mark, join
 from gcsblockfs._cache.memory import Pool
@@ -35,7 +36,8 @@ class BlockStore:
         self.is_enabled = 0 < block_size <= max_bytes
         self.counters = Counters()
         self.account = PrefetchAccount(max_bytes)
-        self._table = BlockTable(block_size, max_bytes)
+        self._counts = self.counters.of_store
+        self._table = BlockTable(block_size, max_bytes, self._counts)
         self._files = self._table.files
         self._pool = Pool(block_size, max_bytes)
         # Hits and arrivals take no lock, for which threads would queue while they wait for the GIL.
@@ -44,8 +46,6 @@ class BlockStore:
         self._hit_blocks: list[Block] = []
         self._hit_sizes: list[int] = []
         self._hits_on_unread: deque[tuple[Sequence[Block], int, int]] = deque()
-        self._hits = self._misses = self._avoidable = self._bytes_hit = 0
-        self._prefetched = self._unused = 0
         # Drops that came from a signal handler or a finaliser while the lock was held.
         self._late_drops: list[str | None] = []
         repair_after_fork(self)
@@ -125,8 +125,8 @@ class BlockStore:
     def _tally_locked(self) -> None:
         blocks, sizes = self._hit_blocks[:], self._hit_sizes[:]
         del self._hit_blocks[: len(blocks)], self._hit_sizes[: len(sizes)]
-        self._hits += len(blocks)
-        self._bytes_hit += (count := sum(sizes))
+        self._counts["hits"] += len(blocks)
+        self._counts["bytes_served"] += (count := sum(sizes))
         self.account.credit(count)
         while self._hits_on_unread:
             self.note_read_locked(*self._hits_on_unread.popleft())
@@ -206,21 +206,21 @@ class BlockStore:
         self._table.lru.get(block)
         mark, length = block.mark, block.end - block.start
         if was_prefetched := block.is_prefetched:
-            self._unused -= length
-            self._prefetched -= length if is_miss else 0
+            self._counts["bytes_read_ahead_unused"] -= length
+            self._counts["bytes_read_ahead"] -= length if is_miss else 0
         elif mark is SPENT:
             self._table.spent.pop(block, None)
         block.mark = None
         if is_miss or mark is OPENED:
             self._count_miss(block)
         else:
-            self._hits += 1
-            self._avoidable += was_prefetched and self._table.was_evicted(block)
+            self._counts["hits"] += 1
+            self._counts["avoidable_misses"] += was_prefetched and self._table.was_evicted(block)
         return None if mark is SPENT else mark
 
     def _count_miss(self, block: Block) -> None:
-        self._misses += 1
-        self._avoidable += self._table.was_evicted(block)
+        self._counts["misses"] += 1
+        self._counts["avoidable_misses"] += self._table.was_evicted(block)
 
     def room(self, for_prefetch: bool = False) -> int:
         """The bytes that can be reserved now. Prefetches leave half of the budget to reads."""
@@ -249,8 +249,8 @@ class BlockStore:
             if block.mark is None:
                 self._count_miss(block)
             elif mark is not OPENED:
-                self._prefetched += length
-                self._unused += length
+                self._counts["bytes_read_ahead"] += length
+                self._counts["bytes_read_ahead_unused"] += length
             blocks.append(block)
             start = block.end
         return blocks
@@ -299,8 +299,8 @@ class BlockStore:
     def _end_locked(self, block: Block) -> None:
         if block in self._table.pending:
             if block.is_prefetched and not block.is_ready:
-                self._prefetched -= block.end - block.start
-                self._unused -= block.end - block.start
+                self._counts["bytes_read_ahead"] -= block.end - block.start
+                self._counts["bytes_read_ahead_unused"] -= block.end - block.start
             if block.unread and not block.is_ready:
                 self.account.credit(
                     min(block.end - block.start, block.unread.bit_count() * PIECE_BYTES)
@@ -347,22 +347,8 @@ class BlockStore:
                     self._table.remove(block)
 
     def stats(self) -> Stats:
-        if is_reentrant():
-            return self._own_stats() + self.counters.snapshot()
-        with locks.global_lock, self:
-            self._tally_locked()
-            own = self._own_stats()
-        return own + self.counters.snapshot()
-
-    def _own_stats(self) -> Stats:
-        return Stats(
-            hits=self._hits,
-            misses=self._misses,
-            avoidable_misses=self._avoidable,
-            evictions=self._table.evictions,
-            bytes_served=self._bytes_hit,
-            bytes_cached=int(self._table.lru.currsize),
-            bytes_in_flight=self._table.reserved,
-            bytes_read_ahead=self._prefetched,
-            bytes_read_ahead_unused=self._unused,
-        )
+        if not is_reentrant():
+            with locks.global_lock, self:
+                self._tally_locked()
+        cached, in_flight = int(self._table.lru.currsize), self._table.reserved
+        return Stats.of(self.counters.totals(), bytes_cached=cached, bytes_in_flight=in_flight)

@@ -12,7 +12,7 @@ Every call needs the global lock, though `files` may be read without it. Between
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -24,16 +24,17 @@ from gcsblockfs._cache.blocks import SPENT, Block
 # objects are tiny, while each is still charged its real size.
 _BUDGET_PER_BLOCK = 4096
 _BLOCKS_ALWAYS_ALLOWED = 4096
+_LARGEST_SAMPLE = 2048
 
 
 class BlockTable:
-    def __init__(self, block_size: int, max_bytes: int) -> None:
+    def __init__(self, block_size: int, max_bytes: int, counts: defaultdict[str, int]) -> None:
         self.block_size = block_size
         self.max_bytes = max_bytes
         self._least_charge = max(1, min(block_size, _BUDGET_PER_BLOCK))
         self._max_blocks = max(_BLOCKS_ALWAYS_ALLOWED, max_bytes // self._least_charge)
         self.files: dict[str, dict[int, tuple[Block, ...]]] = {}
-        self.evictions = 0
+        self._counts = counts
         self._empty()
 
     def _empty(self) -> None:
@@ -49,6 +50,19 @@ class BlockTable:
     def forget_evicted(self) -> None:
         # The keys of what a second budget would still hold.
         self._evicted: FIFOCache[int, int] = FIFOCache(self.max_bytes, getsizeof=int)
+        # The keys of all evicted blocks, or of one in `_sampling`, to size the working set.
+        self._sample: dict[int, int] = {}
+        self._sampling = 1
+        self._counts["distinct_bytes_evicted"] = 0
+
+    def _note_evicted(self, key: int, length: int) -> None:
+        self._evicted[key] = max(length, self._least_charge)
+        if key % self._sampling == 0 and key not in self._sample:
+            self._sample[key] = length
+            self._counts["distinct_bytes_evicted"] += length * self._sampling
+            if len(self._sample) > _LARGEST_SAMPLE:
+                self._sampling *= 2
+                self._sample = {k: v for k, v in self._sample.items() if k % self._sampling == 0}
 
     def was_evicted(self, block: Block) -> bool:
         """Whether twice the budget would have kept it. True once for each eviction."""
@@ -70,6 +84,8 @@ class BlockTable:
             self.lru and len(self.lru) + len(self.pending) >= self._max_blocks
         ):
             self._evict()
+        if self._sample and hash((block.file, block.start)) in self._sample:
+            self._counts["bytes_fetched_again"] += length * self._sampling
         self.pending.add(block)
         self.reserved += length
         blocks, index = self.files.setdefault(block.file, {}), block.start // self.block_size
@@ -79,10 +95,9 @@ class BlockTable:
     def _evict(self) -> None:
         block = self._passed_by() or next(iter(self.spent), None) or self.lru.popitem()[0]
         self.remove(block)
-        self.evictions += 1
+        self._counts["evictions"] += 1
         if not block.is_prefetched:
-            charge = max(block.end - block.start, self._least_charge)
-            self._evicted[hash((block.file, block.start))] = charge
+            self._note_evicted(hash((block.file, block.start)), block.end - block.start)
 
     def _passed_by(self) -> Block | None:
         """A predicted block that is still unread, though half the budget has come since."""

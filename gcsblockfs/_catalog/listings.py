@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from gcsblockfs._base.counters import LISTING, Waiting
 from gcsblockfs._catalog.entries import Name
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listed import Listed, Query
@@ -46,8 +47,9 @@ class Listings:
             )
         if (listing := self._cached(query)) is None:
             # The request that is joined may be a prefetch, which gives up on a long listing.
-            while (listing := self._share(query, partial(self._list, query))) is None:
-                pass
+            with Waiting(self._api.counters, LISTING, prefix):
+                while (listing := self._share(query, partial(self._list, query))) is None:
+                    pass
         if not all_versions:
             self._note_use(query, listing)
         return listing
@@ -90,7 +92,8 @@ class Listings:
             listings = self._for_query(query, self._trust_for)
             return listings.under_while(prefix, go_on, flat=flat, match_glob=match_glob)
         if (listing := self._cached(query)) is None:
-            listing = self._list(query, self._metadata.now(), go_on)
+            with Waiting(self._api.counters, LISTING, prefix):
+                listing = self._list(query, self._metadata.now(), go_on)
         if listing is not None:
             self._note_use(query, listing)
         return listing

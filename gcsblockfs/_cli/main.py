@@ -86,6 +86,13 @@ def _parser() -> argparse.ArgumentParser:
         )
         return added
 
+    run = command("run", "run", "run a command with gs:// switched to gcsblockfs, and report on it")
+    run.usage = "%(prog)s [-o NAME=VALUE] [--replay PATH] [--trace PATH] [--json PATH] -- COMMAND"
+    run.add_argument("--replay", metavar="PATH", help="prefetch along this recording, and renew it")
+    run.add_argument("--trace", metavar="PATH", help="write a trace that Perfetto opens")
+    run.add_argument("--json", metavar="PATH", help="also write the report as JSON")
+    run.add_argument("command", nargs=argparse.PARSER, metavar="COMMAND", help="with its arguments")
+
     ls = command(
         "ls", "objects", "list a directory, a pattern's matches, or the buckets", has_sizes=True
     )
@@ -121,13 +128,22 @@ def _parser() -> argparse.ArgumentParser:
     for each in (cp, mv, rm):
         each.add_argument("-r", "-R", "--recursive", action="store_true", help="take directories")
 
-    sync = command("sync", "sync", "copy the files of a directory that differ by size or checksum")
+    sync = command(
+        "sync", "transfers", "copy the files of a directory that differ by size or checksum"
+    )
     sync.add_argument("source", metavar="SOURCE")
     sync.add_argument("destination", metavar="DESTINATION")
     sync.add_argument("-n", "--dry-run", action="store_true", help="only show what would be done")
     sync.add_argument("--delete", action="store_true", help="also delete what SOURCE lacks")
     sync.allow_abbrev = False  # deleting is asked for in full
     for each in (cp, mv, sync):
+        each.add_argument(
+            "--exclude",
+            action="append",
+            metavar="PATTERN",
+            help="neither copy nor delete what matches, such as '*.tmp'; may be repeated",
+        )
+        each.add_argument("--no-clobber", action="store_true", help="replace no existing file")
         each.add_argument(
             "--parallel-upload",
             dest="options",
@@ -177,8 +193,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _PIPE_CLOSED
     except KeyboardInterrupt as interrupt:
         return _TERMINATED if isinstance(interrupt, _Terminated) else _INTERRUPTED
-    except ReportedError:
-        return _FAILED
+    except ReportedError as error:
+        return error.code
     except Exception as error:
         is_expected = isinstance(error, OSError | ValueError)
         warn(str(error) if is_expected else repr(error))

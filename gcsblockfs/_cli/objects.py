@@ -12,11 +12,11 @@ from typing import Any
 
 from gcsblockfs._base.ranges import Slice, slice_span, split
 from gcsblockfs._base.settings import MiB, format_size
-from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._cli.output import show
-from gcsblockfs._cli.places import folders_above, is_url, matching_infos
 from gcsblockfs._cli.progress import notice, progress
 from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._fs.syncing.places import folders_above, is_url
 from gcsblockfs._namespace.paths import prefix_of
 
 _LAST_CHARACTER = chr(sys.maxunicode)
@@ -28,6 +28,15 @@ def filesystem(arguments: Namespace, **overrides: Any) -> GCSBlockFileSystem:
 
 def needs_recursive(operand: str, verb: str) -> StatusError:
     return StatusError(Code.FAILED_PRECONDITION, f"{operand}: is a directory; {verb} it with -r")
+
+
+def matching_infos(fs: GCSBlockFileSystem, url: str, needs_star: bool = False) -> list[Any]:
+    """What `url` names, or else what it matches as a pattern. Never empty."""
+    if not ("*" in url if needs_star else has_magic(url)) or fs.exists(url):
+        return [fs.info(url)]
+    if not (found := fs.glob(url, detail=True)):
+        raise not_found(url)
+    return [found[name] for name in sorted(found)]
 
 
 def _protocol(url: str) -> str:

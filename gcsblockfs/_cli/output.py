@@ -8,6 +8,9 @@ import sys
 class ReportedError(Exception):
     """The command has failed, and has already said why."""
 
+    def __init__(self, code: int = 1) -> None:
+        self.code = code
+
 
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

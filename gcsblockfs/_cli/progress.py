@@ -11,7 +11,8 @@ from fsspec.callbacks import Callback, TqdmCallback
 from tqdm import tqdm
 
 from gcsblockfs._base.settings import format_size
-from gcsblockfs._cli.output import printable
+from gcsblockfs._cli.output import printable, warn
+from gcsblockfs._fs.syncing.display import Display
 
 
 def progress(activity: str) -> Callback:
@@ -22,6 +23,12 @@ def progress(activity: str) -> Callback:
 def notice(text: str) -> tqdm:
     """A line that stays for a `with` block, for work whose length is not known."""
     return tqdm(desc=printable(text), bar_format="{desc}", leave=False, disable=None)
+
+
+class Terminal(Display):
+    warn = staticmethod(warn)
+    progress = staticmethod(progress)
+    notice = staticmethod(notice)
 
 
 def byte_bar(file: IO[bytes]) -> AbstractContextManager[IO[bytes]]:

@@ -16,10 +16,11 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.utils import isfilelike, stringify_path
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.signals import raised_by_signal_handler
-from gcsblockfs._base.stats import Counters, Stats
+from gcsblockfs._base.stats import Stats
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.trace import Tracer
 from gcsblockfs._base.waiting import Steps, block_on, gather
@@ -27,6 +28,7 @@ from gcsblockfs._catalog.freshness import Trust, steps_of
 from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._fs.construction import FileSystemClass
+from gcsblockfs._fs.job import join_job
 from gcsblockfs._fs.local_files import staged
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._fs.read_file import ReadFile
@@ -67,6 +69,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
             source = _with_host_tier(source, settings.cache_dir, settings, cache.store.counters)
         self._reader = Reader(Access(cache, source, settings, api, is_billed))
         self._freshness = self._reader.versions.freshness
+        join_job(self._reader.prefetcher)
 
     def _name(self, path: Any, generation: Any = None) -> Name:
         """The object that a user's path means."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from stat import S_ISDIR
-from typing import IO, TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, cast, overload
 
 import fsspec
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
@@ -18,6 +18,7 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 from google.auth.credentials import Credentials
 
+from gcsblockfs._base.counters import LOOKUP, WRITE, Waiting
 from gcsblockfs._base.settings import KiB, MiB, Settings, parse_flag, parse_prefixes, parse_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
@@ -35,6 +36,9 @@ from gcsblockfs._fs.options import (
     turns_caching_off,
 )
 from gcsblockfs._fs.read_file import ReadFile
+from gcsblockfs._fs.syncing.copier import Copier
+from gcsblockfs._fs.syncing.display import Display
+from gcsblockfs._fs.syncing.sync import SyncResult, sync
 from gcsblockfs._fs.transactions import ContextTransaction, open_transaction
 from gcsblockfs._fs.write_file import SeekableWriteFile, TextWriter, WriteFile, stacked
 from gcsblockfs._fs.write_options import WriteDefaults, binary_mode, checked_write, open_mode
@@ -65,7 +69,7 @@ from gcsblockfs._namespace.urls import PROTOCOL, Generation, split_generation, s
 from gcsblockfs._namespace.walking import walk
 from gcsblockfs._objects.shared import shared_cache
 from gcsblockfs._sources.adapter import FetcherSource
-from gcsblockfs._sources.fetcher import ObjectFetcher
+from gcsblockfs._sources.fetcher import ObjectFetcher, ObjectVersion
 from gcsblockfs._write import writing
 from gcsblockfs._write.writer import as_bytes_view, checked_fields
 from gcsblockfs._write.writing import Defer, Write
@@ -267,12 +271,19 @@ class GCSBlockFileSystem(Coroutines):
     def _for_change(self) -> stat.Namespace:
         return self._namespace(trust := self._freshness.for_change(), trust, is_change=True)
 
+    def _change(self, change: Callable[..., object], target: Name | Given, *args: Any) -> None:
+        """Make a change on the server, and count its time as a wait for a write."""
+        path = target if isinstance(target, str) else target[0] if target else ""
+        with Waiting(self._api.counters, WRITE, path):
+            change(self._for_change(), target, *args)
+
     def _ask(self, question: Callable[..., T], name: Name, *args: Any) -> T:
         """Ask about one name. A loop is trusted with versions, but not with absences."""
         visits = self._reader.visits
         visits.note_lookup(name, trust := visits.trust_for(name))
         try:
-            return question(self._namespace(trust.without_loop(), trust), name, *args)
+            with Waiting(self._api.counters, LOOKUP, name.path):
+                return question(self._namespace(trust.without_loop(), trust), name, *args)
         finally:
             visits.note_answer(name)
 
@@ -625,7 +636,7 @@ class GCSBlockFileSystem(Coroutines):
     ) -> ReadFile: ...
     @overload
     def open(
-        self, path: Path, mode: Literal["wb", "xb", "ab", "w+b", "x+b"],
+        self, path: Path, mode: Literal["wb", "xb", "ab", "r+b", "w+b", "x+b"],
         block_size: int | str | None = ..., cache_options: Mapping[str, Any] | None = ...,
         compression: None = ..., **kwargs: Any,
     ) -> WriteFile: ...
@@ -657,8 +668,8 @@ class GCSBlockFileSystem(Coroutines):
     ) -> io.IOBase | IO[Any]:
         """Open an object to read (`r`), replace (`w`), create (`x`) or append to (`a`).
 
-        `w+b` and `x+b` give a writer that also seeks and reads. An exception inside
-        `with fs.open(...)` leaves the old object as it was.
+        `w+b` and `x+b` give a writer that also seeks and reads, and `r+b` one that starts from the
+        object's content. An exception inside `with fs.open(...)` leaves the old object as it was.
 
         A reader takes `generation`. A writer takes `content_type`, `metadata`,
         `fixed_key_metadata`, `acl`, `kms_key_name`, `if_generation_match` and `parallel_upload`,
@@ -700,10 +711,20 @@ class GCSBlockFileSystem(Coroutines):
             return self._open_for_reading(name)
         mode = binary_mode(path, mode)
         live = self._live_path(path, generation)
-        named_like = None if mode == "ab" else live
+        named_like = None if mode in ("ab", "r+b") else live
         write = self._write(path, mode, named_like, {**kwargs, "block_size": block_size})
+        if mode == "r+b" and self._reader.versions is not self._gcs_versions:
+            cause = "a fetcher's bytes need not be those of the object that would be replaced"
+            raise StatusError(Code.UNIMPLEMENTED, f"{live!r}: mode={mode!r}: {cause}")
+        if mode == "r+b":
+            writer = write.edit(self._copy_version, autocommit)
+        else:
+            writer = write.open(mode, autocommit)
         kind = SeekableWriteFile if "+" in mode else WriteFile
-        return kind(write, mode, autocommit, partial(self.url, live))
+        return kind(write, writer, mode, partial(self.url, live))
+
+    def _copy_version(self, path: str, version: ObjectVersion, file: BinaryIO) -> None:
+        self._reader.content(path, version).download(file, lambda written: None)
 
     def _write(
         self, path: Path, mode: str, named_like: str | None, options: dict[str, Any]
@@ -800,6 +821,25 @@ class GCSBlockFileSystem(Coroutines):
         put_one = self.put_file if defer is None else partial(self._put_one, defer)
         transfer_all(pairs, partial(put_one, **kwargs), callback)
 
+    def sync(
+        self,
+        source: Path,
+        destination: Path,
+        delete: bool = False,
+        exclude: str | Iterable[str] = (),
+    ) -> SyncResult:
+        """Copy the files of a directory that the destination lacks, or has with other content.
+
+        A side in GCS is named by its URL. `delete` also removes what the source lacks. Names that
+        match a pattern of `exclude` are neither copied nor deleted. Processes that download to one
+        folder take turns. If some files fail, the others are copied, and the first error is raised.
+        """
+        copier = Copier(self, [_operand(source)], _operand(destination), Display(), exclude)
+        result = sync(copier, parse_flag("delete", delete))
+        if copier.failures:
+            raise copier.failures[0]
+        return result
+
     def touch(self, path: Path, truncate: bool = True, **kwargs: Any) -> None:
         """Store an empty object. With `truncate=False`, only where there is none."""
         if not truncate and self.exists(path):
@@ -836,7 +876,7 @@ class GCSBlockFileSystem(Coroutines):
         """Copy one object on the server, with its metadata and its KMS key."""
         destination = self._live_path(path2)
         refuse_unknown(repr(destination), kwargs)
-        copying.copy_file(self._for_change(), self._name(path1), destination)
+        self._change(copying.copy_file, self._name(path1), destination)
 
     def copy(
         self,
@@ -851,13 +891,13 @@ class GCSBlockFileSystem(Coroutines):
         """Copy objects, trees or the matches of a pattern on the server, side by side."""
         refuse_unknown("copy", kwargs)
         source, target = (as_text(each, self._strip_protocol) for each in (path1, path2))
-        copying.copy(self._for_change(), source, target, recursive, maxdepth, on_error, callback)
+        self._change(copying.copy, source, target, recursive, maxdepth, on_error, callback)
 
     def mv_file(self, path1: Path, path2: Path, **kwargs: Any) -> None:
         """Move one object, atomically within a bucket. A failure keeps the source."""
         destination = self._live_path(path2)
         refuse_unknown(repr(destination), kwargs)
-        copying.move_file(self._for_change(), self._name(path1), destination)
+        self._change(copying.move_file, self._name(path1), destination)
 
     def mv(
         self,
@@ -871,11 +911,11 @@ class GCSBlockFileSystem(Coroutines):
         """Move objects side by side, or a hierarchical bucket's folder in one operation."""
         refuse_unknown("mv", kwargs)
         source, target = (as_text(each, self._strip_protocol) for each in (path1, path2))
-        copying.move(self._for_change(), source, target, recursive, maxdepth, callback)
+        self._change(copying.move, source, target, recursive, maxdepth, callback)
 
     def rm_file(self, path: Path) -> None:
         """Delete one object. The path is never a pattern."""
-        removing.remove_file(self._for_change(), self._name(path))
+        self._change(removing.remove_file, self._name(path))
 
     def rm(
         self,
@@ -888,7 +928,7 @@ class GCSBlockFileSystem(Coroutines):
         """Delete in batches. Raises if any delete is refused, or if nothing was there."""
         refuse_unknown("rm", kwargs)
         given = as_text(path, self._strip_protocol)
-        removing.remove(self._for_change(), given, recursive, maxdepth, callback)
+        self._change(removing.remove, given, recursive, maxdepth, callback)
 
     def mkdir(
         self,
@@ -937,11 +977,18 @@ class GCSBlockFileSystem(Coroutines):
             self.pipe_file(prefix_of(path), b"")
 
     def _remove_contents(self, root: str) -> None:
-        removing.empty_bucket(self._for_change(), root)
+        self._change(removing.empty_bucket, root)
 
     def rmdir(self, path: Path) -> None:
         """Delete an empty bucket, or an empty directory with its marker or folder."""
-        removing.remove_directory(self._for_change(), as_given(self._strip_protocol(path)))
+        self._change(removing.remove_directory, as_given(self._strip_protocol(path)))
+
+
+def _operand(path: Path) -> str:
+    """A path as text. A `UPath` keeps its protocol, by which GCS is told from the disk."""
+    if not isinstance(path, str | os.PathLike) and not hasattr(path, "protocol"):
+        raise invalid(f"sync: expected a path or a URL, not {path!r}")
+    return str(path if hasattr(path, "protocol") else os.fspath(path))
 
 
 class GSFileSystem(GCSBlockFileSystem):

@@ -123,8 +123,8 @@ class ReadFile(RacedFile):
             raise
         content = self._binding.content
         if isinstance(content, CachedObject) and not self.closed and self.cache is None:
-            if (recorded := content.read_ahead.recorded) is not None:
-                self._hit = partial(_recording_hit, content.stored.store.hit, recorded.note)
+            recorded = content.read_ahead.recorded
+            self._hit = recorded.hit if recorded else content.stored.store.hit
             self._key, self._unchecked = content.stored.file, content.unchecked_from
         return found
 
@@ -296,18 +296,6 @@ class ReadFile(RacedFile):
         # A closed file is opened again: xarray keeps one for its workers beyond its `with` block.
         version = replace(self._binding.settle().version, details=None)
         return reopen_file, (self.fs, tuple(self._name), version, self._position)
-
-
-def _recording_hit(
-    hit: Callable[[str, int, int], bytes | None],
-    note: Callable[[int, int], None],
-    file: str,
-    start: int,
-    end: int,
-) -> bytes | None:
-    if data := hit(file, start, end):
-        note(start, end)
-    return data
 
 
 def reopen_file(

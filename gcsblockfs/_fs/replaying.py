@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 import fsspec
 
+from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._fs.local_files import staged
 from gcsblockfs._prefetch.prefetcher import Prefetcher
@@ -34,15 +35,19 @@ class RecordingFile:
         self._path = local if self._is_local else path
         self._filesystem_of = filesystem_of
         self._may_replace = True
-        self.recording = Recording()
+        self.recording, self.data = Recording(), b""
+        was_read = False
         try:
-            data = self._read(recording.LARGEST_RECORDING)
+            data, was_read = self._read(recording.LARGEST_RECORDING), True
             self._may_replace = data.startswith(MAGIC) or MAGIC.startswith(data)
-            self.recording = recording.parse(data) if data else self.recording
+            if data:
+                self.recording, self.data = recording.parse(data), data
         except FileNotFoundError:
             pass
-        except (OSError, ValueError) as error:
-            self._may_replace &= not isinstance(error, OSError)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            self._may_replace &= was_read
             fate = "is recorded anew" if self._may_replace else "leaves it as it is"
             logger.warning("cannot replay %r: %s; this run %s", self._path, error, fate)
 
@@ -63,17 +68,24 @@ class RecordingFile:
                     file.write(data)
             else:
                 self._filesystem_of(self._path).pipe_file(self._path, data)
-        except (OSError, ValueError) as error:
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
             logger.warning("cannot save the recording %r: %s", self._path, error)
 
 
 @contextlib.contextmanager
 def replaying(prefetcher: Prefetcher, path: str, filesystem_of: FileSystemOf) -> Iterator[None]:
     state, process, has_failed = prefetcher.state, os.getpid(), True
-    if state.replay is not None:
+    if (outer := state.replay) is not None and not outer.is_of_job:
         raise StatusError(Code.FAILED_PRECONDITION, f"{path!r}: another replay is under way")
     file = RecordingFile(path, filesystem_of)
-    folder = tempfile.mkdtemp(prefix="gcsblockfs-replay-")
+    try:
+        folder = tempfile.mkdtemp(prefix="gcsblockfs-replay-")
+    except OSError as error:
+        logger.warning("cannot replay or record %r: %s", path, error)
+        yield
+        return
     recorder = Recorder(folder, is_buffered=True)
     try:
         state.replay = Replay(file.recording, recorder, prefetcher.access.versions.now())
@@ -83,7 +95,7 @@ def replaying(prefetcher: Prefetcher, path: str, filesystem_of: FileSystemOf) ->
         has_failed = bool(end.code)
         raise
     finally:
-        state.replay = None
+        state.replay = outer
         recorder.flush()
         recorder.close()
         if os.getpid() == process:  # a forked child may leave the block too

@@ -71,7 +71,7 @@ class Unclosed(io.IOBase):
 
     def __del__(self) -> None:
         if self._is_unclosed():
-            is_news = not self._writer.is_idle_sequel
+            is_news = not self._writer.has_nothing_new
             _logging_failure(self._guard_old_object, self._writer.discard)
             _logging_failure(self.close)
             if is_news:

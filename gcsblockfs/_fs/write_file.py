@@ -119,7 +119,7 @@ class _Writer(Unclosed):
             self.close()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        """Raises: only modes `w+b` and `x+b` seek."""
+        """Raises: only the modes with a `+` seek."""
         raise self._writer.refuse_seek(offset != (self.tell() if whence == os.SEEK_SET else 0))
 
     def __enter__(self) -> Self:
@@ -140,8 +140,10 @@ class _Writer(Unclosed):
 class WriteFile(_Writer, BinaryFile):
     """Sends its bytes in the background, to an upload that shows only once it is finished."""
 
-    def __init__(self, write: Write, mode: str, autocommit: bool, url: Callable[[], str]) -> None:
-        self._object_writer = write.open(mode, autocommit)
+    def __init__(
+        self, write: Write, writer: ObjectWriter, mode: str, url: Callable[[], str]
+    ) -> None:
+        self._object_writer = writer
         unconfirmed_reads.open_writers[write.destination.path] = self._object_writer
         self._write = write
         self._url = url

@@ -55,7 +55,7 @@ def checked_write(
         if required:
             raise invalid(f"{path!r}: if_generation_match contradicts creating the object")
         required = 0
-    if required is None and mode != "ab":  # an append has a precondition of its own
+    if required is None and mode not in ("ab", "r+b"):  # these have preconditions of their own
         generation = unconfirmed_reads.precondition(defaults.api.endpoint, path)
         required = int(generation) if generation else None
     if content_type is None and named_like is not None:
@@ -72,9 +72,9 @@ def checked_write(
 
 def binary_mode(path: Path, mode: str) -> str:
     kind = mode.replace("t" if "b" not in mode else "b", "", 1)
-    if kind not in ("r", "w", "x", "a") and (kind not in ("w+", "x+") or "b" not in mode):
+    if kind not in ("r", "w", "x", "a") and (kind not in ("r+", "w+", "x+") or "b" not in mode):
         raise invalid(
-            f"{str(path)!r}: mode={mode!r}: expected r, w, x or a, with b or t; or w+b or x+b"
+            f"{str(path)!r}: mode={mode!r}: expected r, w, x or a, with b or t; or r+b, w+b or x+b"
         )
     return f"{kind}b"
 

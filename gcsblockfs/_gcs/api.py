@@ -53,6 +53,7 @@ class Api:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.endpoint = session.endpoint
+        self.counters = session.counters
         self.deletes = Deletes(session)
         self.folders = Folders(session)
         self._has_move = True

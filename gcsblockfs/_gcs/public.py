@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.settings import Settings, parse_count
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._gcs.download import GCSSource
 from gcsblockfs._gcs.session import Session
 from gcsblockfs._sources.fetcher import ObjectVersion, TranscodedError

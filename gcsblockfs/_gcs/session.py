@@ -10,13 +10,14 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from gcsblockfs._base.counters import LISTING, LOOKUP, READ, WRITE, Counters
 from gcsblockfs._base.settings import MiB, Settings
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, invalid
+from gcsblockfs._gcs import outages
 from gcsblockfs._gcs.auth.anonymous import credential_for
 from gcsblockfs._http.connections import (
     NETWORK_ERRORS,
@@ -25,7 +26,7 @@ from gcsblockfs._http.connections import (
     network_fault,
 )
 from gcsblockfs._http.dialling import is_loopback, is_private
-from gcsblockfs._http.faults import Fault, RetryPolicy, TransientFault, http_fault
+from gcsblockfs._http.faults import Fault, RetryPolicy, TransientFault, http_fault, is_transient
 from gcsblockfs._http.wire import ExcessError, RequestContent, Response, parse_http_date
 
 logger = logging.getLogger("gcsblockfs")
@@ -42,7 +43,8 @@ _XML_ERROR_PART = re.compile(r"<(Code|Message|Details)>([^<]*)</\1>")
 _REQUESTER_PAYS = re.compile("requester.?pays", re.IGNORECASE)
 # What the API's documentation shows after the host, and what we add ourselves.
 _API_PATH = re.compile(r"(/download|/upload)?/storage/v1(/b)?$")
-_BUCKET = re.compile(r"(?:(?:/download|/upload)?/storage/v1/b)?/([^/?]*)")
+_JSON_TARGET = re.compile(r"(?:/download|/upload)?/storage/v1/b/?([^/?]*)([^?]*)\??(.*)")
+_NAME_IN_QUERY = re.compile(r"(?:^|&)(?:prefix|name)=([^&]*)")
 _IDEMPOTENCY_TOKEN = "X-Goog-Gcs-Idempotency-Token"
 _YES, _NO = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0", "none", "")
 
@@ -152,11 +154,19 @@ class Session:
             except TransientFault as failure:
                 failure.may_have_landed = False
                 raise
-            response = self._send(method, url, sent, body, timeout, hedge)
-            status = response.status
+            operation, path = self._subject_of(method, url)
+            place = self.endpoint, path.partition("/")[0]
+            try:
+                response = self._send(method, url, sent, body, timeout, hedge, operation, path)
+            except TransientFault as failure:
+                outages.note_failure(place, failure, self.retry.clock())
+                raise
+            if not is_transient(status := response.status):
+                outages.note_answer(place, self.retry.clock())
             if status < 300 or status in accept:
                 return response
-            fault = _fault_of(response)
+            if isinstance(fault := _fault_of(response), TransientFault):
+                outages.note_failure(place, fault, self.retry.clock())
             fault.is_xml = "xml" in response.headers.get("content-type", "")
             if status == 401 and token is not None and may_refresh:
                 may_refresh = False
@@ -184,6 +194,20 @@ class Session:
             else:
                 raise fault
 
+    def _subject_of(self, method: str, url: str) -> tuple[str, str]:
+        """A request's operation, and the path that it is about, as far as its URL tells."""
+        target = url[len(self.endpoint) :]
+        if not (found := _JSON_TARGET.match(target)):  # the XML API, or a batch
+            path = "" if target.startswith("/batch/") else target[1:].partition("?")[0]
+            return READ if method == "GET" else WRITE, unquote(path)
+        bucket, route, query = found.groups()
+        kind, _, name = route[1:].partition("/")
+        operation = READ if "alt=media" in query else LOOKUP if name or not kind else LISTING
+        if not name and (named := _NAME_IN_QUERY.search(query)):
+            name = named[1]
+        path = f"{bucket}/{unquote(name.partition('/')[0])}"
+        return operation if method == "GET" else WRITE, path
+
     def _send(
         self,
         method: str,
@@ -192,20 +216,28 @@ class Session:
         body: RequestBody,
         timeout: float,
         hedge: bool,
+        operation: str,
+        path: str,
     ) -> Response:
-        began, outcome = time.perf_counter(), "failed"
+        began, outcome, size = time.perf_counter(), "failed", 0
         try:
             content = body() if callable(body) else body
             connections = self._connections_to(url)
             target = url[len(connections.origin) :]
-            bucket = found[1] if (found := _BUCKET.match(url, len(self.endpoint))) else ""
+            bucket = path.partition("/")[0]
             response = connections.send(
                 method, target, headers, content, timeout, self.counters, hedge, bucket
             )
             outcome = str(response.status)
+            if operation == WRITE:
+                size = len(content) if isinstance(content, Sized) else 0
+                size = int(headers.get("Content-Length", size))
+            elif operation == READ and response.status < 300:
+                size = response.length or 0
             self._server_time = parse_http_date(response.headers.get("date")) or self._server_time
             return response
         finally:
+            self.counters.note_request(operation, outcome, path, size)
             tracer = self.counters.tracer
             if tracer is not None or logger.isEnabledFor(logging.DEBUG):
                 # The query of an upload URI is a secret.
@@ -233,7 +265,10 @@ class Session:
         """One attempt, with its whole reply."""
         response = self.open(method, url, headers, body, **options)
         try:
-            return Reply(response.status, response.headers, response.read_decoded())
+            data = response.read_decoded()
+            if (operation := self._subject_of(method, url)[0]) in (LOOKUP, LISTING):
+                self.counters.add_labelled(("bytes", operation), len(data))
+            return Reply(response.status, response.headers, data)
         except NETWORK_ERRORS as error:
             raise network_fault(error) from None
         finally:

@@ -8,9 +8,9 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._http.dialling import Route, ShortageError, TrustedCAs, proxy_for
 from gcsblockfs._http.faults import Fault, TransientFault, is_transient
 from gcsblockfs._http.hedging import HedgePolicy
@@ -115,7 +115,7 @@ class Connections:
                     self._drop_idle(idle_since)
                 if not may_be_dead or isinstance(error, ExcessError):
                     raise network_fault(error) from None
-                counters.add("retries")
+                counters.note_retry("idle connection lost")
                 longest_idle = _SUSPECT_AFTER_SECONDS
                 continue
             finally:

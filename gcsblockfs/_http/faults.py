@@ -12,8 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.owners import cancelled, current_owner
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, StatusError
 
 T = TypeVar("T")
@@ -70,6 +70,13 @@ class TransientFault(Fault):
         self.may_have_landed = may_have_landed
         # A reply beyond our limits: once may be damage on the way, twice is the wrong peer.
         self.is_over_limit = is_over_limit
+
+    @property
+    def kind(self) -> str:
+        """Its cause, as one of a few that can be counted."""
+        if self.status:
+            return f"HTTP {self.status}"
+        return "timeout" if self.code is Code.DEADLINE_EXCEEDED else "broken connection or reply"
 
 
 class TokenExpired(Fault):
@@ -173,7 +180,7 @@ class Backoff:
         longest = min(_LONGEST_WAIT_SECONDS, _FIRST_WAIT_SECONDS * 2 ** min(self.failures - 1, 16))
         seconds = min(remaining, longest * policy.jitter())
         logger.debug("retrying %s in %.2f s: %s", self._subject, seconds, fault)
-        policy.counters.add("retries")
+        policy.counters.note_retry(fault.kind)
         owner.note_activity(is_backing_off=True)
         policy.sleep(seconds)
         owner.note_activity()

@@ -38,8 +38,12 @@ def _ends(ns: Namespace, source: str, destination: str) -> tuple[Name, str]:
     return origin, target.path
 
 
-def copy_file(ns: Namespace, origin: Name, target: str) -> None:
-    required = unconfirmed_reads.precondition(ns.api.endpoint, target)
+def _required_generation(ns: Namespace, target: str, must_be_new: bool) -> str | None:
+    return "0" if must_be_new else unconfirmed_reads.precondition(ns.api.endpoint, target)
+
+
+def copy_file(ns: Namespace, origin: Name, target: str, must_be_new: bool = False) -> None:
+    required = _required_generation(ns, target, must_be_new)
     # Only metadata tells the source's key, and what is cached counts if its version is still live.
     known = ns.reader.versions.last_seen(origin)
     if known is not None and "bucket" in (known.details or {}):
@@ -75,14 +79,13 @@ def _rewrite(
             warnings.warn(message, stacklevel=2)
 
 
-def move_file(ns: Namespace, origin: Name, target: str) -> None:
-    _move_object(ns, origin, target)
+def move_file(ns: Namespace, origin: Name, target: str, must_be_new: bool = False) -> None:
+    _move_object(ns, origin, target, _required_generation(ns, target, must_be_new))
     made.forget_replaced(ns.api.endpoint, origin.path)
 
 
-def _move_object(ns: Namespace, origin: Name, target: str) -> None:
-    bucket, required = bucket_of(target), unconfirmed_reads.precondition(ns.api.endpoint, target)
-    is_rename = origin.generation is None and bucket_of(origin.path) == bucket
+def _move_object(ns: Namespace, origin: Name, target: str, required: str | None) -> None:
+    is_rename = origin.generation is None and bucket_of(origin.path) == bucket_of(target)
     is_rename = is_rename and origin.path != target
     if is_rename:
         with changing(origin.path, target):

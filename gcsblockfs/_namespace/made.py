@@ -33,6 +33,10 @@ def remember(endpoint: str, prefix: str) -> None:
             _drop(*_made.popitem(last=False)[0])
 
 
+def forget_all() -> None:
+    _made.clear()
+
+
 def has(endpoint: str, prefix: str) -> bool:
     return (endpoint, prefix) in _made and not is_bucket(prefix)
 

@@ -6,9 +6,11 @@ import sys
 import time
 from dataclasses import replace
 
+from gcsblockfs._base.advice import Setting
+from gcsblockfs._base.counters import READ
 from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
-from gcsblockfs._base.stats import Setting, Stats
+from gcsblockfs._base.stats import Details, Stats
 from gcsblockfs._cache.account import LARGEST_WINDOW
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Name, Versions
@@ -17,7 +19,6 @@ from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._scheduler.scheduler import scheduler_of
 from gcsblockfs._scheduler.sizing import request_cost, unit_for
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
-from gcsblockfs._sources.paths import folders_above
 
 # Reading these is billed by the byte.
 _COLD_CLASSES = frozenset({"NEARLINE", "COLDLINE", "ARCHIVE"})
@@ -27,11 +28,16 @@ _SHARE_OF_BUDGET = 4
 _THRIFTY_BDP = 512 * KiB
 # A miss grows by at most a quarter of a BDP.
 _BDPS_PER_ALLOWANCE = 4
-_FOLDERS_TIMED = 1000
 
 
 def is_cold(version: ObjectVersion) -> bool:
     return version.storage_class in _COLD_CLASSES
+
+
+def is_worker() -> bool:
+    """Whether `multiprocessing` has started this process."""
+    module = sys.modules.get("multiprocessing")
+    return module is not None and module.parent_process() is not None
 
 
 class Access:
@@ -57,26 +63,20 @@ class Access:
         self.is_thrifty = settings.read_ahead == "thrifty" or is_billed
         self.room = min(LARGEST_WINDOW, cache.store.max_bytes // _SHARE_OF_BUDGET)
 
+    def setting(self) -> Setting:
+        is_thrifty = self.is_thrifty or not self.may_prefetch
+        return Setting(self.store.max_bytes, is_thrifty, is_worker() and not self.has_cache_dir)
+
     def stats(self) -> Stats:
-        link, store = self.link, self.store
-        is_worker = (
-            "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process()
+        link, store, stats = self.link, self.store, self.store.stats()
+        details = Details(
+            link.latency if link.has_latency else None,
+            link.bandwidth if link.has_bandwidth else None,
+            store.account.allowance(),
+            self.setting(),
+            dict([*store.counters.totals().items(), *store.counters.labelled().items()]),
         )
-        setting = Setting(
-            latency=link.latency if link.has_latency else None,
-            bandwidth=link.bandwidth if link.has_bandwidth else None,
-            max_bytes=store.max_bytes,
-            allowance=store.account.allowance(),
-            is_thrifty=self.is_thrifty or not self.may_prefetch,
-            is_worker_without_cache_dir=bool(is_worker) and not self.has_cache_dir,
-            confirmations=store.counters.totals()["confirmations"],
-            confirming={
-                folder: seconds
-                for folder, seconds in self.cache.seconds_confirming.copy().items()
-                if folder not in self.cache.changed_folders
-            },
-        )
-        return replace(store.stats(), _setting=setting)
+        return replace(stats, _details=details)
 
     def inflates(self, version: ObjectVersion) -> bool:
         return version.content_encoding == "gzip" and self._inflate
@@ -91,10 +91,15 @@ class Access:
     def is_being_opened(self, name: Name) -> bool:
         return (self.scope, name) in self.cache.first_fetches
 
-    def note_wait(self, path: str, began: float, span: Span | None = None) -> None:
+    def note_wait(
+        self, path: str, began: float, span: Span | None = None, is_miss: bool = True
+    ) -> None:
         """A caller has waited since `began`, by `time.perf_counter`, for bytes or the version."""
-        counters = self.store.counters
-        counters.add("seconds_waiting", time.perf_counter() - began)
+        counters, seconds = self.store.counters, time.perf_counter() - began
+        counters.note_wait(READ, path, seconds)
+        if is_miss and not self.scheduler.waiting:
+            counters.add("serial_misses")
+            counters.add("seconds_in_serial_misses", seconds)
         if counters.tracer is not None:
             details = {"start": span[0], "end": span[1]} if span else {"for": "version"}
             counters.tracer.add("wait", path, began, details)
@@ -102,10 +107,7 @@ class Access:
     def note_confirmation(self, path: str, began: float) -> None:
         """A caller has waited since `began` only to learn that its cached bytes were right."""
         self.store.counters.add("confirmations")
-        seconds, by_folder = time.perf_counter() - began, self.cache.seconds_confirming
-        for folder in reversed(folders_above(path)[:-1]):
-            if folder in by_folder or len(by_folder) < _FOLDERS_TIMED:
-                by_folder[folder] = by_folder.get(folder, 0.0) + seconds
+        self.store.counters.add_to_folders(path, "confirming", time.perf_counter() - began)
 
     def request_cost(self) -> int:
         return request_cost(self.affordable_bdp(self.is_thrifty))

@@ -48,6 +48,9 @@ class Prefetched(Mark):
         for share in self.shares:
             share.note_read(count)
 
+    def outcome(self) -> dict[str, Any]:
+        return {"used": self.used > 0, "bytes_used": self.used}
+
     def refund(self, count: int) -> None:
         for share in self.shares:
             share.pay(-count)
@@ -88,7 +91,9 @@ class Fetch(Job):
                 count = self.span[1] - self.span[0] - self.remaining
                 self.access.store.counters.add("bytes_replayed", count)
             if tracer:
-                tracer.add("fetch", self.path, began, _details(self.span, reason, self.prefetched))
+                details = {"start": self.span[0], "end": self.span[1], "reason": reason}
+                outcome = self.prefetched.outcome if self.prefetched else dict
+                tracer.add("fetch", self.path, began, details, outcome)
             self.drop()
 
     def _transfer(self, retry: bool) -> None:
@@ -114,15 +119,6 @@ class Fetch(Job):
         ):
             raise cancelled()
         access.scheduler.dispatch()  # what has arrived leaves room on the link
-
-
-def _details(
-    span: Span, reason: str, prefetched: Prefetched | None
-) -> Callable[[], dict[str, Any]]:
-    details = {"start": span[0], "end": span[1], "reason": reason}
-    if prefetched is None:
-        return lambda: details
-    return lambda: {**details, "used": prefetched.used > 0, "bytes_used": prefetched.used}
 
 
 class BlockFetch(Fetch):

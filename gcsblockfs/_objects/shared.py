@@ -36,9 +36,6 @@ class SharedCache:
         self.scan_checks: Table[str, ScanCheck] = Table()
         # A plan ends when this changes.
         self.flushes = 0
-        # Under each folder, how long reads have waited to learn that nothing had changed.
-        self.changed_folders: set[str] = set()
-        self.seconds_confirming: dict[str, float] = {}
         self._forget_work()
         repair_after_fork(self)
 
@@ -74,6 +71,17 @@ _caches: Registry[SharedCache] = Registry()
 def shared_cache(settings: Settings) -> SharedCache:
     key = (settings.cache_block_size, settings.max_bytes, settings.clock)
     return _caches.get(key, lambda: SharedCache(*key))
+
+
+def caches() -> list[SharedCache]:
+    return _caches.members()
+
+
+def publish_counters() -> None:
+    """Bring the counters' listeners up to date with the latest hits, which are counted late."""
+    for cache in caches():
+        cache.store.stats()
+        cache.store.counters.publish()
 
 
 @contextmanager

@@ -32,6 +32,8 @@ class Claim:
     missing: list[Span] = field(default_factory=list)
     # The extents of the blocks that no read had used before.
     first_uses: list[Span] = field(default_factory=list)
+    # How many of those replay had prefetched.
+    replayed_uses: int = 0
 
 
 class Stored:
@@ -72,6 +74,7 @@ class Stored:
                         if isinstance(mark, Prefetched):
                             mark.note_used(block.end - block.start)
                             if mark.reason == REPLAY:
+                                claim.replayed_uses += 1
                                 store.counters.add("bytes_replayed_read", block.end - block.start)
             # A call saves at most one round trip, and none if it must wait for one.
             is_hit = not (has_waited or claim.missing or promoted)

@@ -13,6 +13,7 @@ from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._prefetch.predictors.events import Read
 from gcsblockfs._prefetch.predictors.openings import Opening
 from gcsblockfs._prefetch.predictors.parquet import Layout, ParquetColumns
+from gcsblockfs._prefetch.replay.replay import RecordedReads
 from gcsblockfs._prefetch.scans import Scan
 from gcsblockfs._prefetch.state import History
 from gcsblockfs._prefetch.visits import Observation, Visits
@@ -50,8 +51,17 @@ class ReadAhead:
         self._opening: Opening | None = None
         # Held, so that an open file keeps its patterns however many others there are.
         self._history: History | None = None
-        self.recorded = None if is_in_bulk else visits.recorded_reads(stored)
+        self._recorded: RecordedReads | None = None
         self._streams: dict[Hashable, _Stream] = {}
+
+    @property
+    def recorded(self) -> RecordedReads | None:
+        """What is told of every read, while a replay is under way."""
+        if (replay := self._state.replay) is None or self._is_in_bulk:
+            return None
+        if self._recorded is None or self._recorded.replay is not replay:
+            self._recorded = RecordedReads(replay, self._prefetcher, self._stored, self._is_file)
+        return self._recorded
 
     def stride(self, start: int, end: int) -> int:
         if not self._is_file:
@@ -80,6 +90,8 @@ class ReadAhead:
             state.recently_read.append(stored.file)
         if first_uses:
             state.calls_since_request = 0 if claim.first_uses else sys.maxsize
+        if claim.first_uses and state.replay is not None:
+            state.replay.note_first_use(claim.replayed_uses == len(claim.first_uses))
         is_partial = end - start < stored.size and stored.size > EDGE_BYTES
         history = None
         if stored.access.may_prefetch and is_partial and first_uses:

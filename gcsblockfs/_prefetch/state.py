@@ -88,7 +88,7 @@ class PredictorState:
     @property
     def is_replaying(self) -> bool:
         """Whether a recording says what comes next, so that the other predictors rest."""
-        return self.replay is not None and self.replay.is_matching
+        return self.replay is not None and self.replay.is_enough
 
     def _forget_work(self) -> None:
         # These are used only through atomic operations.

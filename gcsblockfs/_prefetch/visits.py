@@ -82,7 +82,9 @@ class Visits:
         self._access = access = prefetcher.access
         self._versions = access.versions
         self._metadata = access.versions.metadata
-        if access.versions.api is not None:  # elsewhere no precondition could guard a later write
+        # Only in GCS can a precondition guard a later write over what was read unasked.
+        self._may_trust_replay = bool(access.versions.api) and access.versions.freshness.ttl is None
+        if access.versions.api is not None:
             access.versions.freshness.members_with = partial(
                 _loop_members,
                 self._state,
@@ -93,9 +95,13 @@ class Visits:
 
     def trust_for(self, name: Name) -> Trust:
         """Which answers a call about this one name may use."""
-        versions, replay = self._versions, self._state.replay
-        trust = versions.trust_for(name)
-        if replay is None or name.generation or name.path in unconfirmed_reads.open_writers:
+        trust, replay = self._versions.trust_for(name), self._state.replay
+        if (
+            replay is None
+            or not self._may_trust_replay
+            or name.generation
+            or name.path in unconfirmed_reads.open_writers
+        ):
             return trust
         return replay.trust(self._subject(name), trust)
 
@@ -119,14 +125,10 @@ class Visits:
 
     def note_query(self, query: Query, trust: Trust) -> Trust:
         """A call that changes nothing is about to list. Returns which answers it may use."""
-        if (replay := self._state.replay) is None:
+        if (replay := self._state.replay) is None or is_bulk_step():
             return trust
         replay.note(self.prefetcher, subject := subject_of(query))
-        return replay.trust(subject, trust)
-
-    def recorded_reads(self, stored: Stored) -> RecordedReads | None:
-        replay = self._state.replay
-        return None if replay is None else RecordedReads(replay, self.prefetcher, stored)
+        return replay.trust(subject, trust) if self._may_trust_replay else trust
 
     def note_request(self, path: str, is_lookup: bool) -> None:
         """A call about one name has to ask the server."""
@@ -185,7 +187,8 @@ class Visits:
     def note_whole(self, stored: Stored, wanted: list[Span], is_in_bulk: bool) -> None:
         """All of an object is being fetched for one call, which wants these spans of it."""
         self.note_read(stored, [(0, stored.size)], (), is_in_bulk)
-        if not is_in_bulk and (recorded := self.recorded_reads(stored)) is not None:
+        if not is_in_bulk and (replay := self._state.replay) is not None:
+            recorded = RecordedReads(replay, self.prefetcher, stored, is_file=False)
             for span in merged(wanted):
                 recorded.note(*span)
 

@@ -319,7 +319,7 @@ class CachedObject:
             try:
                 await self._scheduler.wait(claim.jobs, pending)
             finally:
-                self.stored.access.note_wait(self.path, began, span)
+                self.stored.access.note_wait(self.path, began, span, bool(claim.missing))
         for block in claim.blocks:
             if (error := block.error) is not None:
                 raise own_copy(error) if isinstance(error, StatusError) else error

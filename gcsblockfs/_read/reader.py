@@ -29,7 +29,6 @@ from gcsblockfs._scheduler.policy import WIDTH
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._scheduler.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion, VersionGoneError
-from gcsblockfs._sources.paths import folders_above
 
 T = TypeVar("T")
 
@@ -37,7 +36,6 @@ Content = CachedObject | InflatedObject
 # A version, and those of its bytes that came with it but are not in the cache.
 Resolved = tuple[ObjectVersion, list[Block]]
 
-_CHANGED_FOLDERS = 1000
 # An object that is overwritten all the time can go between the lookup and the read.
 _VERSIONS_TRIED = 4
 # After this many seconds, another call's request is not worth waiting for.
@@ -171,10 +169,8 @@ class Reader:
             version, held = await self._confirm(name, last, slices, trust)
             if version == last and is_settled(last.written_at, self.source.server_time()):
                 self.access.note_confirmation(name.path, began)
-            elif len(changed := self.cache.changed_folders) < _CHANGED_FOLDERS:
-                changed.update(
-                    folders_above(name.path)
-                )  # so that they are not advised as immutable
+            else:  # so that its folders are not advised as immutable
+                self.access.store.counters.add_to_folders(name.path, "changed")
             return version, held
         finally:
             self.access.note_wait(name.path, began)

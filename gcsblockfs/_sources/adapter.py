@@ -5,9 +5,9 @@ from __future__ import annotations
 import numbers
 import uuid
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.link import Link
 from gcsblockfs._base.registry import Registry
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid, not_found
 from gcsblockfs._sources.fetcher import Body, ObjectFetcher, ObjectVersion, Source, version_gone
 

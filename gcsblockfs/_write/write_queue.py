@@ -79,6 +79,10 @@ class WriteQueue:
 
     size = property(tell)
 
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.tell())
+
     def write(self, view: memoryview) -> None:
         if len(self._intake) + len(view) < _SMALLEST_PIECE or self._is_queueing:
             self._intake += view
@@ -136,13 +140,15 @@ class WriteQueue:
         self._call_sender()
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
-        while self.failure is None and not is_over():
-            if self._is_ending:  # by a signal handler
-                raise closed_file(self._upload.destination.path)
-            current_owner().check()
-            self._call_sender()
-            if not is_over():
-                self._pause(_POLL_SECONDS)
+        if not is_over():
+            with self._upload.waiting():
+                while self.failure is None and not is_over():
+                    if self._is_ending:  # by a signal handler
+                        raise closed_file(self._upload.destination.path)
+                    current_owner().check()
+                    self._call_sender()
+                    if not is_over():
+                        self._pause(_POLL_SECONDS)
         if self.failure is not None:
             raise own_copy(self.failure)
 

@@ -9,7 +9,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid
@@ -48,7 +48,22 @@ class Spool:
         self._file: IO[bytes] = io.BytesIO()
         self._position = 0
         self.size = 0
+        self.is_changed = False
         self.failure: StatusError | None = None
+
+    def start_from(self, size: int, download: Callable[[BinaryIO], None]) -> None:
+        """Take what `download` writes to an empty file as the first content."""
+        try:
+            if size > _MOST_IN_MEMORY:
+                self._move_to_disk()
+            # Unlike the bare file, a buffered one takes all that it is given, or raises.
+            buffered = io.BufferedRandom(self._file)  # type: ignore[arg-type]
+            download(buffered)
+            buffered.detach()
+        except BaseException:
+            self.release()
+            raise
+        self.size = size
 
     def tell(self) -> int:
         return self._position
@@ -106,6 +121,7 @@ class Spool:
     @contextlib.contextmanager
     def _changing(self, end: int) -> Iterator[IO[bytes]]:
         """A change that fails, as on a full disk, leaves content that must not be stored."""
+        self.is_changed = True
         try:
             if end > _MOST_IN_MEMORY and isinstance(self._file, io.BytesIO):
                 self._move_to_disk()

@@ -75,7 +75,8 @@ class ObjectWriter:
         self.lock = threading.RLock()
         self.is_closed = False
         self.is_inherited = False
-        self.is_sequel = False  # it goes on after bytes that were stored at exit
+        # If it goes on from an object that is stored already, that one's fields.
+        self.stored_fields: Resource | None = None
         self._is_settled = False  # stored, abandoned, or on its way to either
         self._held_back: Payload | None = None  # by a closed writer, for its `commit`
         self._base_size: int | None = None
@@ -103,8 +104,10 @@ class ObjectWriter:
             raise own_copy(self.content.failure)
 
     @property
-    def is_idle_sequel(self) -> bool:
-        return self.is_sequel and not self.content.tell()
+    def has_nothing_new(self) -> bool:
+        """Whether storing it would only repeat the object that it started from."""
+        is_unchanged = not self.content.is_changed and self.content.failure is None
+        return is_unchanged and self.stored_fields == self.upload.destination.resource
 
     def fields(self) -> Resource:
         """The fields that describe the object."""
@@ -192,7 +195,7 @@ class ObjectWriter:
 
     def forbid_replacing(self, reason: str) -> None:
         """Let data that may not be whole create an object, or append to one, but replace none."""
-        if self._is_append or self.is_closed or self.upload.create_only():
+        if self._is_append or self.is_closed or self.has_nothing_new or self.upload.create_only():
             return
         self.discard()
         logger.error("%r was not replaced: its writer was never closed, and %s", self.path, reason)
@@ -269,13 +272,13 @@ class ObjectWriter:
     def _end(self) -> None:
         if self._has_failed and self._flushed is not None and isinstance(self.content, WriteQueue):
             self.content.end = self._flushed
-        if self.is_idle_sequel:
+        if self.has_nothing_new:
             self.discard()
         elif self.autocommit or self.content.failure is not None:
             self._store()
         elif not self._is_settled:
             # A transaction may hold many files, so each keeps as little as it can.
-            with self._abandoned_on_failure():
+            with self._abandoned_on_failure(), self.upload.waiting():
                 rest = self.content.rest()
                 sent = self.upload.send_most(rest)
                 self._held_back = Payload.of(bytes(rest.read(sent, rest.size)))
@@ -288,7 +291,7 @@ class ObjectWriter:
         if self._is_settled:
             return
         self._is_settled = True
-        with changing(self.path), self._abandoned_on_failure():
+        with changing(self.path), self._abandoned_on_failure(), self.upload.waiting():
             rest, self._held_back = self._held_back, None
             self.upload.finish(self.content.rest() if rest is None else rest)
         self.content.release()

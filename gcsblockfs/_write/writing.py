@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import mimetypes
 import os
@@ -11,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from gcsblockfs._base.owners import current_owner, on_interrupt, owned_by
 from gcsblockfs._base.ranges import round_up
@@ -19,14 +20,15 @@ from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.edits import compose, patch
-from gcsblockfs._gcs.resources import APPEND_IDS, Resource
+from gcsblockfs._gcs.resources import APPEND_IDS, Resource, kms_key_of
 from gcsblockfs._gcs.session import Session
-from gcsblockfs._gcs.upload.append import Append, forget_appends
+from gcsblockfs._gcs.upload.append import Append, description_of, forget_appends
 from gcsblockfs._gcs.upload.parallel import ParallelUpload
 from gcsblockfs._gcs.upload.payload import Payload, Piece
 from gcsblockfs._gcs.upload.resumable import CHUNK_UNIT, Destination, Progress, Upload
 from gcsblockfs._http.faults import about
 from gcsblockfs._objects.shared import changing
+from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._write.write_queue import WriteQueue
 from gcsblockfs._write.write_spool import Spool, file_payload
 from gcsblockfs._write.writer import ObjectWriter
@@ -67,6 +69,27 @@ class Write:
             return ObjectWriter(upload, Spool(upload), autocommit)
         return self._streaming_writer(upload, autocommit)
 
+    def edit(
+        self, download: Callable[[str, ObjectVersion, BinaryIO], None], autocommit: bool
+    ) -> ObjectWriter:
+        """A seekable writer that starts from the live version, and stores only over that one."""
+        given, version = self.destination, self.api.stat(self.destination.path)
+        if version.content_encoding == "gzip":
+            cause = "a gzip-encoded object cannot be changed in place"
+            raise StatusError(Code.FAILED_PRECONDITION, f"{given.path!r}: {cause}")
+        if given.if_generation_match not in (None, generation := int(version.generation)):
+            cause = f"its generation is {generation}, not {given.if_generation_match}"
+            raise StatusError(Code.FAILED_PRECONDITION, f"{given.path!r}: {cause}")
+        fields = {**description_of(version), **given.resource}
+        key = given.kms_key_name or kms_key_of(version.details or {})
+        forget_appends(self.session, given.path)
+        upload = Upload(self.session, Destination(given.path, fields, generation, given.acl, key))
+        spool = Spool(upload)
+        spool.start_from(version.size, partial(download, given.path, version))
+        writer = ObjectWriter(upload, spool, autocommit)
+        writer.stored_fields = copy.deepcopy(description_of(version))
+        return writer
+
     def _streaming_writer(self, upload: Upload, autocommit: bool) -> ObjectWriter:
         queue = WriteQueue(upload, round_up(self.largest_request, CHUNK_UNIT))
         return ObjectWriter(upload, queue, autocommit)
@@ -76,7 +99,7 @@ class Write:
         required = None if self.destination.if_generation_match is None else int(generation)
         destination = replace(self.destination, if_generation_match=required)
         writer = self._streaming_writer(Append(self.session, self.api, destination), True)
-        writer.is_sequel = True
+        writer.stored_fields = copy.deepcopy(destination.resource)
         return writer
 
     def from_bytes(self, view: memoryview, meter: _Progress | None, defer: Defer) -> None:
@@ -121,6 +144,7 @@ class Write:
                 owned_by(current_owner()),
                 on_interrupt(upload.cancel),
                 changing(self.destination.path),
+                upload.waiting(),
             ):
                 upload.finish(payload, on_progress)
         except BaseException:

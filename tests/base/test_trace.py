@@ -89,7 +89,18 @@ def test_more_memory_is_advised_where_twice_as_much_would_do(server, make_fs, co
     two_epochs(server, fs := make_fs(max_bytes=MiB), count)
     assert fs.stats().avoidable_misses == avoidable
     assert ("max_bytes of 2.0 MiB" in last_line(fs)) == bool(avoidable)
-    assert last_line(fs).startswith("advice") == bool(avoidable)
+    assert ("max_bytes" in last_line(fs)) == (count > 16)
+
+
+@pytest.mark.options(metadata_ttl=5)
+def test_the_advice_for_a_far_larger_working_set_gives_its_size(server, make_fs):
+    two_epochs(server, fs := make_fs(max_bytes=MiB), 64)
+    assert "max_bytes of about 4.0 MiB, or a cache_dir" in last_line(fs)
+
+
+def test_replay_is_advised_for_small_reads_that_wait_in_turn(server, make_fs):
+    two_epochs(server, fs := make_fs(metadata_ttl=5, read_ahead=False), 40)
+    assert "40 small reads" in last_line(fs) and "replay" in last_line(fs)
 
 
 def test_immutable_is_advised_for_the_folder_whose_objects_reads_wait_to_confirm(server, make_fs):

@@ -103,7 +103,7 @@ def test_a_closed_file_refuses_writes_and_stores_once(fs, server):
     assert operations(server) == ["upload"]
 
 
-@pytest.mark.parametrize("mode", ["r+b", "a+b", "w+", "wbt", "", "rw"])
+@pytest.mark.parametrize("mode", ["r+", "a+b", "w+", "wbt", "", "rw"])
 def test_an_unsupported_mode_is_refused(fs, mode):
     with raises_code(Code.INVALID_ARGUMENT, "mode"):
         fs.open(PATH, mode)

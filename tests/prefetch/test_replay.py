@@ -11,7 +11,7 @@ import pytest
 from helpers import KiB, MiB, operations, raises_code, random_bytes
 from reading_tools import eventually
 
-from gcsblockfs import Code
+from gcsblockfs import Code, RamCacheFileSystem
 from gcsblockfs._prefetch.replay import recording
 
 DATA = random_bytes(4 * MiB)
@@ -205,6 +205,53 @@ def test_a_recording_that_cannot_be_saved_does_not_fail_the_job(run, tmp_path, c
     (tmp_path / "file").touch()
     assert run(read_rows, rows(count=3), path=tmp_path / "file" / "job.replay") == 3
     assert "job.replay" in caplog.text
+
+
+def test_nor_does_a_missing_temporary_folder_or_library(run, tmp_path, caplog, monkeypatch):
+    assert run(read_rows, rows(count=3), path="lakefs://repository/job.replay") == 3
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert run(read_rows, rows(count=3)) == 3
+    assert "lakefs" in caplog.text and "absent" in caplog.text
+
+
+@pytest.mark.parametrize("how", ["ramcache", "metadata_ttl=0"])
+def test_what_asks_at_every_call_still_does(server, fs, make_fs, run, how):
+    fs = RamCacheFileSystem(fs=fs) if how == "ramcache" else make_fs(metadata_ttl=0)
+
+    def read(fs, between=lambda: None):
+        fs.cat_file(PATHS[0], 0, 5), between()
+        return fs.cat_file(PATHS[0], 0, 5)
+
+    run(read, fs=fs)
+    assert run(read, lambda: server.put(PATHS[0], b"newer"), fs=fs) == b"newer"
+
+
+def test_a_call_that_names_many_objects_lists_afresh(server, run):
+    def twice(fs, between=lambda: None):
+        fs.glob("bucket/t/*"), between()
+        return len(fs.cat("bucket/t/*"))
+
+    server.put("bucket/t/a", b"a"), run(twice)
+    assert run(twice, lambda: server.put("bucket/t/b", b"b")) == 2
+
+
+def test_the_other_predictors_go_on_where_the_recording_falls_short(server, run):
+    def read(fs, end):
+        before = fs.stats()
+        for path in fs.ls("bucket/small"):
+            fs.cat_file(path, 0, end), idle(fs)
+        return (fs.stats() - before).misses
+
+    server.put_many("bucket", [f"small/{name}" for name in NAMES], DATA[:20_000])
+    run(read, 16)
+    assert run(read, None) <= 20
+
+
+def test_a_file_that_was_opened_before_the_block_is_recorded(server, fs, tmp_path):
+    server.put(PATHS[0], DATA)
+    with fs.open(PATHS[0]) as file, fs.replay(tmp_path / "job.replay"):
+        file.seek(MiB), file.read(10)
+    assert list(recording.parse((tmp_path / "job.replay").read_bytes()).starts) == [MiB]
 
 
 def test_one_replay_at_a_time(fs, tmp_path):

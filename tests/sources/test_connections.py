@@ -298,7 +298,7 @@ def test_a_handlers_exception_arrives_as_itself_from_any_wait(on_signal, wait, k
         session.call("PUT", session.url("/thing"), {}, bytes(32 * MiB * (wait == "send")))
     done.set()
     assert caught.value is error
-    assert session.counters.snapshot().retries == 0
+    assert session.counters.totals()["retries"] == 0
 
 
 @pytest.mark.parametrize("handler", [raising, raising_once])

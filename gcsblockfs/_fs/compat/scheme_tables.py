@@ -6,14 +6,14 @@
 from __future__ import annotations
 
 import json
-import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 import fsspec
+
+from gcsblockfs._base.importing import after_import
 
 _SCHEMES = ("gs", "gcs", "gcsblock")
 
@@ -58,46 +58,14 @@ def enter_scheme_tables() -> None:
 
     Importing them here would take seconds, and the caller's order of imports must not matter.
     """
-    if _AfterImport not in sys.meta_path:
-        sys.meta_path.insert(0, _AfterImport)
     for name in _ENTRIES:
-        if module := sys.modules.get(name):
-            _enter(name, module)
+        after_import(name, _enter)
 
 
-def _enter(name: str, module: ModuleType) -> None:
+def _enter(module: ModuleType) -> None:
+    name = module.__name__
     table, entry = _ENTRIES[name]
     try:
         getattr(module, table).update(dict.fromkeys(_SCHEMES, entry(module)))
     except AttributeError as error:
         warnings.warn(f"{name} will not use gcsblockfs: {error}", RuntimeWarning, stacklevel=2)
-
-
-class _AfterImport:
-    """A finder that leaves the finding to the others, and acts once the module has run."""
-
-    @classmethod
-    def find_spec(
-        cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in _ENTRIES:
-            return None
-        # Only the later finders: an earlier one that delegates like this would ask us again.
-        later = sys.meta_path[sys.meta_path.index(cls) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if spec is not None and spec.loader is not None:
-            spec.loader = _EnteringLoader(spec.loader)  # type: ignore[assignment]
-        return spec
-
-
-class _EnteringLoader:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader  # type: ignore[union-attr]
-        self._loader.exec_module(module)
-        _enter(module.__name__, module)

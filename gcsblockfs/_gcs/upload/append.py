@@ -108,7 +108,7 @@ class Append(Upload):
         return base.size if base else 0
 
     def inherited(self) -> Resource:
-        return _description(self._confirmed_base())
+        return description_of(self._confirmed_base())
 
     def begin(self) -> None:
         self._streamed_part().begin()
@@ -129,7 +129,7 @@ class Append(Upload):
             self._confirmed_base()
         if self._part is None and not payload.size:
             base = self._confirmed_base()
-            if base is not None and self._fields() == _description(base):
+            if base is not None and self._fields() == description_of(base):
                 with self._explained():
                     self._check_precondition()
                 self.stored = {"generation": base.generation}
@@ -166,7 +166,7 @@ class Append(Upload):
         return self._base
 
     def _fields(self) -> Resource:
-        return {**_description(self._base), **self.destination.resource}
+        return {**description_of(self._base), **self.destination.resource}
 
     def _fields_with_id(self) -> Resource:
         fields, ids = self._fields(), " ".join([*_ids(self._base), self._id][-_IDS_KEPT:])
@@ -282,7 +282,7 @@ class Append(Upload):
         folder = self.destination.path.rpartition("/")[0]
         path = f"{folder}{APPEND_PART}{uuid.uuid4().hex}"
         # The parts of a composite share one storage class.
-        storage = {k: v for k, v in _description(self._base).items() if k == "storageClass"}
+        storage = {k: v for k, v in description_of(self._base).items() if k == "storageClass"}
         self._part = Upload(
             self._session, Destination(path, storage, kms_key_name=self._key_name())
         )
@@ -380,7 +380,7 @@ def _details(version: ObjectVersion | None) -> Resource:
     return dict((version.details if version else None) or {})
 
 
-def _description(version: ObjectVersion | None) -> Resource:
+def description_of(version: ObjectVersion | None) -> Resource:
     details = _details(version)
     return {key: details[key] for key in DESCRIBING_FIELDS if key in details}
 

@@ -222,7 +222,7 @@ class ParallelUpload(Upload):
                     if crc32c_in(reply.headers) in (None, part.crc32c):
                         part.etag = reply.headers.get("etag", "")
                         return
-                self._session.counters.add("retries")
+                self._session.counters.note_retry("upload restarted")
             raise Fault(Code.DATA_LOSS, f"part {part.number} is damaged on every try; not stored")
 
     def _complete(self) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from gcsblockfs._base.counters import WRITE, Waiting
 from gcsblockfs._base.owners import Token, cancelled, owned_by
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
@@ -84,6 +85,10 @@ class Upload:
     def part_size(self) -> int:
         """The size that `prepare` needs next, or 0 if any multiple of `CHUNK_UNIT` will do."""
         return 0
+
+    def waiting(self) -> Waiting:
+        """For a block in which the caller waits for this upload."""
+        return Waiting(self._session.counters, WRITE, self.destination.path)
 
     def base_size(self) -> int:
         """The size of what the uploaded bytes will follow."""
@@ -250,7 +255,7 @@ class Upload:
                 if fault.status != 410 or not restarts:
                     raise
             restarts -= 1
-            self._session.counters.add("retries")
+            self._session.counters.note_retry("upload restarted")
             self._uri, self.size, self.crc32c = None, 0, 0
 
     def _send_chunk(self, payload: Payload, is_last: bool, on_progress: Progress) -> Reply:

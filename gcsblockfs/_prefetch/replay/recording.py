@@ -1,11 +1,5 @@
 """The format of a recording, version 1; docs/replay.md describes it.
 
-After the line `gcsblockfs-replay 1` comes a gzip stream of JSON arrays, one a line:
-
-    []                                    the sequence of another process begins
-    [number, kind, path, detail]          names a subject for the rest of that sequence
-    [number, start, end]                  the program asked for that subject
-
 A recording is somebody's input, so nothing in it is believed.
 """
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.ranges import Span, limited
+from gcsblockfs._base.ranges import Span, aligned, clamp, limited
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listed import Query
@@ -29,11 +29,19 @@ _LEAST_BDP = 4 * MiB
 # Reads that follow one another are recorded in steps that double up to this.
 _LONGEST_STEP = 256 * KiB
 _RENEWAL_SECONDS = 1.0
+_DOUBT_TOLERATED, _MOST_DOUBT = 6, 32
+# A file's reads are recorded in these units, and a hit within recorded ones is not news.
+_PAGE = 4 * KiB
+_PAGES_REMEMBERED = 1 << 17
 
 
 class Replay:
-    def __init__(self, recording: Recording, recorder: Recorder, began: RequestTime) -> None:
+    def __init__(
+        self, recording: Recording, recorder: Recorder, began: RequestTime, is_of_job: bool = False
+    ) -> None:
         self.recorder = recorder
+        # That of `gcsblockfs run` gives way to the program's own, for the length of its block.
+        self.is_of_job = is_of_job
         self._recording = recording
         self._order = RecordedOrder(recording)
         self._named = set(recording.subjects)
@@ -43,7 +51,8 @@ class Replay:
         # The scopes and buckets that this run has used by itself.
         self._buckets: set[tuple[str, str]] = set()
         self._renewed = began.time, 0
-        # By path: the spans that are due as soon as the version is known.
+        self._doubt = 0
+        # By path: the spans that are due as soon as the version is known and the account allows.
         self._unresolved: dict[str, list[Span]] = {}
         repair_after_fork(self)
 
@@ -51,9 +60,13 @@ class Replay:
         self._order.lose_place()
 
     @property
-    def is_matching(self) -> bool:
-        """Whether the run follows its recording, which then needs no other predictor."""
-        return self._order.is_matching
+    def is_enough(self) -> bool:
+        """Whether it serves the program's reads, so that no other predictor is needed."""
+        return self._doubt <= _DOUBT_TOLERATED and self._order.is_matching
+
+    def note_first_use(self, is_replayed: bool) -> None:
+        """A call needed bytes or a version that none had needed before."""
+        self._doubt = clamp(self._doubt + (-1 if is_replayed else 2), 0, _MOST_DOUBT)
 
     def trust(self, subject: Subject, trust: Trust) -> Trust:
         """What a call may use: for a recorded subject, this run's answers of the last seconds."""
@@ -63,6 +76,7 @@ class Replay:
 
     def note_name(self, prefetcher: Prefetcher, path: str) -> None:
         """A call is about to ask the server about a name."""
+        self.note_first_use(is_replayed=False)
         if self._order.place < 0:
             self._follow(prefetcher, path, partial(self._order.begin_at, path))
 
@@ -126,7 +140,12 @@ class Replay:
         access, spans = prefetcher.access, self._unresolved.pop(path, None)
         if spans and not (is_cold(version) or version.is_growing or access.inflates(version)):
             stored, scale = Stored(access, path, version), _scale(prefetcher)
-            prefetcher.fetch(stored, limited(stored.joined(spans), scale.window), REPLAY, scale)
+            is_changed = Subject(OBJECT, path, version.generation) not in self._named
+            wide = stored.rounded(spans, scale.unit) if is_changed else stored.joined(spans)
+            prefetcher.fetch(stored, wide := limited(wide, scale.window), REPLAY, scale)
+            inside = [(start, min(end, stored.size)) for start, end in wide if start < stored.size]
+            if left := [gap for span in inside for gap in stored.store.find(stored.file, *span)[1]]:
+                self._unresolved.setdefault(path, []).extend(left)
 
     def _look_at_folder(self, prefetcher: Prefetcher, path: str, trust: Trust) -> None:
         """A name that was no object is asked for again, unless its parent shows it as a folder."""
@@ -146,21 +165,36 @@ def subject_of(query: Query) -> Subject:
 class RecordedReads:
     """Turns the reads of one file or call into few requests of the recording."""
 
-    def __init__(self, replay: Replay, prefetcher: Prefetcher, stored: Stored) -> None:
-        self._note = partial(
-            replay.note, prefetcher, Subject(OBJECT, stored.path, stored.version.generation)
-        )
-        self._size = stored.size
+    def __init__(
+        self, replay: Replay, prefetcher: Prefetcher, stored: Stored, is_file: bool
+    ) -> None:
+        self.replay = replay
+        self._prefetcher = prefetcher
+        self._subject = Subject(OBJECT, stored.path, stored.version.generation)
+        self._store, self._size, self._unit = stored.store, stored.size, _PAGE if is_file else 1
+        self._pages: set[int] = set()
         # Where the latest run of reads began, and how far it is recorded.
         self._run = (0, 0)
 
+    def hit(self, file: str, start: int, end: int) -> bytes | None:
+        """`BlockStore.hit`, for a file that is being recorded."""
+        data, pages = self._store.hit(file, start, end), self._pages
+        if data and not (start // _PAGE in pages and (end - 1) // _PAGE in pages):
+            if len(pages) > _PAGES_REMEMBERED:
+                pages.clear()
+            pages.update(range(start // _PAGE, (end - 1) // _PAGE + 1))
+            self.note(start, end)
+        return data
+
     def note(self, start: int, end: int) -> None:
-        first, recorded = self._run
-        if first <= start and end <= recorded:
+        (first, recorded), (start, end) = self._run, aligned(start, end, self._unit)
+        if self._prefetcher.state.replay is not self.replay:  # the file has outlived the block
+            return
+        if first <= start and min(end, self._size) <= recorded:
             return
         if first <= start <= recorded > 0:
-            start, end = recorded, min(end + min(recorded - first, _LONGEST_STEP), self._size)
+            start, end = recorded, end + min(recorded - first, _LONGEST_STEP)
         else:
             first = start
-        self._run = first, end
-        self._note(start, end)
+        self._run = first, (end := min(end, self._size))
+        self.replay.note(self._prefetcher, self._subject, start, end)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.ranges import blocks_of
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._sources.fetcher import Body
 from gcsblockfs._sources.host.folder import block_name, charge_of
 from gcsblockfs._sources.host.ledger import Ledger
@@ -106,7 +106,7 @@ class SharedDownload:
                 charge = sum(charge_of(blocks.length(each)) for each in batch)
                 self._counted_to = batch.stop if ledger.reserve(charge, blocks.limit) else 0
             if index < self._counted_to:
-                ledger.folder.write(blocks.name(index), view)
+                ledger.write(blocks.name(index), view, blocks.limit)
 
     def close(self) -> None:
         locked, self._locked = self._locked, range(0)

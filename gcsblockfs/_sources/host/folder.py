@@ -1,6 +1,7 @@
 """The folder's format, version 1; docs/cache-dir.md describes it.
 
     cache_dir/gcsblockfs-v1/ledger            bytes in use, and the locks
+    cache_dir/gcsblockfs-v1/evictions         which blocks were evicted
     cache_dir/gcsblockfs-v1/ab/<40 hex>.blk   one block, then its 4-byte checksum
     cache_dir/gcsblockfs-v1/ab/<40 hex>.lst   one listing, likewise
     cache_dir/gcsblockfs-v1/names/            journals of versions and listings, and change times
@@ -181,8 +182,10 @@ class Folder:
         finally:
             os.close(descriptor)
 
-    def write(self, name: str, data: memoryview) -> None:
+    def write(self, name: str, data: memoryview, last_used_ns: int | None = None) -> None:
         self.replace(name, [data, checksum(name, data)])
+        if last_used_ns is not None:
+            succeeds(os.utime, name, ns=(last_used_ns, last_used_ns), dir_fd=self.descriptor)
 
     def replace(self, name: str, pieces: list[bytes | memoryview]) -> None:
         temporary = f"{name.partition('.')[0]}.{_random.getrandbits(64):016x}.tmp"

@@ -22,6 +22,7 @@ import weakref
 from collections.abc import Iterator
 
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._sources.host.evictions import PROBATION_NS, Evictions, is_on_probation
 from gcsblockfs._sources.host.folder import SHARDS, Folder, StoredFile, succeeds
 
 # The count, then its complement, by which damage shows.
@@ -29,6 +30,8 @@ _RECORD = struct.Struct("<qq")
 _COUNT_WAIT_SECONDS = 1.0
 # Eviction looks at this many files: exact LRU in a smaller folder, sampled LRU in a larger.
 _SAMPLE_FILES = 4096
+# An eviction frees this part of the limit, or of its sample.
+_SLACK = 32
 _BATCHES_IN_LIMIT = 1024
 _SHARE_OF_FREE_SPACE = 0.25
 _random = random.SystemRandom()
@@ -41,6 +44,7 @@ class Ledger:
         self.folder = folder
         self._descriptor = folder.open("ledger", os.O_RDWR | os.O_CREAT)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._evictions = Evictions(folder)
         self._default_limit: int | None = None
         self._skip_until = 0.0
         self.after_fork()
@@ -115,7 +119,7 @@ class Ledger:
             used = self._read_count()
             limit = self.limit(limit)
             if used + charge > limit >= charge:
-                used = self._evict(used, limit - charge, limit // 10)
+                used = self._evict(used, limit - charge, limit)
             fits = used + charge <= limit
             used += charge if fits else 0
             os.pwrite(self._descriptor, _RECORD.pack(used, ~used), 0)
@@ -139,8 +143,8 @@ class Ledger:
             scanned += 1
         return files, sum(file.charge for file in files) * SHARDS // scanned, scanned == SHARDS
 
-    def _evict(self, used: int, allowed: int, slack: int) -> int:
-        """Remove the least recently used files, and `slack` more so that scans stay rare."""
+    def _evict(self, used: int, allowed: int, limit: int) -> int:
+        """Remove the least recently used files, and some more so that scans stay rare."""
         files, found, is_everything = self._sample()
         # A small shortfall is only sampling noise, or blocks that are being written.
         if abs(found - used) > used // 8 or (is_everything and found > used):
@@ -148,15 +152,25 @@ class Ledger:
         if used <= allowed:
             return used
         files.sort()
-        for file in files if is_everything else files[: len(files) // 4]:
-            if used <= allowed - slack:
+        on_probation, evicted = sum(map(is_on_probation, files)), []
+        for file in files if is_everything else files[: max(on_probation, len(files) // _SLACK)]:
+            if used <= allowed - limit // _SLACK:
                 break
             used -= file.charge if self.folder.remove(file.name) else 0
+            evicted.append(file)
+        kept = files[max(on_probation, len(evicted)) :]
+        self._evictions.note(evicted, kept[0].last_used_ns if kept else 0, limit)
         return max(0, used)
+
+    def write(self, name: str, data: memoryview, limit: int | None) -> None:
+        """Store a block whose room has been reserved."""
+        is_doubtful = self._evictions.needs_probation(name, self.limit(limit))
+        self.folder.write(name, data, time.time_ns() - PROBATION_NS if is_doubtful else None)
 
     def clear(self) -> None:
         """Remove every block and record. The next reservation counts afresh."""
         self.folder.remove_names()
         for file in self.folder.scan_all():
             self.folder.remove(file.name)
+        self._evictions.clear()
         os.ftruncate(self._descriptor, 0)

@@ -27,7 +27,8 @@ if TYPE_CHECKING:  # it needs POSIX, and the catalog imports this module everywh
 
 # The journals are not in the ledger. Together they take this share of its limit on top of it.
 _SHARE_OF_LIMIT = 32
-_JOURNAL_BYTES = range(512, (1 << 20) + 1)
+# A shorter file would take a page all the same.
+_JOURNAL_BYTES = range(4096, (1 << 20) + 1)
 _LISTINGS_JOURNAL_BYTES = 64 << 10
 # Listings are stored with `marshal`, whose format belongs to one version of Python.
 _LISTING_FORMAT = (1, *sys.version_info[:2])

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.ranges import blocks_of, round_up
 from gcsblockfs._base.settings import Settings
-from gcsblockfs._base.stats import Counters
 from gcsblockfs._base.status import NotFoundError
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source
 from gcsblockfs._sources.host.blocks import POLL_SECONDS, Blocks, SharedDownload, TierBody

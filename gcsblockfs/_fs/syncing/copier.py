@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from fsspec.callbacks import Callback
 
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._catalog.freshness import steps_of
-from gcsblockfs._cli.objects import filesystem
-from gcsblockfs._cli.output import ReportedError, warn
-from gcsblockfs._cli.places import Disk, Found, is_url, place_of
-from gcsblockfs._cli.progress import progress
+from gcsblockfs._fs.syncing.display import Display
+from gcsblockfs._fs.syncing.exclusions import Exclusions
+from gcsblockfs._fs.syncing.places import Disk, Found, is_url, place_of
 from gcsblockfs._namespace import copying
+from gcsblockfs._namespace.paths import literal_start, prefix_of
 from gcsblockfs._namespace.planning import (
     CopyPlan,
     Given,
@@ -26,21 +26,35 @@ from gcsblockfs._namespace.planning import (
     without_dots,
 )
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, transfer_all
+from gcsblockfs._sources.paths import folder_of
+
+if TYPE_CHECKING:
+    from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
 
 # These take up to `retry_deadline` each, and are seldom about one file.
 _OUTAGES = (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.UNAUTHENTICATED)
 
 
 class Copier:
-    def __init__(self, arguments: Namespace, sources: list[str], destination: str) -> None:
+    def __init__(
+        self,
+        fs: GCSBlockFileSystem,
+        sources: list[str],
+        destination: str,
+        display: Display,
+        exclude: str | Iterable[str] | None = (),
+        no_clobber: bool = False,
+    ) -> None:
         if len(set(map(is_url, sources))) > 1:
             raise invalid("the sources must be all URLs or all local")
         if not (is_url(sources[0]) or is_url(destination)):
             raise invalid(
                 f"neither {sources[0]!r} nor {destination!r} is a URL such as gs://bucket/name"
             )
-        self.fs = filesystem(arguments)
-        self.origin, self.target = place_of(self.fs, sources[0]), place_of(self.fs, destination)
+        self.fs, self.display = fs, display
+        self.exclusions, self.no_clobber = Exclusions(exclude), no_clobber
+        self.origin = place_of(fs, sources[0], display)
+        self.target = place_of(fs, destination, display)
         self.sources = [self.origin.path(each) for each in sources]
         self.destination = self.target.path(destination)
         if is_url(destination):
@@ -55,16 +69,40 @@ class Copier:
         found = self.origin.find(
             self.sources, recursive, with_markers=self.is_within_gcs, **options
         )
+        if self.exclusions:
+            self._leave_out_excluded(found)
         for name, what in sorted(found.skipped.items()):
-            warn(f"{name}: skipped, since it is {what}")
+            self.display.warn(f"{name}: skipped, since it is {what}")
         for error in found.errors:
             self.report(error)
         return found
+
+    def _leave_out_excluded(self, found: Found) -> None:
+        """They stay in the expansions, so that the other names land where they would have."""
+        roots = []
+        for path, expansion in found.expansions.items():
+            own = path.rstrip("/")
+            if expansion.get(own) == "directory":
+                roots.append(prefix_of(own))
+            else:
+                roots.append(folder_of(path if own in expansion else literal_start(path)))
+            for name, kind in expansion.items():
+                if self.exclusions.cover(name, roots[-1], kind == "directory"):
+                    found.excluded.add(name)
+                    found.files.pop(name, None)
+
+        def is_wanted(name: str) -> bool:
+            return not any(self.exclusions.cover(name, root) for root in roots)
+
+        found.skipped = {name: what for name, what in found.skipped.items() if is_wanted(name)}
+        found.errors = [error for error in found.errors if is_wanted(str(error.filename))]
 
     def plan(self, found: Found, recursive: bool) -> CopyPlan:
         source: Given = self.sources if len(self.sources) > 1 else self.sources[0]
         target, is_folder = self.destination, self.target.is_folder
         plan = plan_copy(source, target, lambda: found.expansions, recursive, is_folder)
+        plan.files = [pair for pair in plan.files if pair[0] not in found.excluded]
+        plan.folders = [pair for pair in plan.folders if pair[0] not in found.excluded]
         if isinstance(self.target, Disk):
             plan = fit_to_disk(plan, target)
         elif self.is_within_gcs:
@@ -75,7 +113,7 @@ class Copier:
 
     def report(self, error: Exception, name: str = "") -> None:
         self.failures.append(error)
-        warn(str(error) if name in str(error) else f"{name}: {error}")
+        self.display.warn(str(error) if name in str(error) else f"{name}: {error}")
 
     @contextlib.contextmanager
     def reporting(self, name: str) -> Iterator[None]:
@@ -95,11 +133,18 @@ class Copier:
 
         def run_one(source: str, destination: str, child: Callback) -> None:
             with self.reporting(source), steps_of(self._began):
-                transfer(source, destination, callback=child)
-                done.add((source, destination))
+                try:
+                    if self.no_clobber and self.target.has(destination):
+                        raise FileExistsError
+                    transfer(source, destination, callback=child)
+                    done.add((source, destination))
+                except FileExistsError:
+                    if not (self.no_clobber and self.target.has(destination)):
+                        raise
+                    self.display.warn(f"{self.target.label(destination)}: exists, and is kept")
 
         if pairs:
-            with progress(activity) as callback:
+            with self.display.progress(activity) as callback:
                 transfer_all(pairs, run_one, callback)
         return done
 
@@ -107,17 +152,30 @@ class Copier:
         """Returns the files that were copied."""
         fs = self.fs
         if self.is_within_gcs:
-            done = self.run("copying", plan.files, lambda a, b, callback: fs.cp_file(a, b))
+            done = self.run("copying", plan.files, partial(self._on_server, copying.copy_file))
             copying.copy_folders(fs._for_change(), plan.folders)
             return done
         if isinstance(self.origin, Disk):
-            return self.run("copying", plan.files, fs.put_file)
+            return self.run(
+                "copying",
+                plan.files,
+                partial(fs.put_file, mode="create" if self.no_clobber else "overwrite"),
+            )
         for name, path in plan.folders:
             with self.reporting(name):
                 os.makedirs(path, exist_ok=True)
         return self.run("copying", plan.files, fs.get_file)
 
-    def check(self) -> None:
-        """End the command if anything has failed."""
-        if self.failures:
-            raise ReportedError
+    def move_within_gcs(self, plan: CopyPlan) -> set[Pair]:
+        """Returns the files that were moved."""
+        return self.run("moving", plan.files, partial(self._on_server, copying.move_file))
+
+    def _on_server(
+        self, change: Callable[..., None], source: str, destination: str, callback: Callback
+    ) -> None:
+        fs = self.fs
+        try:
+            fs._change(change, fs._name(source), fs._live_path(destination), self.no_clobber)
+        except StatusError as error:
+            is_taken = error.code is Code.FAILED_PRECONDITION and self.no_clobber
+            raise FileExistsError(str(error)) if is_taken else error from None

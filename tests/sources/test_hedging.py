@@ -34,7 +34,7 @@ def get(session):
 def assert_waited_out_with_no_copy(session):
     with pytest.raises(Fault, match="timed out"):
         get(session)
-    assert session.counters.snapshot().hedges == 0
+    assert session.counters.totals()["hedges"] == 0
 
 
 def test_delay_follows_the_median_of_recent_peers():
@@ -58,8 +58,8 @@ def test_the_copy_wins_on_the_callers_thread_and_the_first_is_dropped():
         assert get(session) == b"copy"
         assert raw.hung_up.wait(PATIENCE)
         assert not [each for each in set(threading.enumerate()) - before if "gcs" in each.name]
-        spent = session.counters.snapshot()
-        assert (spent.requests, spent.hedges, spent.retries) == (2, 1, 0)
+        spent = session.counters.totals()
+        assert (spent["requests"], spent["hedges"], spent["retries"]) == (2, 1, 0)
 
 
 @pytest.mark.parametrize("failure", [Closing(b""), Closing(reply(503))], ids=["reset", "503"])

@@ -4,26 +4,74 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
-from argparse import Namespace
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from gcsblockfs._base.settings import format_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
-from gcsblockfs._cli.copier import Copier
-from gcsblockfs._cli.output import show, warn
-from gcsblockfs._cli.places import Disk, File, Found, folders_above
-from gcsblockfs._cli.progress import progress
+from gcsblockfs._fs.syncing.copier import Copier
+from gcsblockfs._fs.syncing.places import Disk, File, Found, folders_above
 from gcsblockfs._namespace.paths import prefix_of
 from gcsblockfs._namespace.planning import CopyPlan, Pair
 
 _CHECKSUMS_AT_ONCE = 8
 
 
-def sync(arguments: Namespace) -> None:
-    copier = Copier(arguments, [arguments.source], arguments.destination)
-    origin, target = copier.origin, copier.target
-    wanted, present = _list_both(copier)
+class SyncResult(NamedTuple):
+    """What `sync` did. Objects are named by their URLs."""
+
+    # Each source with its destination.
+    copied: list[tuple[str, str]]
+    deleted: list[str]
+    unchanged: int
+    bytes_copied: int
+
+
+def sync(copier: Copier, delete: bool, dry_run: bool = False) -> SyncResult:
+    """Goes on past the files that fail, which are then among `copier.failures`."""
+    wanted = _list_source(copier)
+    if dry_run or not isinstance(copier.target, Disk) or sys.platform == "win32":
+        return _sync(copier, wanted, delete, dry_run)
+    import fcntl
+
+    # Processes that download to one folder take turns, so that only the first one downloads.
+    with contextlib.suppress(OSError):  # each copy will say why
+        os.makedirs(copier.destination, exist_ok=True)
+    with _locked(copier.destination, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_first:
+        if is_first:
+            return _sync(copier, wanted, delete, False)
+    # The others usually find nothing left to do, which they can find out side by side.
+    with _locked(copier.destination, fcntl.LOCK_SH):
+        left = _sync(copier, wanted, delete, dry_run=True)
+    if not (left.copied or left.deleted or copier.failures):
+        return left
+    copier.failures.clear()
+    with _locked(copier.destination, fcntl.LOCK_EX):
+        return _sync(copier, _list_source(copier), delete, False)
+
+
+@contextlib.contextmanager
+def _locked(folder: str, operation: int) -> Iterator[bool]:
+    """False if another process holds the lock. Where the disk has none, it goes without."""
+    import fcntl
+
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            fcntl.flock(descriptor, operation)
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child has it too
+            is_busy = False
+        except OSError as error:
+            if error.errno is None:  # from a signal handler, not from the disk
+                raise
+            is_busy = isinstance(error, BlockingIOError)
+        yield not is_busy
+
+
+def _sync(copier: Copier, wanted: Found, delete: bool, dry_run: bool) -> SyncResult:
+    origin, target, present = copier.origin, copier.target, _list_destination(copier)
     plan, here, there = copier.plan(wanted, True), copier.sources[0], copier.destination
     if isinstance(target, Disk):  # where `a//b` and `a/./b` are `a/b`
         plan.files = [(name, os.path.normpath(path)) for name, path in plan.files]
@@ -34,43 +82,44 @@ def sync(arguments: Namespace) -> None:
         for path, file in sorted(present.files.items())
         if path not in needed and unknown.isdisjoint([path, *folders_above(path)])
     }
-    obstacles = _obstacles(copier, plan, present, extra, arguments.delete)
+    obstacles = _obstacles(copier, plan, present, extra, delete)
     same, plan.files = _compare(copier, plan.files, wanted, present)
 
-    if not arguments.dry_run:
+    if not dry_run:
         # Only what blocks a copy goes first: after a failure, nothing else is deleted.
         _delete(copier, obstacles, plan)
         done = copier.copy(plan)
         plan.files = [pair for pair in plan.files if pair in done]
-    doomed = list(extra.values()) if arguments.delete and not copier.failures else obstacles
-    if not arguments.dry_run:
+    doomed = list(extra.values()) if delete and not copier.failures else obstacles
+    if not dry_run:
         kept = _delete(copier, list(set(doomed).difference(obstacles)), plan)
         doomed = [file for file in doomed if file not in kept]
-
-    for name, path in plan.files:
-        show(f"copy {origin.label(name)} -> {target.label(path)}")
-    for file in doomed:
-        show(f"delete {target.label(file.path)}")
-    size = format_size(sum(wanted.files[name].size for name, _ in plan.files))
-    copied, deleted = ("to copy", "to delete") if arguments.dry_run else ("copied", "deleted")
-    failed = f", {len(copier.failures)} failed" if copier.failures else ""
-    show(f"{len(plan.files)} {copied} ({size}), {len(doomed)} {deleted}, {same} unchanged{failed}")
-    copier.check()
+    return SyncResult(
+        [(origin.label(name), target.label(path)) for name, path in plan.files],
+        [target.label(file.path) for file in doomed],
+        same,
+        sum(wanted.files[name].size for name, _ in plan.files),
+    )
 
 
-def _list_both(copier: Copier) -> tuple[Found, Found]:
+def _list_source(copier: Copier) -> Found:
     here, there = prefix_of(copier.sources[0]), prefix_of(copier.destination)
     if isinstance(copier.target, Disk):
         there = prefix_of(os.path.normpath(there))
     if copier.is_within_gcs and (here.startswith(there) or there.startswith(here)):
         raise invalid(f"{copier.origin.label(here)} and {copier.target.label(there)} overlap")
     copier.sources, copier.destination = [here], there
-    wanted, present = Found(), Found()
+    wanted = Found()
     with contextlib.suppress(FileNotFoundError):
         wanted = copier.find_sources(True, is_literal=True)
     # A mistyped source must not pass for an empty one.
     if wanted.expansions.get(here, {}).get(here.rstrip("/") or "/") != "directory":
         raise StatusError(Code.NOT_FOUND, f"{copier.origin.label(here)}: no such directory")
+    return wanted
+
+
+def _list_destination(copier: Copier) -> Found:
+    there, present = copier.destination, Found()
     try:
         present = copier.target.find(
             [there], True, is_literal=True, with_markers=copier.is_within_gcs
@@ -79,9 +128,13 @@ def _list_both(copier: Copier) -> tuple[Found, Found]:
         if not isinstance(copier.target, Disk):  # the bucket, at least, must exist
             copier.fs.ls(there.partition("/")[0], prefix=there.partition("/")[2], max_results=1)
     present.files.pop(there.rstrip("/"), None)  # a file of the folder's name is not in it
+    for path in [path for path in present.files if copier.exclusions.cover(path, there)]:
+        del present.files[path]
+        present.skipped[path] = "excluded"
     for error in present.errors:
-        copier.report(error)
-    return wanted, present
+        if not copier.exclusions.cover(str(error.filename), there):
+            copier.report(error)
+    return present
 
 
 def _obstacles(
@@ -100,7 +153,8 @@ def _obstacles(
                 if path in extra and may_delete and not copier.failures:
                     obstacles.append(extra[path])
                 else:
-                    advice = "--delete removes it" if path in extra else "it is no regular file"
+                    what = present.skipped.get(path)
+                    advice = f"it is {what}" if what else "--delete removes it"
                     blocked[place] = f"{path} is in the way; {advice}"
 
     def is_free(name: str, path: str) -> bool:
@@ -121,6 +175,8 @@ def _compare(
     origin, target, lock = copier.origin, copier.target, threading.Lock()
 
     def is_same(ours: File, theirs: File) -> bool:
+        if copier.no_clobber:
+            return True
         if ours.crc32c is not None and theirs.crc32c is not None:
             return _stored(ours) == _stored(theirs)
         if origin.content_size(ours) != target.content_size(theirs):
@@ -134,7 +190,7 @@ def _compare(
             callback.relative_update(1)
 
     outcomes = {pair: False for pair in pairs if pair[1] not in present.files}
-    with progress("comparing") as callback:
+    with copier.display.progress("comparing") as callback:
         callback.set_size(len(shared := [pair for pair in pairs if pair not in outcomes]))
         run_all(compare, shared, _CHECKSUMS_AT_ONCE)
     return sum(outcomes.values()), [pair for pair in pairs if outcomes.get(pair) is False]
@@ -150,7 +206,9 @@ def _delete(copier: Copier, files: list[File], plan: CopyPlan) -> set[File]:
         return set()
     kept = copier.target.remove_unchanged(files)
     for file in kept:
-        warn(f"{copier.target.label(file.path)}: not deleted, since it was written meanwhile")
+        copier.display.warn(
+            f"{copier.target.label(file.path)}: not deleted, since it was written meanwhile"
+        )
     root, above = (
         copier.destination,
         {f"{up}/" for file in files for up in folders_above(file.path)},

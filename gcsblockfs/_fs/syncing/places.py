@@ -1,21 +1,19 @@
-"""The local disk and GCS behind one interface, for the commands that work between them."""
+"""The local disk and GCS behind one interface, for the copies that go between them."""
 
 from __future__ import annotations
 
 import abc
 import contextlib
-import glob
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import google_crc32c
 
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import invalid, not_found
-from gcsblockfs._cli.progress import notice, progress
-from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
+from gcsblockfs._fs.syncing.display import Display
 from gcsblockfs._gcs.deletes import Target
 from gcsblockfs._namespace import removing, stat
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, version_of
@@ -23,6 +21,9 @@ from gcsblockfs._namespace.local_tree import LocalSearch, absolute
 from gcsblockfs._namespace.paths import as_given
 from gcsblockfs._namespace.patterns import Expander, kinds
 from gcsblockfs._namespace.planning import Expansions
+
+if TYPE_CHECKING:
+    from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,25 +47,18 @@ class Found:
     skipped: dict[str, str] = field(default_factory=dict)
     # Of the files and folders that could not be looked at.
     errors: list[OSError] = field(default_factory=list)
+    # The names of `expansions` that are not to be copied.
+    excluded: set[str] = field(default_factory=set)
 
 
 def is_url(operand: str) -> bool:
-    return "://" in operand
+    return "://" in operand and not operand.startswith(("file://", "local://"))
 
 
 def folders_above(name: str) -> Iterator[str]:
     """For `a/b/c`: `a/b`, then `a`."""
     while name := name.rpartition("/")[0]:
         yield name
-
-
-def matching_infos(fs: GCSBlockFileSystem, url: str, needs_star: bool = False) -> list[Any]:
-    """What `url` names, or else what it matches as a pattern. Never empty."""
-    if not ("*" in url if needs_star else glob.has_magic(url)) or fs.exists(url):
-        return [fs.info(url)]
-    if not (found := fs.glob(url, detail=True)):
-        raise not_found(url)
-    return [found[name] for name in sorted(found)]
 
 
 def _crc32c(stream: IO[bytes]) -> int:
@@ -75,6 +69,9 @@ def _crc32c(stream: IO[bytes]) -> int:
 
 
 class Place(abc.ABC):
+    def __init__(self, display: Display) -> None:
+        self._display = display
+
     @abc.abstractmethod
     def path(self, operand: str) -> str:
         """The full path that an argument means."""
@@ -85,6 +82,10 @@ class Place(abc.ABC):
 
     @abc.abstractmethod
     def is_folder(self, path: str) -> bool: ...
+
+    @abc.abstractmethod
+    def has(self, path: str) -> bool:
+        """Whether a copy to `path` would replace something."""
 
     @abc.abstractmethod
     def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
@@ -118,10 +119,13 @@ class Disk(Place):
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
+    def has(self, path: str) -> bool:
+        return os.path.lexists(path)
+
     def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
         flags: Any = {name: options.get(name, False) for name in ("is_literal", "needs_star")}
         search = LocalSearch(recursive, **flags)
-        with notice(f"listing {paths[0]}"):
+        with self._display.notice(f"listing {paths[0]}"):
             found = Found(search.each(paths), {}, search.skipped, search.errors)
             for path, expansion in found.expansions.items():
                 if not expansion and not search.skipped:
@@ -161,7 +165,8 @@ class Disk(Place):
 
 
 class GCS(Place):
-    def __init__(self, fs: GCSBlockFileSystem, protocol: str) -> None:
+    def __init__(self, fs: GCSBlockFileSystem, protocol: str, display: Display) -> None:
+        super().__init__(display)
         self._fs = fs
         self._protocol = protocol
 
@@ -174,9 +179,16 @@ class GCS(Place):
     def is_folder(self, path: str) -> bool:
         return self._fs._lands_inside(path)
 
+    def has(self, path: str) -> bool:
+        try:
+            self._fs._api.stat(path)
+        except FileNotFoundError:
+            return False
+        return True
+
     def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
         ns, files = self._fs._for_change(), {}
-        with notice(f"listing {self.label(paths[0])}"):
+        with self._display.notice(f"listing {self.label(paths[0])}"):
             each = Expander(ns, recursive, None, with_folders=True, **options).each(paths)
         for path, expanded in each.items():
             if not expanded:
@@ -206,7 +218,7 @@ class GCS(Place):
     def remove_unchanged(self, files: Sequence[File]) -> list[File]:
         ns = self._fs._for_change()
         targets = {Target(*ns.parse(file.path), str(file.version)): file for file in files}
-        with progress("deleting") as callback:
+        with self._display.progress("deleting") as callback:
             left = removing.delete_all(ns, list(targets), callback)
         return [targets[target] for target in left if self._fs.isfile(targets[target].path)]
 
@@ -214,5 +226,5 @@ class GCS(Place):
         removing.remove_if_empty(self._fs._for_change(), folders, roots if folders else [])
 
 
-def place_of(fs: GCSBlockFileSystem, operand: str) -> Place:
-    return GCS(fs, operand.partition("://")[0]) if is_url(operand) else Disk()
+def place_of(fs: GCSBlockFileSystem, operand: str, display: Display) -> Place:
+    return GCS(fs, operand.partition("://")[0], display) if is_url(operand) else Disk(display)

@@ -1,0 +1,131 @@
+"""What a process does under `gcsblockfs run`: it counts, traces and replays into the job's folder.
+
+A worker may be killed at any moment, so nothing is left to be written at its end.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import itertools
+import json
+import mmap
+import os
+import weakref
+from array import array
+from collections.abc import Iterator
+from pathlib import Path
+
+from gcsblockfs._base.counters import FOLDER, Key, listeners
+from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.trace import StreamingTracer
+from gcsblockfs._objects.access import is_worker
+from gcsblockfs._objects.shared import SharedCache, publish_counters
+from gcsblockfs._prefetch.prefetcher import Prefetcher
+from gcsblockfs._prefetch.replay import recording
+from gcsblockfs._prefetch.replay.replay import Replay
+
+# Names the job's folder, in which these lie. The last three are there only if they are wanted.
+JOB_VARIABLE = "GCSBLOCKFS_JOB"
+COUNTERS, TRACE, OLD_RECORDING, NEW_RECORDING = "counters", "trace", "recording", "sequences"
+
+_SLOTS = 4096
+# The rest is kept for the totals that are not by folder.
+_SLOTS_FOR_FOLDERS = 3800
+
+
+class _CounterFile:
+    """One process's totals: an array in a mapped file, and beside it the key of each slot."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = os.path.join(folder, COUNTERS, f"{os.getpid()}-{os.urandom(4).hex()}")
+        self._slots: dict[Key, int] = {}
+        self._next_slots = itertools.count()
+        with open(f"{self._path}.values", "x+b", buffering=0) as file:
+            file.write(bytes(8 * _SLOTS))  # so that a full disk fails here, and not in a later add
+            self._values = memoryview(mmap.mmap(file.fileno(), 8 * _SLOTS)).cast("d")
+
+    def add(self, key: Key, amount: float) -> None:
+        if (slot := self._slots.get(key)) is None:
+            if key[0] == FOLDER and len(self._slots) >= _SLOTS_FOR_FOLDERS:
+                return
+            slot = self._slots[key] = next(self._next_slots)
+            descriptor = os.open(f"{self._path}.keys", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            try:
+                os.write(descriptor, f"{json.dumps([slot, key])}\n".encode())
+            finally:
+                os.close(descriptor)
+        if slot < _SLOTS:
+            self._values[slot] += amount
+
+
+def totals_of_processes(folder: Path) -> Iterator[dict[Key, float]]:
+    """The totals of each process that has used gcsblockfs, as far as it has got."""
+    for path in (folder / COUNTERS).glob("*.keys"):
+        values, totals = array("d", path.with_suffix(".values").read_bytes()), dict[Key, float]()
+        for slot, key in map(json.loads, path.read_text().split("\n")[:-1]):
+            key = key if isinstance(key, str) else tuple(key)
+            if slot < _SLOTS:  # racing threads may each have given the key a slot
+                totals[key] = totals.get(key, 0) + values[slot]
+        yield totals
+
+
+class _Member:
+    """This process, as a part of the job."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._file: _CounterFile | None = None
+        self._joined: weakref.WeakSet[SharedCache] = weakref.WeakSet()
+        # What advice depends on, as totals.
+        self._setting: dict[Key, float] = {}
+        self._tracer = self._recording = None
+        with contextlib.suppress(OSError):
+            self._tracer = StreamingTracer(os.path.join(folder, TRACE))
+        with contextlib.suppress(OSError):
+            data = Path(folder, OLD_RECORDING).read_bytes()
+            self._recording = recording.parse(data) if data else recording.Recording()
+        listeners.append(self._count)
+        call_after_fork(self._after_fork)
+        atexit.register(publish_counters)
+
+    def _after_fork(self) -> None:
+        self._file = None
+
+    def _count(self, key: Key, amount: float) -> None:
+        try:
+            if (file := self._file) is None:
+                file = self._file = _CounterFile(self._folder)
+                for name, value in [*self._setting.items(), ("is_worker", is_worker())]:
+                    file.add(name, value)
+            file.add(key, amount)
+        except (OSError, ValueError) as error:  # the job has ended, or the disk is full
+            if isinstance(error, OSError) and error.errno is None:  # from a signal handler
+                raise
+
+    def join(self, prefetcher: Prefetcher) -> None:
+        access = prefetcher.access
+        if access.cache in self._joined:
+            return
+        self._joined.add(access.cache)
+        self._setting = {
+            "max_bytes": access.store.max_bytes,
+            "is_thrifty": access.setting().is_thrifty,
+            "has_cache_dir": access.has_cache_dir,
+        }
+        access.store.counters.tracer = self._tracer
+        if self._recording is not None:
+            folder = os.path.join(self._folder, NEW_RECORDING)
+            recorder = recording.Recorder(folder, is_buffered=False)
+            replay = Replay(self._recording, recorder, access.versions.now(), is_of_job=True)
+            prefetcher.state.replay = replay
+
+
+_member = functools.cache(_Member)
+
+
+def join_job(prefetcher: Prefetcher) -> None:
+    """Make a filesystem's cache a part of the job, if this process runs under one."""
+    if folder := os.environ.get(JOB_VARIABLE):
+        _member(folder).join(prefetcher)

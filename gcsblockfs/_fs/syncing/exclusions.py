@@ -1,0 +1,34 @@
+"""Which names the patterns of `exclude` cover."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gcsblockfs._base.status import invalid
+from gcsblockfs._namespace.paths import glob_regex
+
+
+class Exclusions:
+    """As in `.gitignore`: a pattern with no slash before its end matches at any depth."""
+
+    def __init__(self, patterns: str | Iterable[str] | None = ()) -> None:
+        self._rules = []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns or ():
+            text = pattern.removeprefix("./").strip("/") if isinstance(pattern, str) else ""
+            if not text or "://" in text:
+                raise invalid(f"exclude={pattern!r}: expected a pattern such as '*.tmp' or 'a/b'")
+            self._rules.append((glob_regex(text), "/" in pattern.rstrip("/"), pattern[-1] == "/"))
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    def cover(self, path: str, root: str, is_folder: bool = False) -> bool:
+        """Whether `path`, or a folder that it lies in below the prefix `root`, is excluded."""
+        if not self._rules or not (relative := path.removeprefix(root).strip("/")):
+            return False
+        parts, is_folder = relative.split("/"), is_folder or path.endswith("/")
+        return path.startswith(root) and any(
+            regex.match("/".join(parts[:depth]) if is_anchored else parts[depth - 1])
+            for regex, is_anchored, needs_folder in self._rules
+            for depth in range(1, len(parts) + (is_folder or not needs_folder))
+        )
