@@ -98,7 +98,7 @@ def refuse_unknown(subject: str, options: Mapping[str, Any], known: Iterable[str
             hint = "" if similar == name else f"; did you mean {similar!r}?"
             raise invalid(f"{subject}: the option {name!r} is not supported{hint}")
         elif _ABOUT_PERMISSIONS.search(_words(name)) or _ABOUT_DATA.search(_words(name)):
-            risk = "without it, rights or data could differ from what was meant"
+            risk = "without it, permissions or data could differ from what was meant"
             raise invalid(f"{subject}: the option {name!r} is not supported, and {risk}")
         else:
             ignored.append(repr(name))

@@ -12,7 +12,6 @@ from typing import IO, TYPE_CHECKING, Any, cast
 
 import fsspec
 from fsspec import AbstractFileSystem
-from fsspec.implementations.chained import ChainedFileSystem
 
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings, parse_prefixes
@@ -20,6 +19,7 @@ from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.versions import Name
 from gcsblockfs._fs.caching_fs import CachingFileSystem
+from gcsblockfs._fs.compat.chaining import ChainedFileSystem
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given, checked_length, literal_start

@@ -84,7 +84,7 @@ def test_guesses_of_many_readers_leave_half_of_the_budget_to_reads(fetcher):
 
 
 def test_large_reads_together_pin_at_most_half_of_the_budget(fetcher, release):
-    fs, size = memory_fs(fetcher, max_bytes=4 * MiB, read_ahead=False), 768 * KiB
+    fs, size = memory_fs(fetcher, max_bytes=4 * MiB + 5, read_ahead=False), 768 * KiB
     starts = range(0, 5 * MiB, MiB)
 
     async def work():

@@ -23,7 +23,7 @@ from gcsblockfs._sources.host.folder import Folder, StoredFile
 # A block on probation is dated this much too early, which is about nine years.
 PROBATION_NS = 1 << 58
 # With less, the luckiest blocks of a shuffled pass would displace those that it has yet to read.
-_FAR_SOONER = 4
+_FAR_SOONER = 8
 
 # A part of the block's name, and its last use. Of a bucket's entries, the oldest gives way.
 _ENTRY = struct.Struct("<Iq")

@@ -107,6 +107,36 @@ def test_a_loader_fetches_each_batch_with_one_call(run, server):
     assert operations(server).count("read") >= 48
 
 
+def test_a_second_epoch_makes_no_request(run, server):
+    for index in range(48):
+        server.put(f"my-bucket/samples/{index:02}", b"%02d" % index, age=3600)
+    checks = """
+        if __name__ == "__main__":
+            for epoch in range(2):
+                assert sorted(int(data) for batch in loader for data in batch) == list(range(48))
+                loader.dataset.fs.touch(f"my-bucket/epoch-{epoch}")
+    """
+    run(recipe("A second epoch with no request"), checks)
+    assert operations(server)[-2:] == ["upload", "upload"]
+
+
+def test_transformers_weights_are_saved_and_downloaded_once(run, server):
+    checks = """
+        import torch
+        from transformers import BertConfig
+
+        sizes = dict(hidden_size=8, num_attention_heads=1, intermediate_size=8, vocab_size=9)
+        model = AutoModel.from_config(BertConfig(num_hidden_layers=1, **sizes))
+        save(model, "gs://my-bucket/bert")
+        for _ in range(2):
+            fs.flush_caches()
+            loaded = load("gs://my-bucket/bert").state_dict()
+            assert all(torch.equal(value, loaded[key]) for key, value in model.state_dict().items())
+    """
+    run(recipe("transformers and safetensors"), checks)
+    assert operations(server).count("read") == len(server.names("my-bucket")) == 2
+
+
 def test_lightning_logs_saves_and_resumes(run, server):
     checks = """
         import torch
