@@ -11,7 +11,6 @@ import itertools  # noqa: E402
 import ssl  # noqa: E402
 
 import pytest  # noqa: E402
-import trustme  # noqa: E402
 from helpers import REGION, Clock  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
@@ -48,6 +47,8 @@ def server_of_either_scheme(request, tmp_path, monkeypatch):
     """`server`, and the same over TLS. Child processes trust it too."""
     context = None
     if request.param == "https":
+        import trustme  # which the extra `ml` lacks
+
         context, authority = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), trustme.CA()
         authority.issue_cert("127.0.0.1").configure_cert(context)
         authority.cert_pem.write_to_path(bundle := tmp_path / "authority.pem")

@@ -43,7 +43,10 @@ class _Collector:
         self.threads, self._is_running = [], threading.Lock()
 
     def stop(self) -> None:
-        """At exit, a thread that is stopped inside a finaliser would keep its locks for good."""
+        """Stop the collector's thread.
+
+        At exit, a thread that is stopped inside a finaliser would keep its locks for good.
+        """
         self._is_over = True
         self._may_end.release()
         self._is_running.acquire(timeout=_LONGEST_WAIT_AT_EXIT)

@@ -90,7 +90,7 @@ class Counters:
             tracer.give_reason("retry")
 
     def note_wait(self, operation: str, path: str, seconds: float) -> None:
-        """A caller has waited. Within a `Waiting` block, that block counts it."""
+        """Count a caller's wait, unless it lies within a `Waiting` block, which counts it."""
         if not _this_thread.is_waiting:
             self.add("seconds_waiting", seconds)
             self.add_labelled(("waiting", operation), seconds)

@@ -2,7 +2,7 @@
 
 Python tells only a `with` statement's own context manager of an exception. A wrapper such as
 `fsspec.open`, `TextIOWrapper` or `ParquetWriter` then calls a plain `close()`, as after a success.
-So this module reads the interpreter's frames. `tests/faces/test_failed_saves.py` fails without it,
+So this module reads the interpreter's frames. `tests/fs/test_failed_saves.py` fails without it,
 and runs on every Python of `.ci/matrix`.
 """
 
@@ -24,7 +24,7 @@ _SEEN_AT = "_gcsblockfs_seen_at"
 
 
 def is_failure(error: BaseException) -> bool:
-    """False for the exceptions by which finished work ends: `sys.exit(0)`, a closed generator."""
+    """Whether an exception means failure. `sys.exit(0)` and a closed generator do not."""
     if isinstance(error, SystemExit):
         return error.code not in (None, 0)
     return not isinstance(error, GeneratorExit)

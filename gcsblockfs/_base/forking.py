@@ -22,7 +22,7 @@ _LONGEST_WAIT_SECONDS = 2.0
 
 class ForkAware(Protocol):
     def after_fork(self) -> None:
-        """Runs in the child, while it has a single thread."""
+        """Repair what the child has inherited. It runs while the child has a single thread."""
 
 
 _owners: weakref.WeakValueDictionary[int, ForkAware] = weakref.WeakValueDictionary()

@@ -27,7 +27,10 @@ def cancelled() -> CancelledError:
 
 
 class Owner:
-    """By itself it is never cancelled, and passes each question on to its parent."""
+    """Whom a request is for.
+
+    This base is never cancelled, and passes each question to its parent.
+    """
 
     __slots__ = ()
     parent: Owner | None = None

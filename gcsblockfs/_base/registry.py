@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    """Has no lock, which a signal handler or a forked child could find held."""
+    """Weakly held objects, by key. It has no lock, which a signal handler could find held."""
 
     def __init__(self) -> None:
         # Oldest first, and used only through atomic operations. `dict.copy` is none: in Python

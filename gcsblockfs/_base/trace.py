@@ -58,7 +58,7 @@ class Tracer:
         self._this_thread.reason = reason
 
     def note_hedge(self) -> None:
-        """This thread is hedging its request."""
+        """Note that this thread is hedging its request."""
         self._this_thread.copied_at = time.perf_counter()
 
     def add_request(self, name: str, began: float, details: dict[str, Any]) -> None:

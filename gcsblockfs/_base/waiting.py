@@ -47,7 +47,7 @@ class Latch:
                 self._wake()
 
     def wait(self) -> None:
-        """Raises if this thread's owner is cancelled meanwhile."""
+        """Block until it opens. Raises if this thread's owner is cancelled meanwhile."""
         while not self.wait_for(POLL_SECONDS):
             current_owner().check()
 

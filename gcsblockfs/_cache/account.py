@@ -68,7 +68,10 @@ class ThriftyShare(PredictorShare):
 
 
 class PrefetchAccount:
-    """It takes no lock. A lost update moves the allowance by one request."""
+    """One cache's allowance of bytes that may be fetched unasked.
+
+    It takes no lock. A lost update moves the allowance by one request.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._most = max(max_bytes, _FIRST_ALLOWANCE)
@@ -88,7 +91,7 @@ class PrefetchAccount:
         return max(0, int(self._balance))
 
     def charge(self, count: int) -> int:
-        """Returns how much of it the allowance could cover."""
+        """Take `count` from the allowance, and return how much of it that could cover."""
         covered = min(count, self.allowance())
         self._balance -= covered
         return covered

@@ -28,7 +28,10 @@ _LONGEST_HIT = 2 * MiB
 
 
 class BlockStore:
-    """Methods that end in `_locked` are called as `with locks.global_lock, store:`."""
+    """The cached blocks of all files, within one budget. It fetches nothing itself.
+
+    Methods that end in `_locked` are called as `with locks.global_lock, store:`.
+    """
 
     def __init__(self, block_size: int, max_bytes: int) -> None:
         self.block_size = block_size

@@ -38,7 +38,7 @@ class Changes:
         self._turning = threading.Lock()
 
     def note(self, path: str, below: bool = False) -> None:
-        """`path` changed; with `below`, all that starts with it."""
+        """Record that `path` changed; with `below`, all that starts with it."""
         era = self._eras[0]
         if below:
             era.tree_lengths.add(len(path))
@@ -68,6 +68,6 @@ class Changes:
         return latest
 
     def under(self, prefix: str) -> int:
-        """No name that starts with `prefix` has changed since this change time."""
+        """A change time since which no name that starts with `prefix` has changed."""
         folder = folder_of(prefix)
         return max(self.of_name(prefix), *(era.folders.get(folder, 0) for era in self._eras))

@@ -75,7 +75,7 @@ class CatalogEntry:
             self.described = older.described
 
     def pack(self) -> bytes | None:
-        """All but the details, in a quarter of the memory. None if there is nothing to keep."""
+        """The entry as bytes, without its details. None if there is nothing to keep."""
         if self.version is None:
             return None
         values = [getattr(self.version, name) for name in _PACKED_FIELDS]

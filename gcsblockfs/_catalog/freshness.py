@@ -41,7 +41,7 @@ class Trust(NamedTuple):
         )
 
     def allows_unsettled(self, asked_at: RequestTime) -> bool:
-        """The same for what may be about to change: an absence, or a version just written."""
+        """Whether an answer of that time may report an absence, or a version just written."""
         return asked_at > self.began or (not self.is_careful and self.allows(asked_at))
 
     def without_loop(self) -> Trust:
@@ -99,19 +99,19 @@ class Freshness:
         return request_time(self.clock) if outer is None else outer.began
 
     def for_call(self) -> Trust:
-        """For a call that lists, or names many objects."""
+        """The trust of a call that lists, or names many objects."""
         if self.ttl is not None:
             return Trust(self.clock, LATEST, self.ttl)
         self._loops.end_visit()
         return Trust(self.clock, self.start())
 
     def for_change(self) -> Trust:
-        """For a call that copies, moves or removes, which a stale answer would lead astray."""
+        """The trust of a call that copies, moves or removes, which a stale answer would mislead."""
         self._loops.end_visit()
         return Trust(self.clock, request_time(self.clock))
 
     def for_name(self, path: str, scope: str) -> Trust:
-        """For a call about one name, which may be part of a loop."""
+        """The trust of a call about one name, which may be part of a loop."""
         if self.ttl is not None or is_bulk_step():
             return self.for_call()
         if (members := self.members_with(path)) is None or path in unconfirmed_reads.open_writers:
@@ -140,7 +140,7 @@ class Freshness:
         return bool(self._immutable) and f"{path}/".startswith(self._immutable)
 
     def widened(self, trust: Trust, path: str) -> Trust:
-        """`trust`, for the version of `path`. It does not hold for an absence."""
+        """`trust`, extended if `path` is immutable. It holds for a version, not for an absence."""
         return Trust(self.clock, trust.began, math.inf) if self.is_immutable(path) else trust
 
     def server_time_at(self, asked_at: RequestTime, source: Source) -> float | None:

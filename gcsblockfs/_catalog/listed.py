@@ -50,7 +50,7 @@ class Listed(NamedTuple):
         )
 
     def entry(self, path: str) -> CatalogEntry:
-        """For a path that it covers."""
+        """What it says of a path that it covers."""
         if (index := self.listing.index(path)) is None:
             return CatalogEntry(None, self.asked_at, is_listed=True)
         version = self.listing.version(index)

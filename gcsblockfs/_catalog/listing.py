@@ -55,7 +55,10 @@ class _Rows:
 
 
 class _Objects:
-    """`rows` has the number under which `versions` knows each path."""
+    """Objects in the order of their paths.
+
+    `rows` has the number under which `versions` knows each path.
+    """
 
     def __init__(
         self,
@@ -132,7 +135,10 @@ def _starting_with(names: list[str], prefix: str) -> slice:
 
 
 class Listing(_Objects):
-    """Its objects include directory markers. `prefixes` are those that the server sent."""
+    """The objects and prefixes that one listing gave.
+
+    Its objects include directory markers. `prefixes` are those that the server sent.
+    """
 
     prefixes: list[str]
     # The temporary objects of appends, which only a recursive `rm` sees.

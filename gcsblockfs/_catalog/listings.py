@@ -39,7 +39,7 @@ class Listings:
     def under(
         self, prefix: str, *, flat: bool, all_versions: bool = False, match_glob: str | None = None
     ) -> Listing:
-        """Everything whose path starts with `prefix`; one level of it unless `flat`."""
+        """List everything whose path starts with `prefix`; one level of it unless `flat`."""
         query = Query(prefix, flat, all_versions, match_glob)
         if self._trust_for is not None and not all_versions:
             return self._for_query(query, self._trust_for).under(
@@ -86,7 +86,7 @@ class Listings:
     def under_while(
         self, prefix: str, go_on: GoOn, *, flat: bool, match_glob: str | None = None
     ) -> Listing | None:
-        """Like `under`, but None if `go_on(number from 1, page)` declines a further page."""
+        """List as `under` does, but give None if `go_on(number from 1, page)` declines a page."""
         query = Query(prefix, flat, match_glob=match_glob)
         if self._trust_for is not None:
             listings = self._for_query(query, self._trust_for)

@@ -128,14 +128,17 @@ class Loops:
         self._visits.pop(_caller())
 
     def note_change(self, path: str | None) -> None:
-        """This process has changed `path`, or with None many names."""
+        """End the trust of the loops over `path`, which this process has changed.
+
+        None means all.
+        """
         # A loop over listings has folders as its members.
         for changed in [None] if path is None else [path, *folders_above(path)]:
             for loop in self._running_with(changed):
                 loop.is_trusted = False
 
     def note_recent(self, path: str, is_listed: bool) -> None:
-        """`path` turned out to be recently written, so a producer may be at work on its set.
+        """Note that `path` was recently written, so a producer may be at work on its set.
 
         One member that the page of a further round shows as replaced is no sign of that. It is
         asked for at its own visit, as anything recently written is.
@@ -186,7 +189,7 @@ class UnconfirmedReads:
         self._reads.trim(_NAMES)
 
     def note_confirmed(self, path: str, is_download: bool = False) -> None:
-        """This caller has been given what is live at `path`, or been told that nothing is."""
+        """Note that this caller has been given what is live at `path`, or told that nothing is."""
         if (read := self._reads.get(path)) is not None:
             read.informed.add(None if is_download else _caller())
             if read.reader in read.informed:

@@ -80,7 +80,7 @@ class MetadataCache:
         return request_time(self.clock)
 
     def note_use(self, asked_at: RequestTime) -> None:
-        """The answer to a request has served a call."""
+        """Note that the answer to a request has served a call."""
         if (on_use := self.unused.pop(asked_at.serial)) is not None:
             on_use()
 
@@ -109,7 +109,7 @@ class MetadataCache:
         self._changes.note_above(path)
 
     def expire(self, path: str) -> None:
-        """`invalidate` a file or a directory with all that is in it, or everything for ""."""
+        """Invalidate a file or a directory with all that is in it, or everything for ""."""
         if path := path.rstrip("/"):
             self.invalidate(path)
         self.invalidate(path and f"{path}/", below=True)
@@ -239,7 +239,7 @@ class MetadataCache:
     # Other answers
 
     def note(self, path: str, kind: Hashable) -> Note | None:
-        """However old, unless `path` has changed since or, for a folder, something in it."""
+        """The last answer of this kind, unless `path` or something in it has changed since."""
         note = self._notes.get((path, kind))
         return None if note is None or self._is_overtaken(note.asked_at, path) else note
 

@@ -31,7 +31,10 @@ def _unpack(chunk: bytes) -> list[Resource]:
 
 
 class Resources:
-    """`content` is a list of resources, or what `packed` gave for one."""
+    """The resources of one page of a listing, kept compactly.
+
+    `content` is a list of resources, or what `packed` gave for one.
+    """
 
     def __init__(self, content: list[Resource] | tuple[bytes, ...]) -> None:
         self._content = content

@@ -1,4 +1,4 @@
-"""The listings that callers were shown, from which their next reads are guessed."""
+"""The listings that callers were shown, from which their next reads are predicted."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Shown:
     def add(
         self, scope: str, asked_at: RequestTime, members: Members, is_choice: bool, budget: int
     ) -> None:
-        """`is_choice` if the caller picked them by a pattern."""
+        """Remember a listing that was shown. `is_choice` if the caller picked it by a pattern."""
         if len(members) < 2 or members.memory > budget:
             return
         key = (scope, folder_of(members.prefix))

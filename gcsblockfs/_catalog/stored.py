@@ -27,7 +27,7 @@ class StoredAnswers:
         metadata.folders[id(records)] = records
 
     def _asked_at(self, date: Date, trust: Trust) -> RequestTime | None:
-        """None if an answer of that date is too old to use."""
+        """The request time of a stored answer, or None if it is too old to use."""
         age, now = date.age(self._metadata.clock), self._metadata.now()
         if age is None or age >= trust.ttl or date.wall_ns <= self._metadata.cleared_ns:
             return None

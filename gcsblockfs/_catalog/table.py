@@ -12,7 +12,10 @@ V = TypeVar("V")
 
 
 class Table(Generic[K, V]):
-    """Each step is one atomic operation of a dict. A race can only put `weight` slightly off."""
+    """A weighed mapping, oldest entry first.
+
+    Each step is one atomic operation of a dict. A race can only put `weight` slightly off.
+    """
 
     def __init__(self, weigh: Callable[[K, V], int] = lambda key, value: 1) -> None:
         self._entries: OrderedDict[K, V] = OrderedDict()

@@ -22,7 +22,10 @@ __all__ = ["Members", "Name", "Versions"]
 
 
 class Versions:
-    """`api` is given if the source is GCS itself, whose listings and preconditions then apply."""
+    """Resolves names to versions, from the catalog if the call's trust allows, or else by asking.
+
+    `api` is given if the source is GCS itself, whose listings and preconditions then apply.
+    """
 
     def __init__(
         self, metadata: MetadataCache, source: Source, settings: Settings, api: Api | None
@@ -39,7 +42,7 @@ class Versions:
         self.stored = StoredAnswers(records, metadata, self.scope) if records else None
 
     def trust_for(self, name: Name) -> Trust:
-        """For a call about this one name."""
+        """The trust of a call about this one name."""
         if name.generation is not None:
             return self.freshness.for_call()
         return self.freshness.for_name(name.path, self.scope)
@@ -72,7 +75,7 @@ class Versions:
         return entry if _serves(entry, trust) else None
 
     def last_seen(self, name: Name) -> ObjectVersion | None:
-        """However old, unless it is known to be gone."""
+        """The last version that was seen, however old, unless it is known to be gone."""
         entry = self.metadata.latest(self.scope, name)
         if entry is None or self.metadata.may_have_written(entry.asked_at, name.path):
             return None
@@ -91,7 +94,7 @@ class Versions:
     def note_read(
         self, name: Name, version: ObjectVersion, trust: Trust, is_download: bool = False
     ) -> None:
-        """A call has been given `version` to read."""
+        """Note whether `version` is read unasked, so that a later write carries a precondition."""
         if self.api is None or name.generation is not None:
             return
         if trust.loop is not None and not self.freshness.is_immutable(name.path):
@@ -158,7 +161,7 @@ class Versions:
         return version if is_described and version.details is not None else None
 
     def _page_due(self, name: Name, trust: Trust) -> Window | None:
-        """A page of a listing can help only where age is all that is wrong with an answer."""
+        """The listing page that would renew this name's answer, if only its age is wrong."""
         if not trust.ttl or name.generation is not None:
             return None
         entry = self.metadata.latest(self.scope, name)
@@ -168,7 +171,7 @@ class Versions:
         return None if is_fresh else self.renewal.page_due(name.path, trust)
 
     def _is_worth_renewing(self, entry: CatalogEntry | None, trust: Trust) -> bool:
-        """False where the reader would have to ask again all the same."""
+        """Whether a new answer would spare the reader from asking."""
         if entry is None or entry.version is None:
             return True
         if entry.version.is_growing:

@@ -136,7 +136,7 @@ class AsyncWriteFile(_AsyncFile):
         await self._in_background(partial(self._file.writelines, lines))
 
     async def flush(self, force: bool = False) -> None:
-        """Stores nothing: the object appears at `close`."""
+        """Do nothing: the object appears at `close`."""
         self._file.flush()
 
     async def close(self) -> None:
@@ -147,7 +147,7 @@ class AsyncWriteFile(_AsyncFile):
             await self._in_background(self._file.close)
 
     async def _closing_regardless(self) -> None:
-        """A further cancellation must not leave an upload open."""
+        """Close the file even if the task is cancelled again, so that no upload stays open."""
 
         def close() -> None:
             try:

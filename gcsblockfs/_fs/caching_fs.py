@@ -175,7 +175,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
             prefetch_many(prefetcher, [self._name(each) for each in path], slices, wait, trust)
 
     def _prefetchable(self, path: Path) -> Name | None:
-        """None for what can only be a directory."""
+        """The object that `path` may name, or None if it can only be a directory."""
         text = as_given(self._strip_protocol(path))
         return None if text.endswith("/") or (text and "/" not in text) else self._name(path)
 
@@ -274,7 +274,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         return (await self._reading_slices(name, [(start, end)], bulk))[0]
 
     def _reading_as_cat_file(self, path: Path, bulk: Trust | None, **kwargs: Any) -> Steps[bytes]:
-        """Through `cat_file` itself, where a subclass or a patch has replaced it."""
+        """Read an object, through `cat_file` itself if a subclass or a patch has replaced that."""
         if getattr(self.cat_file, "__func__", None) is _OWN_CAT_FILE:
             return self._reading_file(path, bulk, **kwargs)
         return background.call(

@@ -16,7 +16,7 @@ else:
 class FileSystemClass(_InstanceCache):
     @property
     def __signature__(cls) -> inspect.Signature:
-        """Otherwise `help` shows the `(*args, **kwargs)` of the metaclass."""
+        """The signature of `__init__`, or `help` would show that of the metaclass."""
         signature = inspect.signature(cls.__init__)  # type: ignore[misc]
         parameters = list(signature.parameters.values())[1:]
         return signature.replace(parameters=parameters, return_annotation=signature.empty)

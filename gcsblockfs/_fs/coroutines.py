@@ -32,7 +32,10 @@ T = TypeVar("T")
 
 
 def _twin(method: str, remote: int = 0) -> Callable[..., Coroutine[Any, Any, Any]]:
-    """`remote` is the position of the argument that names objects."""
+    """The coroutine that runs a blocking method on a thread.
+
+    `remote` is the position of the argument that names objects.
+    """
 
     async def call(self: Coroutines, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("batch_size", None)
@@ -60,7 +63,7 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
-        """For `fsspec.asyn.sync`. The coroutines themselves run on any loop."""
+        """A loop for `fsspec.asyn.sync`. The coroutines themselves run on any loop."""
         return None if self.asynchronous else self._loop or get_loop()
 
     async def _in_background(self, function: Callable[[], T], paths: Any) -> T:
@@ -72,7 +75,7 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
         return await on_loop(background.call(partial(context.run, function), bucket))
 
     async def _set_session(self) -> NoSession:
-        """For code written for gcsfs. Connections belong to the process, and need no setting up."""
+        """Do nothing, for code written for gcsfs. Connections belong to the process."""
         return NoSession()
 
     async def _cat_file(

@@ -127,7 +127,7 @@ class GCSBlockFileSystem(Coroutines):
         anon: bool | None = False,
         **kwargs: Any,
     ) -> None:
-        """Makes no request. `None` means an option's default, and a size may be text: "64MiB".
+        """Set it up, with no request. `None` means an option's default; a size may be "64MiB".
 
         Args:
             project: For listing and creating buckets. By default, that of the credentials.
@@ -288,7 +288,7 @@ class GCSBlockFileSystem(Coroutines):
             visits.note_answer(name)
 
     def _for_level(self, name: Name, level: Level) -> stat.Namespace:
-        """For `ls`, which may be a visit of a loop over folders."""
+        """The namespace as `ls` may see it, which may be a visit of a loop over folders."""
         if level != Level() or name.generation is not None or not name.path:
             return self._for_call()
         trust = self._reader.versions.trust_for(Name(prefix := prefix_of(name.path)))

@@ -108,7 +108,7 @@ def refuse_unknown(subject: str, options: Mapping[str, Any], known: Iterable[str
 
 
 def refuse_unknown_in_question(path: str, options: Mapping[str, Any]) -> None:
-    """For `info`, `ls` and their kin, to all of which fsspec's wrappers hand the same options."""
+    """Judge the options of `info`, `ls` and the like, which all get the same from wrappers."""
     given = {k: v for k, v in options.items() if v and k not in ("detail", "on_error")}
     refuse_unknown(repr(path), given, _NARROWING)
 
@@ -133,7 +133,7 @@ def turns_caching_off(options: Mapping[str, Any]) -> bool:
 
 
 def token_for(token: Any, anon: Any) -> Any:
-    """`anon=True` is how other filesystems say `token="anon"`."""
+    """The token to use. `anon=True` is how other filesystems say `token="anon"`."""
     if anon is None or not parse_flag("anon", anon):
         return token
     if token not in (None, "anon"):

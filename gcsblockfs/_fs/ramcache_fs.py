@@ -137,7 +137,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     @contextlib.contextmanager
     def _changing(self, *paths: Any, below: bool = False) -> Iterator[None]:
-        """With `below`, the paths may be directories or patterns."""
+        """Invalidate the paths after a change. With `below`, they may be folders or patterns."""
         names = [self._name(path) for path in paths]
         starts = [literal_start(name.path).rstrip("/") if below else name.path for name in names]
         replaced = [(name.path, self._reader.versions.last_seen(name)) for name in names]

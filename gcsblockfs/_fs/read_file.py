@@ -33,7 +33,7 @@ _COPIED_TWICE_BYTES = 128 * 1024
 
 
 class ReadFile(RacedFile):
-    """Like any file, it has one position, so threads that share it must take turns."""
+    """One version of an object, as a file. It has one position, so threads must take turns."""
 
     __slots__ = ("_block_size", "_buffer", "_buffer_start", "_hit", "_key", "_unchecked")
 

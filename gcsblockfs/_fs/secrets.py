@@ -10,7 +10,7 @@ _METHODS = ("anon", "cloud", "google_default")
 
 
 def public_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Also within the options of a filesystem that these wrap."""
+    """The options without keys and tokens, also within those of a wrapped filesystem."""
     public = {}
     for name, value in options.items():
         if name == "password" or (name == "token" and value not in (None, *_METHODS)):

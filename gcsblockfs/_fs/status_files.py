@@ -66,7 +66,10 @@ class RandomAccessFile(_File):
 
 
 class WritableFile(_File):
-    """Each `sync` stores what came before it; later bytes are appended to that object."""
+    """A file that is written in order.
+
+    Each `sync` stores what came before it; later bytes are appended to that object.
+    """
 
     def __init__(self, fs: CachingFileSystem, path: str, mode: str) -> None:
         self._fs = fs

@@ -25,7 +25,7 @@ _unclosed: weakref.WeakValueDictionary[int, Unclosed] = weakref.WeakValueDiction
 
 
 class Unclosed(io.IOBase):
-    """Of a stack of writers, only the outermost answers for being dropped."""
+    """A writer that is stored if it is dropped. Of a stack of them, only the outermost is."""
 
     _is_in_charge = False
     _thread: threading.Thread  # that opened it, or entered its `with` block
@@ -53,7 +53,7 @@ class Unclosed(io.IOBase):
         return not self._writer.content.size
 
     def _guard_old_object(self, is_at_work: bool = False) -> None:
-        """Comes just before the `close` that nobody asked for."""
+        """Keep data that may not be whole from replacing an object, before an unasked `close`."""
         if self._writer.must_be_closed:
             self._writer.discard()
         elif is_at_work:
@@ -93,7 +93,7 @@ def _logging_failure(store: Callable[[], None], give_up: Callable[[], None] | No
 
 @atexit.register
 def _store_unclosed() -> None:
-    """Not every object is finalized at exit, so this cannot be left to `__del__`.
+    """Store the writers that are still open at exit, where `__del__` may never run.
 
     Exit handlers that run after this one, and finalizers, may still add to the files.
     """

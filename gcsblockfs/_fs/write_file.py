@@ -78,7 +78,7 @@ class _Writer(Unclosed):
 
     @property
     def content_type(self) -> str:
-        """May be set until the object is stored."""
+        """The object's content type. It may be set until the object is stored."""
         return str(self._writer.fields().get("contentType", DEFAULT_CONTENT_TYPE))
 
     @content_type.setter
@@ -119,7 +119,7 @@ class _Writer(Unclosed):
             self.close()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        """Raises: only the modes with a `+` seek."""
+        """Refuse to move: only the modes with a `+` seek."""
         raise self._writer.refuse_seek(offset != (self.tell() if whence == os.SEEK_SET else 0))
 
     def __enter__(self) -> Self:
@@ -172,7 +172,7 @@ class WriteFile(_Writer, BinaryFile):
         return self._object_writer.write(data)
 
     def flush(self) -> None:
-        """Stores nothing yet. An append keeps what was flushed, even if its caller then fails."""
+        """Mark what an append keeps even if its caller then fails. It stores nothing yet."""
         if self.closed:
             raise closed_file(self.path)
         self._object_writer.flush()
@@ -246,7 +246,7 @@ class SeekableWriteFile(WriteFile):
 
 
 class CompressedWriter(_Writer, io.BufferedIOBase):
-    """Unlike the codecs' own files, closes the file under it."""
+    """Compresses into a binary writer, and unlike the codecs' own files closes it too."""
 
     closed = True
 
@@ -274,7 +274,7 @@ class CompressedWriter(_Writer, io.BufferedIOBase):
         return len(view)
 
     def flush(self) -> None:
-        """Stores nothing yet. An append that was flushed is kept, even if its caller then fails."""
+        """Mark what an append keeps even if its caller then fails. It stores nothing yet."""
         self._bottom.flush()
 
     def _is_empty(self) -> bool:

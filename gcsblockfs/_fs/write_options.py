@@ -46,7 +46,10 @@ def checked_write(
     block_size: int | str | None = None,
     **kwargs: Any,
 ) -> Write:
-    """Without a `content_type`, one is guessed from `named_like`."""
+    """Check a write's options, and make the `Write` that they describe.
+
+    Without a `content_type`, one is guessed from `named_like`.
+    """
     refuse_unknown(repr(path), kwargs)
     required = None
     if if_generation_match is not None:

@@ -78,7 +78,7 @@ class Api:
         match_glob: str | None = None,
         page_size: int | None = None,
     ) -> Iterator[Page]:
-        """Everything whose path starts with `prefix`; one level of it unless `flat`.
+        """List everything whose path starts with `prefix`; one level of it unless `flat`.
 
         A page may be empty without being the last. `start` (inclusive), `end` (exclusive) and
         `match_glob` lack the bucket, as a page's names do, and an emulator may ignore them.
@@ -146,7 +146,7 @@ class Api:
 
     @contextmanager
     def _project(self) -> Iterator[str]:
-        """Only an emulator, which asks for no credentials, does without one."""
+        """The project for bucket calls. Only an emulator does without one."""
         session, advice = (
             self._session,
             "no project is known; pass project= or set GOOGLE_CLOUD_PROJECT",

@@ -46,7 +46,7 @@ class Metered(NamedTuple):
 
 
 def extent_of(response: Response) -> Extent | None:
-    """None if the reply does not say, or contradicts itself."""
+    """The bytes that a reply holds, or None if it does not say or contradicts itself."""
     length, extent = response.length, None
     if response.status == 200 and "content-range" not in response.headers:
         stated = response.headers.get("x-goog-stored-content-length", str(length))[:30]
@@ -100,7 +100,7 @@ class Download(Body):
         self._reply_position, self._reply_end = self._locate(reply.response)
 
     def adopt(self, reply: Metered, extent: Extent) -> None:
-        """`attach`, for the very reply that the version was learned from."""
+        """Read on from the very reply that the version was learned from."""
         if extent.start <= self.position < extent.end:
             self._reply, self._reply_position, self._reply_end = reply, extent.start, extent.end
         else:

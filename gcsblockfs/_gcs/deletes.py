@@ -22,7 +22,10 @@ _SINGLES_AT_ONCE = 32
 
 
 class Target(NamedTuple):
-    """`generation` picks a version. `if_generation_match` spares an object that was replaced."""
+    """An object to delete.
+
+    `generation` picks a version. `if_generation_match` spares an object that was replaced.
+    """
 
     path: str
     generation: str | None = None
@@ -39,7 +42,7 @@ class Deletes:
         self._has_batches = True
 
     def one(self, target: Target) -> None:
-        """Raises `Fault`."""
+        """Delete one object, or raise `Fault`."""
         url = self._session.url(object_route(target.path), **self._query(target))
         try:
             self._session.call("DELETE", url, {}, needs_token=not target.is_pinned)

@@ -202,7 +202,7 @@ class GCSSource(Source):
     def _xml_reply(
         self, path: str, generation: str | None, headers: dict[str, str]
     ) -> _FirstReply | None:
-        """None where the JSON API has to decide."""
+        """The XML API's reply to a first read, or None where the JSON API has to decide."""
         bucket, name = quoted_parts(path)
         url = self.session.url(f"/{bucket}/{name}", generation=generation or None, nonce=nonce())
         try:

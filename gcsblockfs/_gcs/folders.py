@@ -48,7 +48,7 @@ class Folders:
         return [path for path in paths if path.startswith(prefix)] if found[-1].is_last else None
 
     def _is_laid_out_flat(self, bucket: str, name: str) -> bool:
-        """This question needs only the right to list the objects under `name`."""
+        """Whether the bucket has no folders. Asking needs only the permission to list `name`."""
         url = self._session.url(f"{bucket_route(bucket)}/storageLayout", prefix=name or None)
         reply = self._session.call("GET", url, {}, accept=(401, 403, *_NO_FOLDERS))
         if reply.status >= 300:
@@ -56,7 +56,7 @@ class Folders:
         return resource_of(reply.json()).get("hierarchicalNamespace") != {"enabled": True}
 
     def exists(self, prefix: str) -> bool:
-        """False also if we may not know."""
+        """Whether it is a folder of a hierarchical bucket. False also if we may not know."""
         if (bucket := split_path(prefix)[0]) in self.flat_buckets:
             return False
         with about(repr(prefix)):
@@ -67,7 +67,7 @@ class Folders:
         return status < 300
 
     def create(self, prefix: str) -> None:
-        """With its parents. It may exist already."""
+        """Create a folder with its parents. It may exist already."""
         url = self._session.url(f"{bucket_route(prefix)}/folders", recursive="true")
         with about(repr(prefix)):
             self._session.call_with_json(
@@ -75,7 +75,7 @@ class Folders:
             )
 
     def delete(self, prefix: str) -> bool:
-        """False if it is not empty. It may be missing already."""
+        """Delete a folder, which may be missing already. False if it is not empty."""
         with about(repr(prefix)):
             url = self._session.url(_route(prefix))
             reply = self._session.call("DELETE", url, {}, accept=(404, 409, 412))

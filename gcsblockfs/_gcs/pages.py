@@ -18,7 +18,7 @@ _TIMEOUTS_PER_PAGE = 3
 
 
 class Page(NamedTuple):
-    """As the server sent it: names lack the bucket, and `prefixes` end in a slash."""
+    """One page of a listing, as sent: names lack the bucket, and `prefixes` end in a slash."""
 
     items: list[Resource]
     prefixes: list[str]

@@ -151,7 +151,10 @@ def _unreadable(bucket: str, resource: Resource, what: str) -> StatusError:
 
 
 def version_of(bucket: str, resource: Resource) -> ObjectVersion:
-    """Takes over `resource`, which becomes the version's details under gcsfs's `info` keys."""
+    """The version that a resource describes.
+
+    Takes over `resource`, which becomes the version's details under gcsfs's `info` keys.
+    """
     try:
         if endpoint := resource.pop(LISTED_BY, None):
             _add_links(resource, bucket, endpoint)

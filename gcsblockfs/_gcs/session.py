@@ -126,7 +126,7 @@ class Session:
     def get_hedged(
         self, url: str, headers: Mapping[str, str], accept: tuple[int, ...] = ()
     ) -> Response:
-        """`open` for a GET, of which a hedged request is sent if the first is slow."""
+        """Send a GET as `open` does, and hedge it if it is slow."""
         return self.open("GET", url, headers, accept=accept, hedge=self.hedge)
 
     def open(
@@ -319,7 +319,7 @@ def _choose_endpoint(endpoint_url: Any, emulator: str) -> str:
 
 
 def _parse_endpoint(name: str, typed: Any, default_scheme: str | None = None) -> str:
-    """With no scheme it is https, so that no token crosses a network in the clear."""
+    """Parse an endpoint. With no scheme it is https, so that no token is sent in the clear."""
     typed = without_login(typed) if isinstance(typed, str) else typed
     text = typed.strip() if isinstance(typed, str) else ""
     try:

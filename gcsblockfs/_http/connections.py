@@ -281,7 +281,7 @@ def _close_surplus() -> None:
 
 
 def make_room() -> None:
-    """The process is out of descriptors: give some back, and use fewer for a while."""
+    """Give some descriptors back, and use fewer for a while, as the process is out of them."""
     if slots_taken() <= request_limit():  # or the last lowering has yet to take effect
         lower_limit(sockets_open() * 3 // 4)
     _close_surplus()

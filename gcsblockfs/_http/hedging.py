@@ -19,7 +19,7 @@ _BULKY_UPLOAD_BYTES = 256 * KiB
 
 
 class HedgePolicy:
-    """Has no lock: a lost update moves the budget by a single request."""
+    """Decides when a read is hedged. It has no lock: a lost update costs a single request."""
 
     def __init__(self) -> None:
         self._latencies: deque[float] = deque(maxlen=32)

@@ -141,7 +141,7 @@ class Connection:
             raise OSError(number, os.strerror(number))
 
     def end_connecting(self) -> None:
-        """Once `ready` has returned it."""
+        """Finish connecting, or raise why it failed, once `ready` has returned it."""
         if number := self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(number, os.strerror(number))
 
@@ -188,7 +188,7 @@ class Connection:
         return bool(data)
 
     def receive_into(self, view: memoryview) -> int:
-        """Whatever has arrived, and at least one byte unless the peer has hung up."""
+        """Receive what has arrived: at least one byte, unless the peer has hung up."""
         if buffered := self.buffered:
             count = min(len(view), len(buffered))
             view[:count], self.buffered = memoryview(buffered)[:count], buffered[count:]
@@ -240,7 +240,7 @@ class Connection:
             self._wait(must_send)
 
     def _wait(self, to_send: bool = False) -> None:
-        """Until the socket is ready, or nothing has moved for `timeout`.
+        """Wait until the socket is ready, or nothing has moved for `timeout`.
 
         Turns are added up, and no clock is read, so the time for which a signal handler or a
         debugger holds the thread is not taken for the peer's silence.

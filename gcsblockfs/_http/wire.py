@@ -56,7 +56,10 @@ class ExcessError(NetworkError):
 def request_head(
     method: str, target: str, headers: Mapping[str, str], content: RequestContent
 ) -> bytes:
-    """`headers` must give the Content-Length of content that comes in pieces."""
+    """Encode a request's line and headers.
+
+    `headers` must give the Content-Length of content that comes in pieces.
+    """
     lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items())]
     if "Content-Length" not in headers and (content or method in ("POST", "PUT", "PATCH")):
         size = memoryview(content).nbytes if isinstance(content, Piece) else 0
@@ -149,7 +152,7 @@ def parse_http_date(text: str | None) -> float | None:
 
 def _parse_length(digits: str | bytes, base: int) -> int:
     if len(digits) > 32 or (length := int(digits, base)) > _LONGEST_BODY:
-        raise ExcessError("an absurd length")
+        raise ExcessError("a length over the limit")
     return length
 
 
@@ -198,7 +201,7 @@ class Response:
         return data
 
     def readinto(self, view: memoryview) -> int:
-        """Like `read`, but returns as soon as some bytes have arrived."""
+        """Fill `view` with what has arrived of the body, and return the count."""
         if not view or (connection := self._readable()) is None:
             return 0
         self._connection = None

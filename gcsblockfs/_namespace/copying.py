@@ -65,7 +65,7 @@ def _rewrite(
     required: str | None,
     **query: str | None,
 ) -> None:
-    """`required` is the generation that `target` must have."""
+    """Copy one object on the server. `required` is the generation that `target` must have."""
     query["ifGenerationMatch"] = required
     key = kms_key_of(version.details or {})
     with changing(target):
@@ -235,7 +235,7 @@ def rename_folder(ns: Namespace, source: Given, target: Given) -> bool:
 
 
 def top_folders(folders: list[Pair]) -> list[Pair]:
-    """As prefixes, the pairs whose source lies in no other."""
+    """The pairs whose source lies in no other, as prefixes."""
     pairs = {prefix_of(origin): prefix_of(destination) for origin, destination in folders}
     return [pair for pair in pairs.items() if pairs.keys().isdisjoint(folders_above(pair[0][:-1]))]
 
@@ -256,7 +256,7 @@ def copy_folders(ns: Namespace, folders: list[Pair]) -> list[str]:
 
 
 def move_folders(ns: Namespace, folders: list[Pair]) -> None:
-    """Once the objects have left them."""
+    """Move the folders themselves, once the objects have left them."""
     remove_folders(ns, copy_folders(ns, folders))
     for pair in top_folders(folders):
         _move_made(ns, *pair)

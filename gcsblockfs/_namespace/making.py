@@ -37,7 +37,7 @@ def bucket_resource(
 def make_directory(
     ns: Namespace, path: str, create_parents: bool, resource: Resource, **query: Any
 ) -> None:
-    """`resource` and `query` describe the bucket, if that is to be created."""
+    """Create a bucket, which `resource` and `query` describe, or remember a directory."""
     bucket, is_needed = bucket_of(path), is_bucket(path)
     try:
         if not is_needed:

@@ -34,7 +34,7 @@ class CopyPlan:
     refusals: list[Exception] = field(default_factory=list)
 
     def whole(self) -> CopyPlan:
-        """Raises unless every file can be copied."""
+        """The plan itself, if every file can be copied. Otherwise it raises."""
         if self.refusals:
             raise self.refusals[0]
         return self
@@ -45,7 +45,7 @@ def merged(expansions: Expansions) -> Expansion:
 
 
 def without_dots(destination: str) -> str:
-    """For an upload. A final `.` means the directory, but GCS would keep any other in the name."""
+    """An upload's destination without a final `.`. GCS would keep any other dots in the name."""
     path = re.sub(r"(/\.)+/?\Z", "/", destination)
     if not {".", ".."}.isdisjoint(path.split("/")):
         raise invalid(f"{destination!r}: '.' and '..' would become part of the objects' names")

@@ -136,7 +136,10 @@ def _was_replaced(ns: Namespace, target: Target, error: StatusError) -> bool:
 
 
 def folders_under(ns: Namespace, prefixes: Sequence[str]) -> list[str]:
-    """Those of hierarchical buckets. The first answer spares a flat bucket the other questions."""
+    """The folders under these prefixes.
+
+    Those of hierarchical buckets. The first answer spares a flat bucket the other questions.
+    """
     found = [ns.api.folders.under(each) for each in prefixes[:1]]
     found += run_all(ns.api.folders.under, prefixes[1:], LISTINGS_AT_ONCE)
     return [folder for folders in found for folder in folders or ()]

@@ -42,7 +42,7 @@ class Namespace(NamedTuple):
 
 
 def file_version(ns: Namespace, name: Name, with_details: bool = False) -> ObjectVersion | None:
-    """None if the name is no file. Never lists."""
+    """The version of a name, or None if it is no file. It never lists."""
     if is_bucket(name.path):
         return None
     split_object_path(name.path)
@@ -54,7 +54,7 @@ def file_version(ns: Namespace, name: Name, with_details: bool = False) -> Objec
 
 
 def directory(ns: Namespace, name: Name, with_made: bool = True) -> Info | None:
-    """For a name that is no file."""
+    """The directory that a name means, if any, given that it is no file."""
     path = name.path
     if not path:
         return directory_info("/")
@@ -75,7 +75,7 @@ def directory(ns: Namespace, name: Name, with_made: bool = True) -> Info | None:
 def _bucket_info(ns: Namespace, bucket: str) -> Info:
     try:
         resource = ns.listings.bucket(bucket)
-    except PermissionError:  # reading a bucket's own metadata is a right that few have
+    except PermissionError:  # few may read a bucket's own metadata
         ns.listings.has_children(f"{bucket}/")
         resource = {}
     return {**resource, "name": bucket, "size": 0, "type": "directory"}

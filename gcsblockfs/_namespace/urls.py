@@ -17,7 +17,7 @@ Generation = int | str | None
 
 
 def strip_protocol(path: Path) -> str:
-    """Without a trailing slash, which `as_given` restores."""
+    """The path of a URL, without a trailing slash, which `as_given` restores."""
     text = path if type(path) is str else stringify_path(path)
     if not isinstance(text, str):
         raise invalid(f"{text!r}: expected a path such as 'gcsblock://bucket/name'")

@@ -135,7 +135,7 @@ class _Walk:
         return folders
 
     def _listed_ahead(self, paths: list[str]) -> Iterator[str]:
-        """In groups that double, so that stopping early wastes no more than was used."""
+        """List folders ahead, in groups that double, so that stopping early wastes little."""
 
         def list_level(path: str) -> None:
             with contextlib.suppress(StatusError):

@@ -82,7 +82,7 @@ class Access:
         return version.content_encoding == "gzip" and self._inflate
 
     def known(self, name: Name, trust: Trust) -> ObjectVersion | None:
-        """For prefetches: the version if it needs no request, and never an error."""
+        """The version, if it needs no request. It never raises, as suits a prefetch."""
         try:
             return self.versions.known(name, trust)
         except FileNotFoundError:
@@ -94,7 +94,7 @@ class Access:
     def note_wait(
         self, path: str, began: float, span: Span | None = None, is_miss: bool = True
     ) -> None:
-        """A caller has waited since `began`, by `time.perf_counter`, for bytes or the version."""
+        """Count a wait for bytes or the version, which `began` by `time.perf_counter`."""
         counters, seconds = self.store.counters, time.perf_counter() - began
         counters.note_wait(READ, path, seconds)
         if is_miss and not self.scheduler.waiting:
@@ -105,7 +105,7 @@ class Access:
             counters.tracer.add("wait", path, began, details)
 
     def note_confirmation(self, path: str, began: float) -> None:
-        """A caller has waited since `began` only to learn that its cached bytes were right."""
+        """Count a wait that only showed the cached bytes to be right."""
         self.store.counters.add("confirmations")
         self.store.counters.add_to_folders(path, "confirming", time.perf_counter() - began)
 
@@ -130,7 +130,7 @@ class Access:
         return block_size if self.has_cache_dir else unit_for(bdp, block_size, misses)
 
     def unit_for_miss(self, bdp: int, misses: int = 1) -> int:
-        """On a slow link, what the other reads under way leave for rounding."""
+        """What a miss is rounded to. On a slow link the other reads under way make it less."""
         unit, waiting = self.unit(bdp, misses), self.scheduler.waiting
         return (
             self.unit(bdp, misses + waiting) if waiting and unit < self.store.block_size else unit

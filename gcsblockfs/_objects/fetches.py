@@ -162,7 +162,7 @@ class BlockFetch(Fetch):
                 self._settle_first(body, self._receive_block(body, blocks[0]))
 
     def _note_checked(self, blocks: list[Block]) -> None:
-        """These hold the whole object, and have passed its checksum."""
+        """Note that these blocks hold the whole object, and have passed its checksum."""
 
     def _settle_first(self, body: Body, data: bytes | None = None) -> None:
         if len(self._blocks) == 1:
@@ -203,7 +203,9 @@ class BlockFetch(Fetch):
 
 
 class BufferFetch(Fetch):
-    """Past the cache. Only a buffer of our own is received into directly: a caller's must not
+    """Fetches into a buffer, past the cache.
+
+    Only one of our own is received into: a caller's must not
     change after an interrupt has given it back, and a socket cannot be stopped at once."""
 
     __slots__ = ("_is_own", "_view")
@@ -231,7 +233,7 @@ class BufferFetch(Fetch):
 
 
 class FileFetch(Fetch):
-    """Past the cache, to `write(offset, piece)`. It keeps the checksum of what it wrote."""
+    """Fetches to `write(offset, piece)`, past the cache, and keeps the checksum of what it wrote."""
 
     __slots__ = ("_write", "crc32c")
 

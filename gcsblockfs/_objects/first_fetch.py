@@ -72,7 +72,9 @@ class Checked(list[Block]):
 
 
 class FirstFetch(BlockFetch):
-    """`answered` opens when `version` or `error` is set, or neither will be.
+    """A request that names no generation, and brings the version with the first bytes.
+
+    `answered` opens when `version` or `error` is set, or neither will be.
 
     If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`, as does
     all of a small object. If the version is still `unless`, whose bytes are cached, none need come.
@@ -119,7 +121,10 @@ class FirstFetch(BlockFetch):
         self.held: list[Block] = []
 
     def queue(self) -> Self:
-        """`dispatch` must follow. Others can join it only once it is sure to run."""
+        """Queue it, and let other calls join it.
+
+        `dispatch` must follow. Others can join it only once it is sure to run.
+        """
         access = self.access
         with locks.global_lock:
             access.scheduler.add_locked(self)

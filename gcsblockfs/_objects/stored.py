@@ -155,7 +155,7 @@ class Stored:
         )
 
     def known_checksum(self) -> tuple[int | None] | None:
-        """None if it would take a request to tell."""
+        """The version's checksum in a tuple, or None if it would take a request to tell."""
         if self.version.crc32c is not None or not self.may_have_checksum:
             return (self.version.crc32c,)
         return self.access.cache.checksums.get(self.file)

@@ -54,7 +54,7 @@ async def _run(
 async def to_buffer(
     stored: Stored, spans: list[Span], offset: int, view: memoryview, is_own: bool
 ) -> None:
-    """`view` begins at the object's `offset`."""
+    """Fetch spans into `view`, which begins at the object's `offset`."""
 
     def job_for(start: int, end: int) -> BufferFetch:
         return BufferFetch(stored, start, view[start - offset : end - offset], is_own)

@@ -103,7 +103,7 @@ class Prefetcher:
         return self._account.allowance() - KEPT_FOR_ROUNDING
 
     def _await_use(self, asked_at: RequestTime, charge: int) -> None:
-        """Once its answer serves a call, a request is no longer unread, and counts as read."""
+        """Refund a request once its answer serves a call, and count it as read."""
         unused = self._versions.metadata.unused
         unused.put(asked_at.serial, partial(self._account.credit, 2 * charge))
         unused.trim(_UNANSWERED)
@@ -249,7 +249,7 @@ class Prefetcher:
         return self.list_page(Window(Query(prefix, flat=True, start=start or prefix), 0), trust)
 
     def list_page(self, window: Window, trust: Trust, is_charged: bool = True) -> Listed | None:
-        """None if the account or the server refused it, or another call was asking for it."""
+        """Fetch one listing page. None if it was refused, or another call was asking for it."""
         if is_charged and self._left() < PAGE_CHARGE:
             return None
         if (listed := self._versions.renewal.fetch(trust, window)) is not None and is_charged:

@@ -36,7 +36,7 @@ class _Stream:
 
 
 class ReadAhead:
-    """An object in a bulk call says nothing about which one is next: the call names them all."""
+    """Tells the predictors of one reader's reads, and prefetches what they propose."""
 
     def __init__(self, stored: Stored, visits: Visits, is_file: bool, is_in_bulk: bool) -> None:
         self._stored = stored

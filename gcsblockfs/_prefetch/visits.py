@@ -112,13 +112,13 @@ class Visits:
     # What calls report
 
     def note_answer(self, name: Name) -> None:
-        """A call has learned what a name is."""
+        """Note that a call has learned what a name is."""
         self._refund(name)
         if self._state.replay is not None and name.generation is None:
             self._state.replay.note(self.prefetcher, self._subject(name))
 
     def _refund(self, name: Name) -> None:
-        """After a call, the latest answer about its name is the one that has served it."""
+        """Credit the latest answer about a name, which is the one that has just served a call."""
         metadata = self._metadata
         if metadata.unused.weight and (entry := metadata.latest(self._access.scope, name)):
             metadata.note_use(entry.asked_at)
@@ -131,7 +131,7 @@ class Visits:
         return replay.trust(subject, trust) if self._may_trust_replay else trust
 
     def note_request(self, path: str, is_lookup: bool) -> None:
-        """A call about one name has to ask the server."""
+        """Note that a call about one name has to ask, and list its neighbours if that pays."""
         self._state.calls_since_request = 0
         if self._state.replay is not None:
             self._state.replay.note_name(self.prefetcher, path)
@@ -159,7 +159,7 @@ class Visits:
             self.prefetcher.start(partial(self._survey, neighbours, start, trust), path)
 
     def note_lookup(self, name: Name, trust: Trust) -> None:
-        """A call is about to ask what a name is."""
+        """Note that a call is about to ask what a name is."""
         if name.generation is None and self._access.may_prefetch_objects:
             if self._access.known(name, trust) is None:
                 self.note_request(name.path, is_lookup=True)
@@ -168,7 +168,7 @@ class Visits:
             self._observe(_Call(name.path))
 
     def note_listing(self, prefix: str) -> None:
-        """A call is about to list one level."""
+        """Note that a call is about to list one level."""
         self._state.calls_since_request = 0
         self._observe(_Call(prefix))
 
@@ -185,7 +185,7 @@ class Visits:
         return self._observe(_Call(stored.path, stored.version, spans, frozenset(columns)))
 
     def note_whole(self, stored: Stored, wanted: list[Span], is_in_bulk: bool) -> None:
-        """All of an object is being fetched for one call, which wants these spans of it."""
+        """Note that all of an object is being fetched for one call, which wants these spans."""
         self.note_read(stored, [(0, stored.size)], (), is_in_bulk)
         if not is_in_bulk and (replay := self._state.replay) is not None:
             recorded = RecordedReads(replay, self.prefetcher, stored, is_file=False)
@@ -414,7 +414,7 @@ def _parents(path: str) -> list[str]:
 
 
 def _member_at(members: Members, like: str, place: Place) -> str | None:
-    """None for a file of another type: whoever reads the notes may not want the weights."""
+    """The member at a place, if it has the file type of `like`: notes do not predict weights."""
     path = members.path(place[0]) if place[0] < len(members) else None
     return path if path and extension(path) == extension(like) else None
 

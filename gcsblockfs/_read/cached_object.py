@@ -36,7 +36,7 @@ _LEAST_SUMMING, _SUMMING_SHARE = 32, 8
 
 
 class CachedObject:
-    """A file has a scan check of its own, and calls share one."""
+    """Reads one version through the cache. A file has its own scan check, and calls share one."""
 
     def __init__(
         self, stored: Stored, visits: Visits, is_file: bool = True, is_in_bulk: bool = False
@@ -121,7 +121,7 @@ class CachedObject:
                     raise
 
     async def _read(self, start: int, end: int, view: memoryview | None) -> bytes:
-        """Into `view`, or else as the result."""
+        """Read a span into `view`, or else return it."""
         count, store, token = end - start, self._store, object()
         pinned = self.stored.access.cache.pinned
         self._record([(start, end)])

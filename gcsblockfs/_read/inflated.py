@@ -100,7 +100,7 @@ class InflatedObject:
         return found.getvalue()
 
     async def reading(self, start: int, end: int) -> bytes:
-        """It blocks, so an event loop must run it in the background."""
+        """Read a span. It blocks, so an event loop must run it in the background."""
         return self.read(start, end)
 
     async def reading_into(self, start: int, view: memoryview) -> None:

@@ -53,7 +53,7 @@ class Reader:
         self.visits = Visits(self.prefetcher)
 
     def content(self, path: str, version: ObjectVersion) -> Content:
-        """For a file. It blocks while a gzip-encoded object is measured."""
+        """The readable content of a version. It blocks while a gzip-encoded object is measured."""
         stored = Stored(self.access, path, version)
         if not self.access.inflates(version):
             return CachedObject(stored, self.visits)
@@ -108,7 +108,7 @@ class Reader:
         return await self._recovering(name, attempt)
 
     async def cat(self, name: Name, slices: Sequence[Slice], bulk: Trust | None) -> list[bytes]:
-        """`bulk` is the trust of a call that names many objects, if this is a part of one."""
+        """Read slices of one version. `bulk` is the trust of the many-object call, if any."""
         trust, is_in_bulk = bulk or self.visits.trust_for(name), bulk is not None
         if slices == [(None, None)]:  # whoever asks for all of it again is looking for a change
             self.cache.metadata.loops.end_visit()

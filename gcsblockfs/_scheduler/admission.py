@@ -44,7 +44,7 @@ call_after_fork(_contended.clear)
 
 
 def open_file_limit() -> int:
-    """Asks the system, since a program may change it."""
+    """The limit on descriptors, asked of the system, since a program may change it."""
     global _open_files
     if sys.platform != "win32":
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

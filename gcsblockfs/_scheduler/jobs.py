@@ -58,11 +58,11 @@ class Job(Latch, Owner):
             self.on_backoff()
 
     def run(self) -> None:
-        """Must not raise."""
+        """Do the work. It must not raise."""
         raise NotImplementedError
 
     def drop(self) -> None:
-        """Called instead of `run` for a job that was cancelled before it began."""
+        """Clean up, in place of `run`, after a cancellation that came before it began."""
 
 
 class Call(Job, Generic[T]):

@@ -41,7 +41,7 @@ class Policy:
         return bool(self._small or self._large or self._prefetches)
 
     def may_admit(self, bdp: int) -> bool:
-        """False if `admit` would find nothing to do. It needs no lock."""
+        """Whether `admit` may find something to do. It needs no lock."""
         if self._small or self._large:
             return self._has_room(self._width)
         if not self._prefetches or len(self.running) >= _PREFETCH_WIDTH:
@@ -78,7 +78,7 @@ class Policy:
             return count
         most = max(_LEAST_DEMAND_BYTES, _DEMAND_BDPS * bdp)
         count += self._admit_from(self._large, self._width, most, _LEAST_STREAMS)
-        # Their limits are the tighter, so no guess starts while a demand is queued.
+        # Their limits are the tighter, so no prefetch starts while a demand is queued.
         if len(self.running) >= (width := min(self._width, _PREFETCH_WIDTH)):
             return count
         return count + self._admit_from(self._prefetches, width, _PREFETCH_BDPS * bdp, 0)

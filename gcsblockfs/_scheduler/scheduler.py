@@ -29,7 +29,7 @@ _BUCKETS = 8
 
 
 class Scheduler:
-    """Each bucket has a queue and limits of its own, so that a sick one holds up no other."""
+    """Runs jobs on threads. Each bucket has its own queue, so a failing one holds up no other."""
 
     def __init__(self, link: Link, width: Callable[[], int] = lambda: WIDTH) -> None:
         self.link = link

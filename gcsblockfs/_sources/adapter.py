@@ -59,7 +59,7 @@ class FetcherSource(Source):
         elif is_shared_by_host:
             raise invalid(
                 f"cache_dir needs a text attribute `identity` on {type(fetcher).__name__}, "
-                "equal only among fetchers that serve the same bytes with the same rights"
+                "equal only among fetchers that serve the same bytes with the same permissions"
             )
         else:
             self._own_scope = _own_scopes.get(id(fetcher), lambda: _OwnScope(fetcher))

@@ -122,10 +122,10 @@ class Source(abc.ABC):
     @property
     @abc.abstractmethod
     def scope(self) -> str:
-        """Equal only for sources that see the same objects with the same permissions. No I/O."""
+        """A key that is equal only for sources with the same objects and permissions. No I/O."""
 
     def host_scope(self) -> str:
-        """Like `scope`, but equal across the processes of a host. May do I/O."""
+        """A key like `scope` that is equal across the processes of a host. It may do I/O."""
         return self.scope
 
     def server_time(self) -> float | None:
@@ -151,7 +151,7 @@ class Source(abc.ABC):
         retry: bool = True,
         unless: ObjectVersion | None = None,
     ) -> tuple[ObjectVersion, Body | None]:
-        """`stat`, with a range (a suffix if `start` is negative) if that costs no more requests.
+        """Learn the version, with a range (a suffix if `start` < 0) if that costs no more requests.
 
         The range is not wanted if the version is still `unless`.
         """

@@ -74,7 +74,7 @@ def _shows_next_change(info: Mapping[str, Any]) -> bool:
 
 
 def _identity_of(target: WrappedFileSystem) -> str:
-    """Equal only for filesystems that serve the same files."""
+    """A key that is equal only for filesystems that serve the same files."""
     fs = target.fs
     described = repr((type(fs), fs.storage_args, sorted(fs.storage_options.items())))
     if isinstance(archive := getattr(fs, "of", None), OpenFile):

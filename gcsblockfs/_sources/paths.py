@@ -12,7 +12,7 @@ def folder_of(path: str) -> str:
 
 
 def folders_above(path: str) -> list[str]:
-    """From `folder_of(path)` to the root."""
+    """The folders that hold `path`, from the nearest to the root."""
     folders, end = [], len(path)
     while (end := path.rfind("/", 0, end)) >= 0:
         folders.append(path[: end + 1])

@@ -33,7 +33,7 @@ call_after_fork(_postponed.clear)
 
 
 def end_background_work() -> None:
-    """Called when the program ends, while its threads still run."""
+    """Finish postponed writers, and send no more in the background, as the program ends."""
     WriteQueue.is_program_ending = True
     for is_done in list(_postponed.values()):
         is_done.wait()
@@ -169,12 +169,15 @@ class ObjectWriter:
             self._flushed = self.content.tell()
 
     def refuse_seek(self, is_move: bool) -> io.UnsupportedOperation:
-        """Some libraries swallow this error, and go on to write in the wrong place."""
+        """The error for a seek, which also fails any later write if it was a move.
+
+        Some libraries swallow this error, and go on to write in the wrong place.
+        """
         self._has_missed_seek |= is_move
         return io.UnsupportedOperation(f"{self.path!r}: cannot seek; open it with mode 'w+b'")
 
     def note_failure(self, error: BaseException) -> None:
-        """`error` has interrupted the writing, so `close` must leave the old object."""
+        """Note that `error` has interrupted the writing, so `close` must leave the old object."""
         if not (self._has_failed or self.is_closed or self.is_inherited):
             self._has_failed = True
             what = "nothing was stored" if self._flushed is None else "what was flushed is kept"
@@ -217,7 +220,7 @@ class ObjectWriter:
                     self._end()
 
     def close_after(self, flush: Callable[[], None]) -> None:
-        """`close`, once `flush` has written the last bytes that are held above this writer."""
+        """Close, once `flush` has written the last bytes that are held above this writer."""
         with self._turn():
             if self.is_inherited or self.is_closed or self.discards_failure():
                 with suppress(StatusError):  # the bytes are refused

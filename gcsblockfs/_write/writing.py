@@ -186,7 +186,7 @@ def guess_content_type(name: str) -> str | None:
 
 
 def change_metadata(session: Session, path: str, changes: Resource) -> dict[str, str]:
-    """Returns the custom metadata that the object now has."""
+    """Change an object's metadata, and return the custom metadata that it now has."""
     forget_appends(session, path)
     with changing(path, keeps_content=True), about(repr(path)):
         metadata = patch(session, path, changes).get("metadata", {})

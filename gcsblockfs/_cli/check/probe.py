@@ -62,7 +62,7 @@ class Answer:
         raise Broken(f"HTTP {self.status}, not {' or '.join(map(str, statuses))}")
 
     def if_offered(self, *also_absent: int) -> Answer:
-        """For a feature that gcsblockfs can do without."""
+        """Skip the assumption if the endpoint lacks a feature that gcsblockfs can do without."""
         if self.status in NO_SUCH_ROUTE + also_absent:
             raise Skipped(f"not offered (HTTP {self.status}); gcsblockfs does without")
         return self

@@ -133,10 +133,10 @@ def missing_name(site: Site) -> str | None:
     return None
 
 
-@_assume("With rights on a prefix, its bare name gives 403 or 404", is_confirmed=False)
+@_assume("With permissions on a prefix, its bare name gives 403 or 404", is_confirmed=False)
 def prefix_rights(site: Site) -> str:
     if not (site.folder and site.may_list and site.probe.list("", maxResults=1).status in DENIED):
-        raise Skipped("your rights are not limited to a prefix")
+        raise Skipped("your permissions are not limited to a prefix")
     return f"HTTP {site.probe.stat(site.folder[:-1]).expect(200, 404, *DENIED).status}"
 
 

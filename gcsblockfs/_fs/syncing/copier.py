@@ -78,7 +78,10 @@ class Copier:
         return found
 
     def _leave_out_excluded(self, found: Found) -> None:
-        """They stay in the expansions, so that the other names land where they would have."""
+        """Mark the excluded names, and drop their errors.
+
+        They stay in the expansions, so that the other names land where they would have.
+        """
         roots = []
         for path, expansion in found.expansions.items():
             own = path.rstrip("/")
@@ -128,7 +131,7 @@ class Copier:
                     raise StatusError(error.code, "too many files failed so; giving up") from None
 
     def run(self, activity: str, pairs: Sequence[Pair], transfer: Callable[..., Any]) -> set[Pair]:
-        """Returns the pairs that succeeded."""
+        """Transfer the pairs side by side, and return those that succeeded."""
         done = set()
 
         def run_one(source: str, destination: str, child: Callback) -> None:
@@ -149,7 +152,7 @@ class Copier:
         return done
 
     def copy(self, plan: CopyPlan) -> set[Pair]:
-        """Returns the files that were copied."""
+        """Carry out the plan, and return the files that were copied."""
         fs = self.fs
         if self.is_within_gcs:
             done = self.run("copying", plan.files, partial(self._on_server, copying.copy_file))
@@ -167,7 +170,7 @@ class Copier:
         return self.run("copying", plan.files, fs.get_file)
 
     def move_within_gcs(self, plan: CopyPlan) -> set[Pair]:
-        """Returns the files that were moved."""
+        """Move the plan's files on the server, and return those that were moved."""
         return self.run("moving", plan.files, partial(self._on_server, copying.move_file))
 
     def _on_server(

@@ -20,5 +20,5 @@ class Display:
         return Callback()
 
     def notice(self, text: str) -> AbstractContextManager[object]:
-        """For a `with` block of work whose length is not known."""
+        """Show `text` during a `with` block of work whose length is not known."""
         return contextlib.nullcontext()

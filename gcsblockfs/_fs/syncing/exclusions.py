@@ -9,7 +9,7 @@ from gcsblockfs._namespace.paths import glob_regex
 
 
 class Exclusions:
-    """As in `.gitignore`: a pattern with no slash before its end matches at any depth."""
+    """Patterns as in `.gitignore`: one with no slash before its end matches at any depth."""
 
     def __init__(self, patterns: str | Iterable[str] | None = ()) -> None:
         self._rules = []

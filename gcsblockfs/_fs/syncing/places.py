@@ -56,7 +56,7 @@ def is_url(operand: str) -> bool:
 
 
 def folders_above(name: str) -> Iterator[str]:
-    """For `a/b/c`: `a/b`, then `a`."""
+    """The folders that hold a name, with no final slash. For `a/b/c`: `a/b`, then `a`."""
     while name := name.rpartition("/")[0]:
         yield name
 
@@ -89,7 +89,7 @@ class Place(abc.ABC):
 
     @abc.abstractmethod
     def find(self, paths: list[str], recursive: bool, **options: bool) -> Found:
-        """Raises `FileNotFoundError` for a path that means nothing. Options are `Expander`'s."""
+        """Expand paths, with `Expander`'s options. One that means nothing is not found."""
 
     @abc.abstractmethod
     def content_size(self, file: File) -> int:

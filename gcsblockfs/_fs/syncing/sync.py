@@ -54,7 +54,10 @@ def sync(copier: Copier, delete: bool, dry_run: bool = False) -> SyncResult:
 
 @contextlib.contextmanager
 def _locked(folder: str, operation: int) -> Iterator[bool]:
-    """False if another process holds the lock. Where the disk has none, it goes without."""
+    """Lock a folder for a `with` block.
+
+    False if another process holds the lock. Where the disk has none, it goes without.
+    """
     import fcntl
 
     with contextlib.ExitStack() as stack:

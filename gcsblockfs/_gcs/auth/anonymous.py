@@ -21,7 +21,7 @@ class Credential:
         """google-auth's credentials, or None for anonymous access."""
 
     def host_identity(self) -> str:
-        """Like `identity`, but the same in another process that holds the same credentials."""
+        """An identity that is the same in another process with the same credentials."""
         return self.identity
 
     def default_project(self) -> str | None:

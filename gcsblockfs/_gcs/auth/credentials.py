@@ -50,7 +50,7 @@ class _Login(Credential):
         return default_search.project()
 
     def host_identity(self) -> str:
-        """It changes when a login replaces the default credentials, so ask at each use."""
+        """The identity across processes. A new login changes it, so ask at each use."""
         found, known = self.resolve(), self._host_identity
         if known[0] is not found:
             known = self._host_identity = found, _host_identity(found)
@@ -154,7 +154,7 @@ def login_for(token: Any, access: str) -> Credential:
 
 
 def _host_identity(found: GoogleCredentials) -> str:
-    """Part of the names of blocks in `cache_dir`: a change here orphans them."""
+    """The credentials' identity across processes. A change here orphans `cache_dir`'s blocks."""
     if found is None:
         return "anon"
     # The metadata server has one default account, whose address a refresh fills in.
@@ -170,7 +170,7 @@ def _host_identity(found: GoogleCredentials) -> str:
 
 
 def _fingerprint(found: GoogleCredentials) -> str | None:
-    """Equal for copies of the same credentials, as unpickling makes; None for unknown kinds."""
+    """A digest that copies of the same credentials share, or None for unknown kinds."""
     if type(found) is user_account.Credentials and not found.refresh_handler:
         return _digest([found.refresh_token or found.token, found.client_id, found.scopes])
     if type(found) is service_account.Credentials and found.signer.key_id:

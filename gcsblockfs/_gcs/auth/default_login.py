@@ -49,7 +49,7 @@ class _DefaultSearch:
         self._turns = Turns(_PATIENCE_SECONDS)
 
     def credentials(self, is_required: bool) -> GoogleCredentials:
-        """Without scopes. None means anonymous."""
+        """The default credentials, without scopes. None means anonymous."""
         seen = outcome = self._outcome
 
         def search_once() -> _Outcome:
@@ -97,14 +97,14 @@ def _search() -> _Outcome:
 
 
 def _login_files() -> object:
-    """Changes when someone logs in with gcloud, or names or replaces a key file."""
+    """A value that changes when someone logs in with gcloud, or names or replaces a key file."""
     settings = os.environ.get("APPDATA", "") if os.name == "nt" else "~/.config"
     folder = os.environ.get("CLOUDSDK_CONFIG") or os.path.join(settings, "gcloud")
     login = os.path.join(folder, "application_default_credentials.json")
-    return [(path, _stamp(path)) for path in (os.environ.get(_KEY_VARIABLE), login) if path]
+    return [(path, _file_state(path)) for path in (os.environ.get(_KEY_VARIABLE), login) if path]
 
 
-def _stamp(path: str) -> object:
+def _file_state(path: str) -> object:
     path = os.path.expanduser(path)
     try:
         found = os.stat(path)

@@ -140,7 +140,7 @@ def _is_part_of_key(text: str) -> bool:
 
 
 def credentials_from(key: Key | str, scopes: list[str]) -> GoogleCredentials:
-    """Makes no request, unlike google-auth's general loader."""
+    """Build credentials from a key or a token. Unlike google-auth's loader it makes no request."""
     if isinstance(key, str):
         return user_account.Credentials(key)  # type: ignore[no-untyped-call]
     try:

@@ -237,7 +237,10 @@ class Append(Upload):
                 self._ask_for_base()
 
     def _store_anew(self, payload: Payload) -> bytes | None:
-        """Returns the object's new content, or None if the old one could not be had."""
+        """Upload the old content with `payload` after it, and return that.
+
+        None if it is not at hand.
+        """
         if (content := self._base_content()) is None:
             return None
         content += payload.read(0, payload.size)
@@ -348,7 +351,7 @@ class Append(Upload):
         return live_at is not None and part_at is not None and live_at + _CLOCK_SKEW < part_at
 
     def _has_landed_on(self, old: ObjectVersion | None) -> bool:
-        """After a lost reply and a refused retry. Raises if there is no telling."""
+        """Whether an attempt whose reply was lost took effect. Raises if there is no telling."""
         live = self._base
         if live is not None and self._id in _ids(live):
             self.stored = {"generation": live.generation}

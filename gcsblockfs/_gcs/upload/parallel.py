@@ -60,7 +60,7 @@ class _Part:
 
 
 class ParallelUpload(Upload):
-    """Is a plain `Upload` for a small object, and wherever parts cannot be used."""
+    """An upload in parts, side by side. A small object, or one that cannot be so, goes as usual."""
 
     # Parts take one round trip more than a stream, which is about what they save at this size.
     small_size = 16 * MiB

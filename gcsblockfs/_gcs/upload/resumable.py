@@ -87,7 +87,7 @@ class Upload:
         return 0
 
     def waiting(self) -> Waiting:
-        """For a block in which the caller waits for this upload."""
+        """Count a `with` block as the caller's wait for this upload."""
         return Waiting(self._session.counters, WRITE, self.destination.path)
 
     def base_size(self) -> int:
@@ -135,7 +135,10 @@ class Upload:
                 self._describe_again()
 
     def cancel(self) -> None:
-        """Best effort: an unfinished upload is invisible, and expires within a week."""
+        """Abort the upload if possible.
+
+        An unfinished one is invisible, and expires within a week.
+        """
         self.is_cancelled = True
         uri, self._uri = self._uri, None
         if uri is None:

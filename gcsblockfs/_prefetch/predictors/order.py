@@ -50,7 +50,7 @@ class Template:
         return tuple(map(int, numbers))
 
     def name(self, place: Place) -> str:
-        """With fewer numbers, what all the names that begin with them have in common."""
+        """The name at a place. With fewer numbers, what all that begin with them have in common."""
         rest = zip(place, self._widths, self._texts[1:], strict=False)
         return self._texts[0] + "".join([f"{n:0{width}}{text}" for n, width, text in rest])
 
@@ -120,7 +120,10 @@ class Run:
             yield tuple(place)
 
     def upcoming(self, start: Place, count: int) -> Iterator[Place]:
-        """As `ahead`, but a run that repeats another stops where that did, and then repeats too."""
+        """The next places.
+
+        A run that repeats another stops where that did, and then repeats too.
+        """
         if self.repeats is None or self.length > self.repeats[2]:
             yield from self.ahead(start, count)
             return

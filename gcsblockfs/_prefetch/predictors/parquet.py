@@ -36,7 +36,9 @@ class Layout:
 
     @classmethod
     def read(cls, size: int, peek: Callable[[int, int], bytes | None], at: int) -> Layout | bool:
-        """For a read that ends `at`, if that is in the data. `peek` gives cached bytes.
+        """Parse the layout from a cached footer.
+
+        For a read that ends `at`, if that is in the data. `peek` gives cached bytes.
 
         False means never, and True that it may be worth trying again.
         """

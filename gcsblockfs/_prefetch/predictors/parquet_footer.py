@@ -95,7 +95,7 @@ def _read_row_groups(data: bytes, at: int) -> tuple[Chunks, int]:
 
 
 def _read_chunk(data: bytes, at: int) -> tuple[int, int, int]:
-    """Returns the chunk's start and size first."""
+    """Parse a column chunk. Returns its start and size, and the position after it."""
     numbers: dict[int, int] = {}
     field = 0
     while data[at]:
@@ -136,7 +136,7 @@ def _read_column(data: bytes, at: int, numbers: dict[int, int]) -> int:
 
 
 def _field_header(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
-    """Returns the field's number and type first."""
+    """Parse a field's header. Returns its number and type, and the position after it."""
     header = data[at]
     if header > 15:
         return previous + (header >> 4), header & 15, at + 1
@@ -163,7 +163,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def _skip(data: bytes, at: int, kind: int, depth: int) -> int:
-    """May return a position past the end, on which the next read fails."""
+    """The position after a value. It may lie past the end, where the next read fails."""
     if depth > DEEPEST_NESTING:
         raise ValueError("nested too deeply")
     if kind == _STRUCT:

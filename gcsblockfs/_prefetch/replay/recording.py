@@ -53,7 +53,7 @@ class Recording:
 
 
 def parse(data: bytes) -> Recording:
-    """Raises `ValueError`, which says what is wrong."""
+    """Parse a recording, or raise a `ValueError` that says what is wrong."""
     if not data.startswith(_HEADER):
         is_later = data.startswith(MAGIC) and b"\n" in data[: len(MAGIC) + 8]
         raise ValueError("it is of a later version" if is_later else "it is no recording")

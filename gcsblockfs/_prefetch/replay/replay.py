@@ -75,13 +75,13 @@ class Replay:
         return Trust(trust.clock, trust.began, LOOP_TTL, self._began, self._loop)
 
     def note_name(self, prefetcher: Prefetcher, path: str) -> None:
-        """A call is about to ask the server about a name."""
+        """Note that a call is about to ask the server about a name."""
         self.note_first_use(is_replayed=False)
         if self._order.place < 0:
             self._follow(prefetcher, path, partial(self._order.begin_at, path))
 
     def note(self, prefetcher: Prefetcher, subject: Subject, start: int = 0, end: int = 0) -> None:
-        """The program has asked for a span of an object, for a name's version or for a listing."""
+        """Record a read, a lookup or a listing of the program's, and prefetch what follows it."""
         self.recorder.add(subject, start, end)
         if not self._recording:
             return
@@ -177,7 +177,7 @@ class RecordedReads:
         self._run = (0, 0)
 
     def hit(self, file: str, start: int, end: int) -> bytes | None:
-        """`BlockStore.hit`, for a file that is being recorded."""
+        """Serve a read as `BlockStore.hit` does, and record it."""
         data, pages = self._store.hit(file, start, end), self._pages
         if data and not (start // _PAGE in pages and (end - 1) // _PAGE in pages):
             if len(pages) > _PAGES_REMEMBERED:

@@ -126,7 +126,7 @@ def _read_exactly(body: Body, view: memoryview) -> None:
 
 
 class TierBody(Body):
-    """Any range. The folder and the server are read in whole blocks."""
+    """A range that is read from the folder or else the server, both in whole blocks."""
 
     def __init__(
         self,
@@ -152,7 +152,7 @@ class TierBody(Body):
         return bytes(data)
 
     def readinto(self, view: memoryview) -> int:
-        """Up to the end of one block. Nobody else may write to `view`: it is stored from there."""
+        """Read up to a block's end. Nobody else may write to `view`: it is stored from there."""
         index, offset = divmod(self.position, self._blocks.block_size)
         length = self._blocks.length(index)
         count = min(length - offset, len(view), self.end - self.position)

@@ -33,7 +33,7 @@ def _offset(table: int, path: str) -> int:
 
 
 def note_change(folder: Folder, path: str, below: bool) -> None:
-    """`path` changed just now; with `below`, all that starts with it."""
+    """Record that `path` changed just now; with `below`, all that starts with it."""
     offsets = [_offset(_ALL, folder_of(path)) if below else _offset(_NAME, path)]
     offsets += [_offset(_SOME, each) for each in folders_above(path)]
     try:

@@ -70,14 +70,14 @@ def charge_of(block_bytes: int) -> int:
 
 
 def checksum(name: str, data: bytes | memoryview) -> bytes:
-    # It covers the name, so that a sound file under another block's name is caught too.
+    # It covers the name, so that an intact file under another block's name is caught too.
     value: int = google_crc32c.value(name.encode())
     value = google_crc32c.extend(value, data)
     return value.to_bytes(_CHECKSUM_BYTES, "big")
 
 
 def is_from_system(error: OSError) -> bool:
-    """The system's errors have a number. A signal handler's `TimeoutError` has none."""
+    """Whether the system raised it. A signal handler's `TimeoutError` has no number."""
     return error.errno is not None
 
 
@@ -159,7 +159,7 @@ class Folder:
             os.close(descriptor)
 
     def read_checked(self, name: str) -> memoryview | None:
-        """Like `read_into`, where the length is not known."""
+        """Read a sealed file of unknown length, and mark it as used. None if it is absent."""
         if (content := self.read_all(name)) is None:
             return None
         data = memoryview(content)[:-_CHECKSUM_BYTES]
@@ -201,7 +201,10 @@ class Folder:
             os.close(descriptor)
 
     def remove_names(self) -> None:
-        """But for the change times, which a record that is being written may still need."""
+        """Remove the journals.
+
+        The change times stay, since a record being written may need them.
+        """
         for name in (*(f"{shard:02x}" for shard in range(SHARDS)), LISTINGS):
             self.remove(f"{NAMES}/{name}")
 

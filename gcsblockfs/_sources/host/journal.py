@@ -53,7 +53,7 @@ class Journal:
 
 
 def append(folder: Folder, name: str, key: bytes, value: bytes, most_bytes: int) -> None:
-    """`value` holds no line break."""
+    """Add a line to a journal, and tidy it if it is due. `value` holds no line break."""
     line, path = b"\n%b%b%b" % (key, _seal(key, value), value), f"{NAMES}/{name}"
     descriptor = folder.create(path, os.O_WRONLY | os.O_APPEND)
     try:

@@ -43,7 +43,7 @@ class Date(NamedTuple):
     server: float | None
 
     def age(self, clock: Callable[[], float]) -> float | None:
-        """The wall clock can be set, and the other restarts with the host, so take the worse."""
+        """Its age, by the worse of two clocks: one can be set, and one restarts with the host."""
         elapsed = (time.time_ns() - self.wall_ns) / 1e9
         return None if elapsed < 0 else max(elapsed, clock() - self.clock)
 
@@ -65,7 +65,7 @@ def _decode_time(value: dict[str, Any]) -> Any:
 
 
 def _encode(version: ObjectVersion, date: Date | None, most_bytes: int) -> bytes:
-    """With the details, if they are short and come back as they are."""
+    """Encode a version, with its details if they are short and come back as they are."""
     fields = {name: value for name in _FIELDS if (value := getattr(version, name)) is not None}
     with contextlib.suppress(TypeError, ValueError):
         if version.details is not None and date is not None:
@@ -104,7 +104,7 @@ class Records:
         return None
 
     def keep_version(self, path: str, version: ObjectVersion | None, date: Date | None) -> None:
-        """None for a name that is gone."""
+        """Record a name's version, or with None that it is gone."""
         key, room = self.key(path), self._journal_bytes
         line = b"" if version is None else _encode(version, date, min(4096, room // 4))
         with self.shared.tolerating():
@@ -158,7 +158,7 @@ class Records:
         return None
 
     def note_change(self, path: str, below: bool) -> bool:
-        """False if the change could not be recorded."""
+        """Record a change, and return whether that succeeded."""
         if not self.shared.exists:
             return True  # a write does not bring back a folder that its user is done with
         with self.shared.tolerating():

@@ -60,7 +60,7 @@ class SharedFolder:
         return self._ledger
 
     def ledger(self) -> Ledger | None:
-        """None if nothing can be stored."""
+        """The ledger, opened again if it was deleted. None if nothing can be stored."""
         with self.tolerating():
             if self._ledger is not None and not self._ledger.is_deleted:
                 return self._ledger

@@ -109,7 +109,7 @@ class HostTier(Source):
         retry: bool = True,
         unless: ObjectVersion | None = None,
     ) -> First:
-        """Asks for the bytes too, unless this host has some of them or is fetching them."""
+        """Learn the version, and ask for the bytes too unless this host has or is fetching some."""
         ledger = self.shared.ledger()
         if ledger is None:
             return self.stat(path, generation), None
