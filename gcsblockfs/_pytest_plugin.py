@@ -15,7 +15,7 @@ _PROTOCOLS = ("gcsblock", "gs", "gcs")
 
 
 @pytest.fixture
-def local_gcs() -> Iterator[LocalGCS]:
+def local_gcs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[LocalGCS]:
     """A fresh, running `LocalGCS`, at which filesystems that are made with no options point."""
     from fsspec.config import conf
 
@@ -24,6 +24,7 @@ def local_gcs() -> Iterator[LocalGCS]:
     with LocalGCS() as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("STORAGE_EMULATOR_HOST", server.url)
         # A developer's own settings may name a real endpoint, a key or a `cache_dir`.
+        patch.setenv("FSSPEC_CONFIG_DIR", str(tmp_path_factory.mktemp("fsspec")))
         for protocol in _PROTOCOLS:
             patch.delitem(conf, protocol, raising=False)
         for name in list(os.environ):

@@ -28,6 +28,7 @@ def draw_chart(ratios: Mapping[str, Mapping[str, float]], file: Path, caption: s
     if not every:
         raise SystemExit("a chart needs a case that gcsfs and another contender both finished")
     series = list(dict.fromkeys(name for dots in ratios.values() for name in dots))
+    series.sort(key=lambda name: "replay" in name)
     columns = _columns([name for name in ratios if ratios[name]])
     height = max(map(len, columns))
     low, high = min(0.7, *every) / 1.15, max(2, *every) * 1.15

@@ -11,7 +11,12 @@ from harness.contenders import Tuning
 from harness.results import Result
 
 #: The groups whose ratios are averaged, and what their members are called.
-MEAN_OF = {"one": "jobs on one object", "many": "jobs on many objects", "jobs": "real jobs"}
+MEAN_OF = {
+    "everyday": "everyday jobs",
+    "one": "jobs on one object",
+    "many": "jobs on many objects",
+    "jobs": "real jobs",
+}
 MEAN_TARGETS = {("one", "laptop"): 1.6, ("jobs", "region"): 6, ("jobs", "vm"): 6}
 COMMON_FIGURES = {"seconds": "s", "cpu_seconds": "CPU s", "requests": "requests", "MB": "MB"}
 

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import signal
 import threading
 import traceback
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
+
+
+def is_from_system(error: BaseException) -> bool:
+    """Whether a system call raised it. A signal handler's `TimeoutError` has no number."""
+    return getattr(error, "errno", None) is not None
+
+
+@contextlib.contextmanager
+def ignoring_system_errors() -> Iterator[None]:
+    """Like `suppress(OSError)`, but a signal handler's exception passes."""
+    try:
+        yield
+    except OSError as error:
+        if not is_from_system(error):
+            raise
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:

@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TextIO
 
+from gcsblockfs._base.signals import ignoring_system_errors
+
 # About 50 MB. The oldest events give way.
 MOST_EVENTS = 100_000
 # Later events are left out.
@@ -95,12 +97,9 @@ class StreamingTracer(Tracer):
 
     def _keep(self, event: _Event) -> None:
         data = "".join(f"{line}\n" for line in self._lines(event, {})).encode()
-        try:
+        with ignoring_system_errors():
             if os.fstat(self._descriptor).st_size < _LARGEST_STREAM:
                 os.write(self._descriptor, data)
-        except OSError as error:
-            if error.errno is None:  # from a signal handler, not from the disk
-                raise
 
 
 def write_events(file: TextIO, lines: Iterable[str], dropped: int = 0) -> None:

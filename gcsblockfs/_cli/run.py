@@ -21,8 +21,8 @@ from gcsblockfs._fs import job
 from gcsblockfs._fs.replaying import RecordingFile
 
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
-# A terminal sends these to the command itself.
-_FROM_KEYS = ("SIGINT", "SIGQUIT")
+# How long a signal to the whole process group may take to show.
+_GROUP_SIGNAL_SECONDS = 0.1
 # The exit codes of a shell.
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
@@ -58,32 +58,44 @@ def run(arguments: Namespace) -> None:
                     write_events(trace_file, (line[:-1] for line in lines if line.endswith("}\n")))
             if json_file:
                 json_file.write(json.dumps({"exit_code": code, **summary}, indent=2) + "\n")
-            sys.stderr.write("".join(f"{printable(line)}\n" for line in report.lines(summary)))
         except OSError as error:
             warn(str(error))
             code = code or 1
+        text = "".join(f"{printable(line)}\n" for line in report.lines(summary))
+        if sys.stderr is not None:  # or it was closed, and its number may be another file's
+            with contextlib.suppress(OSError):  # the exit code is the command's all the same
+                os.write(sys.stderr.fileno(), text.encode())
     if code:
         raise ReportedError(code)
 
 
 def _wait_for(command: list[str], environment: dict[str, str]) -> int:
     """Run the command to its end, passing signals on. Returns its exit code as a shell would."""
-    child, early = None, []
+    child, witness, pending = None, _start_witness(), set[int]()
 
     def pass_on(number: int, frame: object) -> None:
-        if child is None:
-            early.append(number)
-        elif not (signal.Signals(number).name in _FROM_KEYS and _is_in_foreground()):
+        nonlocal witness
+        is_repeat = number in pending
+        pending.add(number)
+        if child is None or is_repeat:
+            return
+        try:
+            witness.wait(_GROUP_SIGNAL_SECONDS)
+        except subprocess.TimeoutExpired:
             child.send_signal(number)
+        else:
+            witness.communicate()
+            witness = _start_witness()
+        pending.discard(number)
 
-    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
     # What is ignored, as under `nohup`, stays ignored for the command too.
+    numbers = [signal.Signals[name] for name in _PASSED_ON]
     heeded = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
     handlers = {number: signal.signal(number, pass_on) for number in heeded}
     try:
         child = subprocess.Popen(command, env=environment, close_fds=False)
-        for number in early:
-            child.send_signal(number)
+        while pending:
+            child.send_signal(pending.pop())
         code = child.wait()
     except OSError as error:
         warn(f"cannot run {command[0]!r}: {error.strerror}")
@@ -92,12 +104,17 @@ def _wait_for(command: list[str], environment: dict[str, str]) -> int:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+        witness.communicate()
     return code if code >= 0 else _SIGNALLED - code
 
 
-def _is_in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+def _start_witness() -> subprocess.Popen[bytes]:
+    """An idle member of our process group, which any signal to the whole group ends.
+
+    Ctrl-C, `timeout` and job schedulers send such signals. The command gets them directly, and a
+    second one from us would interrupt its cleaning up.
+    """
+    script, nowhere = "trap exit QUIT; read line", subprocess.DEVNULL
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere
+    )

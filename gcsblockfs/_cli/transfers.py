@@ -90,6 +90,7 @@ def mv(arguments: Namespace) -> None:
         if takes_all:
             copying.move_folders(fs._for_change(), plan.folders)
         else:
+            copying.copy_folders(fs._for_change(), plan.folders)
             origin.remove_empty_folders(folders, roots)
         return
     for name, _ in plan.folders if isinstance(origin, Disk) else ():

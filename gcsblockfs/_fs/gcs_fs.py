@@ -834,6 +834,9 @@ class GCSBlockFileSystem(Coroutines):
         match a pattern of `exclude` are neither copied nor deleted. Processes that download to one
         folder take turns. If some files fail, the others are copied, and the first error is raised.
         """
+        if open_transaction(self) is not None:
+            cause = "a transaction could undo its copies, but not its deletes"
+            raise StatusError(Code.FAILED_PRECONDITION, f"cannot sync {str(source)!r}: {cause}")
         copier = Copier(self, [_operand(source)], _operand(destination), Display(), exclude)
         result = sync(copier, parse_flag("delete", delete))
         if copier.failures:

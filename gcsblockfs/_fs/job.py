@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gcsblockfs._base.counters import FOLDER, Key, listeners
-from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.trace import StreamingTracer
 from gcsblockfs._objects.access import is_worker
 from gcsblockfs._objects.shared import SharedCache, publish_counters
@@ -76,7 +76,8 @@ class _Member:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._file: _CounterFile | None = None
+        # By process, so that a forked child begins its own.
+        self._files: dict[int, _CounterFile] = {}
         self._joined: weakref.WeakSet[SharedCache] = weakref.WeakSet()
         # What advice depends on, as totals.
         self._setting: dict[Key, float] = {}
@@ -87,21 +88,18 @@ class _Member:
             data = Path(folder, OLD_RECORDING).read_bytes()
             self._recording = recording.parse(data) if data else recording.Recording()
         listeners.append(self._count)
-        call_after_fork(self._after_fork)
         atexit.register(publish_counters)
-
-    def _after_fork(self) -> None:
-        self._file = None
 
     def _count(self, key: Key, amount: float) -> None:
         try:
-            if (file := self._file) is None:
-                file = self._file = _CounterFile(self._folder)
-                for name, value in [*self._setting.items(), ("is_worker", is_worker())]:
+            if (file := self._files.get(process := os.getpid())) is None:
+                file = self._files.setdefault(process, new := _CounterFile(self._folder))
+                setting = {**self._setting, "is_worker": is_worker()}
+                for name, value in setting.items() if file is new else ():
                     file.add(name, value)
             file.add(key, amount)
-        except (OSError, ValueError) as error:  # the job has ended, or the disk is full
-            if isinstance(error, OSError) and error.errno is None:  # from a signal handler
+        except OSError as error:  # the job has ended, or the disk is full
+            if not is_from_system(error):
                 raise
 
     def join(self, prefetcher: Prefetcher) -> None:

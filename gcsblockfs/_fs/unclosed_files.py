@@ -52,7 +52,7 @@ class Unclosed(io.IOBase):
     def _is_empty(self) -> bool:
         return not self._writer.content.size
 
-    def _guard_old_object(self, is_at_work: bool = False) -> None:
+    def _guard_old_object(self, is_at_work: bool = False, is_exit: bool = False) -> None:
         """Keep data that may not be whole from replacing an object, before an unasked `close`."""
         if self._writer.must_be_closed:
             self._writer.discard()
@@ -60,6 +60,8 @@ class Unclosed(io.IOBase):
             self._writer.forbid_replacing("its daemon thread is still at work")
         elif self._writer.watch.has_crashed():
             self._writer.forbid_replacing("the program has crashed")
+        elif is_exit and getattr(self, "mode", None) == "r+b":
+            self._writer.forbid_replacing("what is editing it may not have finished")
         elif self._is_empty():
             self._writer.forbid_replacing("it is empty")
 
@@ -113,7 +115,7 @@ def _store_unclosed() -> None:
         for wrapper in wrappers:
             with contextlib.suppress(Exception):  # its `close` will tell
                 wrapper.flush()
-        _logging_failure(partial(file._guard_old_object, is_at_work), file._writer.discard)
+        _logging_failure(partial(file._guard_old_object, is_at_work, True), file._writer.discard)
         for wrapper in [] if file.closed else wrappers:
             _logging_failure(wrapper.close)
         if not file.closed:

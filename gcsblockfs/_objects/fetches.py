@@ -233,7 +233,7 @@ class BufferFetch(Fetch):
 
 
 class FileFetch(Fetch):
-    """Fetches to `write(offset, piece)`, past the cache, and keeps the checksum of what it wrote."""
+    """Fetches to `write(offset, piece)`, past the cache, and keeps the bytes' checksum."""
 
     __slots__ = ("_write", "crc32c")
 

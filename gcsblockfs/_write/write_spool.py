@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, BinaryIO
 
 from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError, as_status_error, invalid
 from gcsblockfs._gcs.upload.payload import Payload
 from gcsblockfs._gcs.upload.resumable import Upload
@@ -31,7 +32,7 @@ def file_payload(file: IO[bytes], size: int, name: str) -> Payload:
                 file.seek(start)
                 data = file.read(end - start)
         except OSError as error:
-            if error.errno is None:  # from a signal handler, not from the disk
+            if not is_from_system(error):
                 raise
             raise as_status_error(error, name) from error
         if len(data) != end - start:

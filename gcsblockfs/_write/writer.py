@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import io
 import logging
 import re
@@ -64,8 +65,27 @@ def as_bytes_view(path: str, data: Any) -> memoryview:
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
+class _State(enum.Enum):
+    """A writer only ever moves down this list.
+
+    | from   | `close`                       | `commit`       | `discard`, or a failure |
+    |--------|-------------------------------|----------------|-------------------------|
+    | OPEN   | ENDED; CLOSED if it is to be  | ENDED, stored  | ENDED, abandoned        |
+    |        | stored only at `commit`       |                |                         |
+    | CLOSED | stays                         | ENDED, stored  | ENDED, abandoned        |
+    """
+
+    OPEN = enum.auto()
+    CLOSED = enum.auto()
+    # Stored, abandoned, or on its way to either.
+    ENDED = enum.auto()
+
+
 class ObjectWriter:
-    """Threads take turns by `lock`. In a forked child it refuses data, and its end does nothing."""
+    """Takes one object's bytes, and stores or abandons them. Threads take turns by `lock`.
+
+    In a forked child it refuses data, and its end does nothing.
+    """
 
     def __init__(self, upload: Upload, content: WriteQueue | Spool, autocommit: bool) -> None:
         self.upload = upload
@@ -73,11 +93,10 @@ class ObjectWriter:
         self.path = upload.destination.path
         self.autocommit = autocommit
         self.lock = threading.RLock()
-        self.is_closed = False
+        self._state = _State.OPEN
         self.is_inherited = False
         # If it goes on from an object that is stored already, that one's fields.
         self.stored_fields: Resource | None = None
-        self._is_settled = False  # stored, abandoned, or on its way to either
         self._held_back: Payload | None = None  # by a closed writer, for its `commit`
         self._base_size: int | None = None
         self.watch = FailureWatch()
@@ -92,10 +111,14 @@ class ObjectWriter:
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()
-        self.is_inherited = self._is_settled = True
+        self.is_inherited = True
+
+    @property
+    def is_closed(self) -> bool:
+        return self._state is not _State.OPEN
 
     def check_usable(self) -> None:
-        if self.is_closed:
+        if self._state is not _State.OPEN:
             raise closed_file(self.path)
         if self.is_inherited:
             cause = "the parent process is writing this file; open another one after the fork"
@@ -135,7 +158,7 @@ class ObjectWriter:
         if metadata is not None:
             fields.setdefault("metadata", {})
         with self.lock:
-            if self._is_settled:
+            if self._state is _State.ENDED or self.is_inherited:
                 self.check_usable()
             self.upload.destination.resource.update(fields)
 
@@ -159,7 +182,7 @@ class ObjectWriter:
             if self._flushed is not None and self.is_failing():
                 # A codec is ending its stream, without which the flushed part is unreadable.
                 self._flushed = self.content.tell()
-            if self.is_closed:  # by a signal handler, perhaps without these bytes
+            if self._state is not _State.OPEN:  # by a signal handler, perhaps without these bytes
                 raise closed_file(self.path)
         return len(view)
 
@@ -213,9 +236,9 @@ class ObjectWriter:
         """Store the object, or without `autocommit` get ready to."""
         with self._turn():
             if self.is_inherited:
-                self.is_closed = True
+                self._state = _State.ENDED
             elif not (self.is_closed or self.discards_failure() or self._postpones(self.close)):
-                self.is_closed = True
+                self._state = _State.CLOSED
                 with owned_by(current_owner()):  # even if an interrupt skips the upload's own exit
                     self._end()
 
@@ -243,9 +266,8 @@ class ObjectWriter:
     def discard(self) -> None:
         """Close, and leave the old object as it was."""
         with self._turn():
-            self.is_closed = True
-            if not self._is_settled:
-                self._is_settled, self._held_back = True, None
+            before, self._state, self._held_back = self._state, _State.ENDED, None
+            if before is not _State.ENDED and not self.is_inherited:
                 self.content.abandon()
 
     @contextmanager
@@ -279,7 +301,7 @@ class ObjectWriter:
             self.discard()
         elif self.autocommit or self.content.failure is not None:
             self._store()
-        elif not self._is_settled:
+        elif self._state is _State.CLOSED:
             # A transaction may hold many files, so each keeps as little as it can.
             with self._abandoned_on_failure(), self.upload.waiting():
                 rest = self.content.rest()
@@ -291,9 +313,9 @@ class ObjectWriter:
         if (failure := self.content.failure) is not None:
             self.discard()
             raise own_copy(failure)
-        if self._is_settled:
+        if self._state is _State.ENDED:
             return
-        self._is_settled = True
+        self._state = _State.ENDED
         with changing(self.path), self._abandoned_on_failure(), self.upload.waiting():
             rest, self._held_back = self._held_back, None
             self.upload.finish(self.content.rest() if rest is None else rest)
@@ -306,6 +328,6 @@ class ObjectWriter:
         except BaseException as error:
             stopped = StatusError(Code.CANCELLED, f"{self.path!r}: the upload was interrupted")
             self.content.failure = own_copy(error) if isinstance(error, StatusError) else stopped
-            self.is_closed = self._is_settled = True
+            self._state = _State.ENDED
             self.content.abandon()
             raise

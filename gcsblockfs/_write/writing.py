@@ -83,8 +83,9 @@ class Write:
         fields = {**description_of(version), **given.resource}
         key = given.kms_key_name or kms_key_of(version.details or {})
         forget_appends(self.session, given.path)
-        upload = Upload(self.session, Destination(given.path, fields, generation, given.acl, key))
-        spool = Spool(upload)
+        metageneration = (version.details or {}).get("metageneration")
+        destination = Destination(given.path, fields, generation, given.acl, key, metageneration)
+        spool = Spool(upload := Upload(self.session, destination))
         spool.start_from(version.size, partial(download, given.path, version))
         writer = ObjectWriter(upload, spool, autocommit)
         writer.stored_fields = copy.deepcopy(description_of(version))

@@ -1,5 +1,6 @@
 """`gcsblockfs run` and GCSBLOCKFS_REGISTER. They need the package to be installed."""
 
+import contextlib
 import json
 import os
 import signal
@@ -94,6 +95,24 @@ def test_signals_reach_the_command(start, number):
     process.send_signal(number)
     assert "1 requests" in process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == 128 + number
+
+
+def test_a_signal_to_the_whole_group_arrives_once(start):
+    code = """
+        import os, signal
+        numbers = {signal.SIGTERM, signal.SIGUSR1}
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers), print(flush=True)
+        print(signal.sigwaitinfo(numbers).si_signo, flush=True)
+        print(signal.sigwaitinfo(numbers).si_signo, *signal.sigpending())
+    """
+    (process := start(code)).stdout.readline()
+    os.killpg(process.pid, signal.SIGTERM)
+    assert int(process.stdout.readline()) == signal.SIGTERM
+    while process.poll() is None:  # the first may come while the witness is being replaced
+        process.send_signal(signal.SIGUSR1)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(1)
+    assert process.communicate()[0] == f"{signal.SIGUSR1:d}\n"
 
 
 @pytest.mark.parametrize(

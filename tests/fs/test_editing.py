@@ -8,6 +8,7 @@ import fsspec
 import h5py
 import pytest
 from helpers import MiB, raises_code, random_bytes
+from scripts import run_script
 
 from gcsblockfs import Code
 
@@ -78,3 +79,22 @@ def test_what_cannot_be_edited_is_refused_at_the_open(server, fs):
     server.put(PATH, b"plain")
     with raises_code(Code.FAILED_PRECONDITION, "generation"):
         fs.open(PATH, "r+b", if_generation_match=1)
+
+
+def test_a_rival_s_change_of_metadata_is_not_undone(server, fs):
+    server.put(PATH, b"old")
+    with raises_code(Code.FAILED_PRECONDITION), fs.open(PATH, "r+b") as file:
+        file.write(b"new"), fs.setxattrs(PATH, key="rival")
+    assert fs.getxattr(PATH, "key") == "rival"
+
+
+def test_an_edit_that_is_unfinished_at_exit_leaves_the_object(server):
+    zipfile.ZipFile(archive := io.BytesIO(), "w").close()
+    server.put(PATH, archive.getvalue())
+    code = f"""
+        import zipfile
+        archive = zipfile.ZipFile(make_fs().open("{PATH}", "r+b"), "a")
+        archive.writestr("a", "1")
+    """
+    run_script(server, code)
+    assert server.get(PATH) == archive.getvalue()

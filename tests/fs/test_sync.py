@@ -1,11 +1,14 @@
 """`fs.sync`, `--exclude` and `--no-clobber`. The tests of the command cover the rest of `sync`."""
 
+import os
+from pathlib import Path
+
 import pytest
 from helpers import MiB, in_threads, raises_code, random_bytes
 
 from gcsblockfs import Code
 from gcsblockfs._cli.main import main
-from gcsblockfs._fs.syncing.places import GCS
+from gcsblockfs._fs.syncing.places import GCS, Disk
 
 NAMES = ["a.tmp", "b.bin", "d/c.tmp", "d/logs/e", "f/d/g", "logs"]
 
@@ -110,3 +113,33 @@ def test_errors_name_their_cause_and_delete_nothing(server, fs, tmp_path):
     with raises_code(Code.FAILED_PRECONDITION, "excluded"):
         fs.sync("gs://bucket/model", tmp_path, delete=True, exclude="*.tmp")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["a", "b", "extra", "keep.tmp"]
+
+
+def test_a_transaction_and_a_full_path_as_a_pattern_are_refused(fs, tmp_path):
+    with raises_code(Code.FAILED_PRECONDITION, "transaction"), fs.transaction:
+        fs.sync(tmp_path, "gs://bucket/model", delete=True)
+    with raises_code(Code.INVALID_ARGUMENT, "write '/ckpt'"):
+        fs.sync("gs://bucket/model", tmp_path, delete=True, exclude=f"{tmp_path}/ckpt")
+
+
+def test_nothing_outside_the_destination_changes(server, fs, tmp_path):
+    server.put("bucket/model/w", b"new")
+    for folder in ("real/inner", "real/out", "out"):
+        (tmp_path / folder).mkdir(parents=True)
+    (blob := tmp_path / "out" / "blob").write_bytes(b"old")
+    (tmp_path / "real/out/w").symlink_to(blob), (tmp_path / "link").symlink_to("real/inner")
+    fs.sync("gs://bucket/model", f"{tmp_path}/link/../out", delete=True)
+    assert (blob.read_bytes(), (tmp_path / "real/out/w").read_bytes()) == (b"old", b"new")
+
+
+def test_mv_keeps_an_excluded_operand_and_loses_no_race(server, command, tmp_path, monkeypatch):
+    def has(self, path):
+        is_there = os.path.exists(path)
+        Path(path).write_bytes(b"rival")
+        return is_there
+
+    monkeypatch.setattr(Disk, "has", has), server.put_many("bucket", ["a", "logs/b"])
+    sources = ["gs://bucket/a", "gs://bucket/logs"]
+    assert command("mv", "-r", "--no-clobber", "--exclude", "logs", *sources, tmp_path) == 0
+    assert server.names("bucket") == ["a", "logs/b"]
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a": b"rival"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,11 @@ class Copier:
         if is_url(destination):
             self.destination = without_dots(self.destination)
         self.is_within_gcs = is_url(sources[0]) and is_url(destination)
+        # For `sync`, which must change nothing outside its destination.
+        self.replaces_links = False
+        for place, path in ((self.origin, self.sources[0]), (self.target, self.destination)):
+            if isinstance(place, Disk):
+                self.exclusions.refuse_full_paths(prefix_of(path))
         self.failures: list[Exception] = []
         self._outages: list[Exception] = []
         # The downloads are steps of one call, so the listing tells them their versions.
@@ -89,8 +95,13 @@ class Copier:
                 roots.append(prefix_of(own))
             else:
                 roots.append(folder_of(path if own in expansion else literal_start(path)))
+            is_all = (
+                path == own
+                and own in expansion
+                and self.exclusions.cover(own, folder_of(own), expansion[own] == "directory")
+            )
             for name, kind in expansion.items():
-                if self.exclusions.cover(name, roots[-1], kind == "directory"):
+                if is_all or self.exclusions.cover(name, roots[-1], kind == "directory"):
                     found.excluded.add(name)
                     found.files.pop(name, None)
 
@@ -167,7 +178,17 @@ class Copier:
         for name, path in plan.folders:
             with self.reporting(name):
                 os.makedirs(path, exist_ok=True)
-        return self.run("copying", plan.files, fs.get_file)
+        return self.run("copying", plan.files, self._download)
+
+    def _download(self, source: str, destination: str, callback: Callback) -> None:
+        if not (self.no_clobber or (self.replaces_links and os.path.islink(destination))):
+            self.fs.get_file(source, destination, callback=callback)
+            return
+        os.makedirs(parent := os.path.dirname(destination), exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".gcsblockfs-", dir=parent) as folder:
+            self.fs.get_file(source, staged := os.path.join(folder, "part"), callback=callback)
+            # Unlike a rename, a hard link fails if the name has been taken meanwhile.
+            (os.link if self.no_clobber else os.replace)(staged, destination)
 
     def move_within_gcs(self, plan: CopyPlan) -> set[Pair]:
         """Move the plan's files on the server, and return those that were moved."""

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._fs.syncing.copier import Copier
@@ -31,7 +32,7 @@ class SyncResult(NamedTuple):
 
 def sync(copier: Copier, delete: bool, dry_run: bool = False) -> SyncResult:
     """Goes on past the files that fail, which are then among `copier.failures`."""
-    wanted = _list_source(copier)
+    wanted, copier.replaces_links = _list_source(copier), True
     if dry_run or not isinstance(copier.target, Disk) or sys.platform == "win32":
         return _sync(copier, wanted, delete, dry_run)
     import fcntl
@@ -67,7 +68,7 @@ def _locked(folder: str, operation: int) -> Iterator[bool]:
             stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a forked child has it too
             is_busy = False
         except OSError as error:
-            if error.errno is None:  # from a signal handler, not from the disk
+            if not is_from_system(error):
                 raise
             is_busy = isinstance(error, BlockingIOError)
         yield not is_busy
@@ -108,7 +109,8 @@ def _sync(copier: Copier, wanted: Found, delete: bool, dry_run: bool) -> SyncRes
 def _list_source(copier: Copier) -> Found:
     here, there = prefix_of(copier.sources[0]), prefix_of(copier.destination)
     if isinstance(copier.target, Disk):
-        there = prefix_of(os.path.normpath(there))
+        # Only the disk knows where `link/..` leads.
+        there = prefix_of((os.path.realpath if "/../" in there else os.path.normpath)(there))
     if copier.is_within_gcs and (here.startswith(there) or there.startswith(here)):
         raise invalid(f"{copier.origin.label(here)} and {copier.target.label(there)} overlap")
     copier.sources, copier.destination = [here], there

@@ -11,6 +11,7 @@ import google.auth
 import google.auth.credentials
 import google.auth.exceptions
 
+from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._gcs.auth.keys import GoogleCredentials, credentials_from, read_key, safe_cause
 from gcsblockfs._gcs.auth.turns import Turns
@@ -109,7 +110,7 @@ def _file_state(path: str) -> object:
     try:
         found = os.stat(path)
     except OSError as error:
-        if error.errno is None:  # not the system's: raised by a signal handler
+        if not is_from_system(error):
             raise
         return None
     return found.st_ino, found.st_size, found.st_mtime_ns

@@ -250,11 +250,10 @@ class Append(Upload):
             resource=self._fields_with_id(),
             if_generation_match=self._base_generation(),
             kms_key_name=self._key_name(),
+            if_metageneration_match=_details(self._base).get("metageneration"),
         )
         upload = Upload(self._session, destination)
-        upload.store_at_once(
-            Payload.of(content), ifMetagenerationMatch=_details(self._base).get("metageneration")
-        )
+        upload.store_at_once(Payload.of(content))
         self.stored = upload.stored
         return content
 

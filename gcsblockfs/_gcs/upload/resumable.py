@@ -57,6 +57,7 @@ class Destination:
     if_generation_match: int | None = None
     acl: str | None = None
     kms_key_name: str | None = None
+    if_metageneration_match: str | None = None
 
 
 class Upload:
@@ -154,7 +155,7 @@ class Upload:
         spawn(delete)
         is_done.wait(_LONGEST_WAIT_FOR_CANCELLING)
 
-    def store_at_once(self, payload: Payload, **query: Any) -> None:
+    def store_at_once(self, payload: Payload) -> None:
         """Store a small object with one request. Raises a `Fault`."""
         self.size, self.crc32c = payload.size, payload.crc32c()
         resource = {**self._resource(), "crc32c": encode_crc32c(self.crc32c)}
@@ -175,7 +176,7 @@ class Upload:
                 return b"".join((head, payload.read(0, payload.size), tail))
             return itertools.chain([head], payload.pieces(), [tail])
 
-        self._accept(self._session.call("POST", self._url("multipart", **query), headers, body))
+        self._accept(self._session.call("POST", self._url("multipart"), headers, body))
 
     def _explained(self) -> _Requests:
         """Requests in the block stop at `cancel`, and their errors name the object."""
@@ -196,15 +197,15 @@ class Upload:
             return Fault(Code.ABORTED, f"the upload has expired: {fault}")
         return fault
 
-    def _url(self, upload_type: str, **query: Any) -> str:
+    def _url(self, upload_type: str) -> str:
         destination = self.destination
         return self._session.url(
             f"/upload/storage/v1/b/{destination.path.partition('/')[0]}/o",
             uploadType=upload_type,
             ifGenerationMatch=destination.if_generation_match,
+            ifMetagenerationMatch=destination.if_metageneration_match,
             predefinedAcl=destination.acl,
             kmsKeyName=destination.kms_key_name,
-            **query,
         )
 
     def _description(self) -> Resource:

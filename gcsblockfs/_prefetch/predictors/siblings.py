@@ -195,7 +195,7 @@ class Series:
         return max(stops, default=None)
 
     def note_proposed(self, place: Place, shape: Shape) -> bool:
-        """Note a proposal, and return whether its place had been proposed before, with any shape."""
+        """Note a proposal. Returns whether its place had been proposed before, with any shape."""
         is_repeat, self._proposed[place] = place in self._proposed, shape
         if len(self._proposed) > 4 * _DEEPEST:
             self._proposed.popitem(last=False)

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import MiB, format_size
+from gcsblockfs._base.signals import is_from_system
 
 MAGIC = b"gcsblockfs-replay "
 _HEADER = MAGIC + b"1\n"
@@ -142,7 +143,7 @@ class Recorder:
             if self._descriptor is not None and os.write(self._descriptor, data) < len(data):
                 self._room = 0
         except OSError as error:
-            if error.errno is None:  # from a signal handler, not from the disk
+            if not is_from_system(error):
                 raise
             self._room = 0
 

@@ -27,6 +27,7 @@ import google_crc32c
 
 from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.ranges import round_up
+from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError
 
 FORMAT_VERSION = 1
@@ -74,11 +75,6 @@ def checksum(name: str, data: bytes | memoryview) -> bytes:
     value: int = google_crc32c.value(name.encode())
     value = google_crc32c.extend(value, data)
     return value.to_bytes(_CHECKSUM_BYTES, "big")
-
-
-def is_from_system(error: OSError) -> bool:
-    """Whether the system raised it. A signal handler's `TimeoutError` has no number."""
-    return error.errno is not None
 
 
 def succeeds(call: Callable[..., object], *arguments: object, **options: object) -> bool:

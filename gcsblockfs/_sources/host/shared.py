@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gcsblockfs._base.registry import Registry
+from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._sources.host.folder import Folder, VectorRead, is_from_system, succeeds
+from gcsblockfs._sources.host.folder import Folder, VectorRead, succeeds
 from gcsblockfs._sources.host.ledger import Ledger
 
 logger = logging.getLogger("gcsblockfs")
