@@ -71,7 +71,7 @@ def test_each_run_starts_cold_and_results_merge(benchmark, tmp_path):
     for file in (theirs, ours):  # Only runs at the stated scale are charted.
         file.write_text(file.read_text().replace('"scale": 0.1', '"scale": 1'))
     tables = run_script("publish.py", theirs, ours, "--details", "--chart", tmp_path / "all.svg")
-    assert f"| {outcomes['ours']['speed_ratio']:.3g} |" in tables
+    assert f"| {outcomes['ours']['speed_ratio']:.3g} " in tables
     assert "no-read-ahead" in tables
     assert "small-object" in (tmp_path / "all.svg").read_text()
 

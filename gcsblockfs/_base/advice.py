@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -27,7 +29,12 @@ class Setting(NamedTuple):
 
 
 def by_folder(totals: Totals, what: str) -> dict[str, float]:
-    return {key[2]: value for key, value in totals.items() if key[:2] == (FOLDER, what)}
+    """The total of each folder, with all that lies under it."""
+    found: defaultdict[str, float] = defaultdict(float)
+    for key in (key for key in totals if key[:2] == (FOLDER, what)):
+        for folder in itertools.accumulate(f"{part}/" for part in key[2].split("/")[:-1]):
+            found[folder] += totals[key]
+    return found
 
 
 def advice(totals: Totals, setting: Setting) -> str | None:

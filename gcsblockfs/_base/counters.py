@@ -23,7 +23,6 @@ READ, WRITE, LOOKUP, LISTING = OPERATIONS = "read", "write", "lookup", "list"
 FOLDER = "folder"
 
 _MOST_FOLDERS = 1000
-_DEEPEST_FOLDER = 6
 
 # Each is told of every change to the totals of any cache. It must take no lock.
 listeners: list[Callable[[Key, float], None]] = []
@@ -63,23 +62,23 @@ class Counters:
         if listeners:
             self._tell(key, amount)
 
-    def add_to_folders(self, path: str, what: str, amount: float = 1) -> None:
-        """Count it for the bucket of `path` and each folder on the way, as far as there is room."""
-        parts, folders = path.split("/", _DEEPEST_FOLDER)[:-1], self._folders
-        for folder in itertools.accumulate(f"{part}/" for part in parts):
-            if folder not in folders:
-                if len(folders) >= _MOST_FOLDERS:
-                    return
-                folders.add(folder)
-            self.add_labelled((FOLDER, what, folder), amount)
+    def add_to_folder(self, path: str, what: str, amount: float = 1) -> None:
+        """Count it for the folder of `path` or, once there are too many, for one above that."""
+        folder, folders = path[: path.rfind("/") + 1], self._folders
+        while folder not in folders and len(folders) >= _MOST_FOLDERS and folder:
+            folder = folder[: folder.rfind("/", 0, -1) + 1]
+        if folder not in folders:
+            parts = folder.split("/")[:-1]
+            folders.update(itertools.accumulate((f"{part}/" for part in parts), initial=""))
+        self.add_labelled((FOLDER, what, folder), amount)
 
     def note_request(self, operation: str, status: str, path: str, size: int) -> None:
         """One attempt has its reply, or has failed. `size` is that of the object's bytes in it."""
         self.replies += 1
         self.add_labelled(("requests", operation, status))
-        self.add_to_folders(path, "requests")
+        self.add_to_folder(path, "requests")
         if size:
-            self.add_to_folders(path, "bytes", size)
+            self.add_to_folder(path, "bytes", size)
         if operation == WRITE:
             self.add_labelled(("bytes", WRITE), size)
 
@@ -94,7 +93,7 @@ class Counters:
         if not _this_thread.is_waiting:
             self.add("seconds_waiting", seconds)
             self.add_labelled(("waiting", operation), seconds)
-            self.add_to_folders(path, "waiting", seconds)
+            self.add_to_folder(path, "waiting", seconds)
 
     def publish(self) -> None:
         """Tell the listeners how the store's totals have changed."""

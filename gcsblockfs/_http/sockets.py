@@ -80,7 +80,8 @@ class _Traffic:
 
 
 traffic = _Traffic()
-_open: dict[int, weakref.ref[Connection]] = {}
+# The socket is held here, or the collector might reach it first and warn that it is unclosed.
+_open: dict[int, tuple[weakref.ref[Connection], socket.socket]] = {}
 
 
 def sockets_open() -> int:
@@ -89,7 +90,7 @@ def sockets_open() -> int:
 
 def _close_inherited() -> None:
     # Only the child's descriptor closes: nothing is sent, so the parent's connection lives on.
-    for reference in list(_open.values()):
+    for reference, _ in list(_open.values()):
         if (connection := reference()) is not None:
             connection.close()
 
@@ -114,7 +115,7 @@ class Connection:
         # A cancelled change that has been sent still waits for its reply, which may need cleaning
         # up.
         self.is_for_read = False
-        _open[id(self)] = weakref.ref(self)
+        _open[id(self)] = weakref.ref(self), raw
 
     def close(self) -> None:
         self.is_reusable = False
@@ -156,6 +157,7 @@ class Connection:
             self._stream = self._socket = context.wrap_socket(
                 self._socket, server_hostname=host, do_handshake_on_connect=False
             )
+            _open[id(self)] = weakref.ref(self), self._socket
         self._is_tls = True
 
     def begin_request(self) -> None:

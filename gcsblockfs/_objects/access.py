@@ -107,7 +107,7 @@ class Access:
     def note_confirmation(self, path: str, began: float) -> None:
         """Count a wait that only showed the cached bytes to be right."""
         self.store.counters.add("confirmations")
-        self.store.counters.add_to_folders(path, "confirming", time.perf_counter() - began)
+        self.store.counters.add_to_folder(path, "confirming", time.perf_counter() - began)
 
     def request_cost(self) -> int:
         return request_cost(self.affordable_bdp(self.is_thrifty))

@@ -170,7 +170,7 @@ class Reader:
             if version == last and is_settled(last.written_at, self.source.server_time()):
                 self.access.note_confirmation(name.path, began)
             else:  # so that its folders are not advised as immutable
-                self.access.store.counters.add_to_folders(name.path, "changed")
+                self.access.store.counters.add_to_folder(name.path, "changed")
             return version, held
         finally:
             self.access.note_wait(name.path, began)

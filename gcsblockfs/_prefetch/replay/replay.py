@@ -22,13 +22,14 @@ from gcsblockfs._prefetch.predictors.recorded import RecordedOrder
 from gcsblockfs._prefetch.prefetcher import Prefetcher
 from gcsblockfs._prefetch.replay.recording import LEVEL, OBJECT, TREE, Recorder, Recording, Subject
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.paths import folder_of
+from gcsblockfs._sources.paths import common_start, folder_of
 
 # The link is not measured yet when a run begins.
 _LEAST_BDP = 4 * MiB
 # Reads that follow one another are recorded in steps that double up to this.
 _LONGEST_STEP = 256 * KiB
 _RENEWAL_SECONDS = 1.0
+_LOOKUPS_WORTH_A_PAGE = 24
 _DOUBT_TOLERATED, _MOST_DOUBT = 6, 32
 # A file's reads are recorded in these units, and a hit within recorded ones is not news.
 _PAGE = 4 * KiB
@@ -52,6 +53,7 @@ class Replay:
         self._buckets: set[tuple[str, str]] = set()
         self._renewed = began.time, 0
         self._doubt = 0
+        self._surveyed: set[str] = set()
         # By path: the spans that are due as soon as the version is known and the account allows.
         self._unresolved: dict[str, list[Span]] = {}
         repair_after_fork(self)
@@ -134,7 +136,11 @@ class Replay:
                 self._fetch(prefetcher, path, version)
             else:
                 unknown.append(path)
-        prefetcher.resolve(unknown, trust, None, partial(self._fetch, prefetcher))
+        # One page may show them all. It is tried once, since the folder may hold far more.
+        folder = folder_of(common_start(unknown)) if len(unknown) >= _LOOKUPS_WORTH_A_PAGE else ""
+        prefix = folder if folder.count("/") > 1 and folder not in self._surveyed else None
+        self._surveyed.add(folder)
+        prefetcher.resolve(unknown, trust, prefix, partial(self._fetch, prefetcher))
 
     def _fetch(self, prefetcher: Prefetcher, path: str, version: ObjectVersion) -> None:
         access, spans = prefetcher.access, self._unresolved.pop(path, None)
