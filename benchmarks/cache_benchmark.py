@@ -19,11 +19,11 @@ from tempfile import TemporaryDirectory, gettempdir
 from tqdm import tqdm
 
 from cases import CASES, LACKING
-from cases.jobs import SHAPE_COUNT
 from harness import report
 from harness.case import Case
 from harness.chart import draw_chart
 from harness.contenders import CONTENDERS, OUR_VARIANTS
+from harness.data import SHAPE_COUNT
 from harness.networks import NETWORKS, Network
 from harness.results import Result, load
 from harness.runner import ENOUGH_SECONDS, MOST_RUNS, Runner

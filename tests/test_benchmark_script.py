@@ -57,6 +57,14 @@ def test_a_small_run_reports_every_contender(benchmark, tmp_path):
     assert "heads" in (tmp_path / "run.svg").read_text()
 
 
+def test_the_cache_s_cases_need_none_of_the_libraries(tmp_path, monkeypatch):
+    for name in ("numpy", "pandas", "pyarrow", "psutil", "gcsfs", "matplotlib"):
+        (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError(name=__name__)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    output = run_script("cache_benchmark.py", "hits-2-threads", "--scale", "0.02", "--repeat", "1")
+    assert "hits-2-threads" in output and "**failed**" not in output
+
+
 def test_each_run_starts_cold_and_results_merge(benchmark, tmp_path):
     job = ["small-object", "--network", "laptop"]
     _, theirs = benchmark("theirs", *job, "--contenders", "gcsfs", scale="0.1")

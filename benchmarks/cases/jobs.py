@@ -13,8 +13,6 @@ from harness.case import Case, Job, at_most, faster
 from harness.contenders import Tuning
 from harness.data import Maker
 
-SHAPE_COUNT = 3
-
 WHOLE_FILE = {"cache_type": "all", "concurrency": 16}
 NO_CACHE = {"cache_type": "none"}
 SEEKING = [

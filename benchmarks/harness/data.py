@@ -15,6 +15,9 @@ Shape = TypeVar("Shape")
 # Names of one-byte objects that exist only to be listed, and would be slow to keep as files.
 _LISTED_ONLY = ".names"
 
+#: The jobs' files come in this many layouts.
+SHAPE_COUNT = 3
+
 
 @dataclass(frozen=True)
 class Dataset:

@@ -81,6 +81,8 @@ class AsyncReadFile(_AsyncFile):
                 if not self._piece:
                     break
             line += self._piece[offset : self._piece.find(b"\n", offset) + 1 or None]
+            if isinstance(content := self._file._binding.content, InflatedObject):
+                content.check_length(min(most, len(line)))
         del line[most:]
         self._file.seek(start + len(line))
         return bytes(line)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import posixpath
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
@@ -256,12 +257,12 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def mkdir(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Create a directory."""
-        with self._changing_trees(path):
+        with self._changing(path):
             return self.fs.mkdir(path, *args, **kwargs)
 
     def makedirs(self, path: Path, *args: Any, **kwargs: Any) -> object:
         """Create a directory and its missing parents."""
-        with self._changing_trees(path):
+        with self._changing(path):
             return self.fs.makedirs(path, *args, **kwargs)
 
     def rmdir(self, path: Path, *args: Any, **kwargs: Any) -> object:
@@ -316,7 +317,8 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def cp_file(self, path1: Path, path2: Path, *args: Any, **kwargs: Any) -> object:
         """Copy one file."""
-        with self._changing_trees(path2):
+        with self._changing(path2, posixpath.join(str(path2), posixpath.basename(str(path1)))):
+            # Some targets put it inside `path2`, if that is a directory.
             return self.fs.cp_file(path1, path2, *args, **kwargs)
 
     def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:

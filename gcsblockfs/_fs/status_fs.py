@@ -131,6 +131,8 @@ class StatusFileSystem:
         `FAILED_PRECONDITION` if a file is in the way.
         """
         lineage = [self.translate_name(path).rstrip("/")]
+        if "/" in lineage[0]:
+            self._fs._name(f"{lineage[0]}/")  # an impossible name is refused before any request
         while (parent := posixpath.dirname(lineage[0])).strip("/"):
             lineage.insert(0, parent)
         if "/" not in lineage[0] and len(lineage) > 1:

@@ -185,14 +185,18 @@ class Session:
             elif status in (401, 403) and signed and token is None:
                 self.credential.note_refusal()
                 fault.args = (f"{fault} ({HOW_TO_LOG_IN})",)
-                raise fault
+                break
             elif status == 409 and method == "PATCH":  # another change was under way
                 raise TransientFault(str(fault), Code.ABORTED, status, may_have_landed=False)
             elif status == 400 and not self.requester_pays and _REQUESTER_PAYS.search(str(fault)):
                 hint = "to pay for the request, pass requester_pays=True or the project to bill"
                 raise Fault(fault.code, f"{fault} ({hint})", status)
             else:
-                raise fault
+                break
+        try:
+            raise fault
+        finally:
+            del fault  # or its traceback would keep this frame, and so the body, in a cycle
 
     def _subject_of(self, method: str, url: str) -> tuple[str, str]:
         """A request's operation, and the path that it is about, as far as its URL tells."""

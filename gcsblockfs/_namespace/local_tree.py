@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from gcsblockfs._base.status import invalid
-from gcsblockfs._namespace.paths import check_depth
+from gcsblockfs._namespace.paths import check_depth, glob_regex
 
 _Pair = tuple[str, str]
 
@@ -52,7 +52,7 @@ class LocalSearch:
             os.stat(top)
             self._add(found, top, os.path.isdir(top), self.maxdepth)
             return found
-        for match in LocalFileSystem().glob(_as_pattern(path), maxdepth=self.maxdepth):
+        for match in _glob(_as_pattern(path), self.maxdepth):
             if "**" in path and os.path.islink(match) and os.path.isdir(match):
                 self.skipped[match] = "a link to a folder"
             elif self.maxdepth or match not in found:
@@ -88,6 +88,15 @@ class LocalSearch:
         except OSError as error:
             self.errors.append(error)
             return []
+
+
+def _glob(pattern: str, maxdepth: int | None) -> list[str]:
+    """fsspec's matches. It backtracks on a part with many stars, so those are matched here."""
+    wide = "/".join("*" if part.count("*") > 3 else part for part in pattern.split("/"))
+    found, regex = LocalFileSystem().glob(wide, maxdepth=maxdepth), glob_regex(pattern)
+    return [
+        name for name in found if wide == pattern or regex.match(name) or regex.match(f"{name}/")
+    ]
 
 
 def _as_pattern(path: str) -> str:

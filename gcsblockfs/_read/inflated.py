@@ -15,6 +15,7 @@ from contextlib import closing
 from typing import BinaryIO
 
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._base.ranges import clamp
 from gcsblockfs._base.settings import GiB, KiB, format_size
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._objects.integrity import CorruptError, retry_bad_checksums
@@ -23,30 +24,33 @@ from gcsblockfs._sources.fetcher import TranscodedError
 
 # A megabyte can inflate to a gigabyte, so the stored size gives a caller no warning.
 LARGEST_INFLATED_READ = GiB
-_PIECE_BYTES = 256 * KiB
+# Pieces grow, so that an open file that has read only a header holds little.
+_FIRST_PIECE_BYTES, _PIECE_BYTES = 8 * KiB, 256 * KiB
 
 
-class _StoredBytes(io.RawIOBase):
+class _StoredBytes(io.BufferedIOBase):
+    """The compressed bytes, as a stream that takes them from the cache in growing pieces."""
+
     def __init__(self, raw: CachedObject) -> None:
         self._raw = raw
-        self._position = 0
+        self._piece, self._taken = io.BytesIO(), 0
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        count = min(len(buffer), self._raw.size - self._position)
-        buffer[:count] = self._raw.read(self._position, self._position + count)
-        self._position += count
-        return count
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._piece.read(size)
+        if size and len(data) < size and self._taken < self._raw.size:
+            count = max(size, clamp(self._taken, _FIRST_PIECE_BYTES, _PIECE_BYTES))
+            start, end = self._taken, min(self._taken + count, self._raw.size)
+            self._piece, self._taken = io.BytesIO(self._raw.read(start, end)), end
+            data += self._piece.read(size - len(data))
+        return data
 
 
 def _inflate(raw: CachedObject) -> Generator[bytes, None, None]:
-    has_begun = False
+    has_begun, size = False, _FIRST_PIECE_BYTES
     try:
-        with gzip.GzipFile(fileobj=io.BufferedReader(_StoredBytes(raw), _PIECE_BYTES)) as file:
-            while piece := file.read(_PIECE_BYTES):
-                has_begun = True
+        with gzip.GzipFile(fileobj=_StoredBytes(raw)) as file:
+            while piece := file.read(size):
+                has_begun, size = True, min(2 * size, _PIECE_BYTES)
                 yield piece
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raw.stored.discard()

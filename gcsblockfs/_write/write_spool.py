@@ -19,6 +19,7 @@ from gcsblockfs._gcs.upload.resumable import Upload
 
 _MOST_IN_MEMORY = 2 * MiB
 _LINE_STEP = 4096
+_LARGEST_OFFSET = 1 << 62
 
 
 def file_payload(file: IO[bytes], size: int, name: str) -> Payload:
@@ -72,7 +73,7 @@ class Spool:
     def seek(self, offset: int, whence: int) -> int:
         offset = operator.index(offset)
         origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}
-        if whence not in origins or origins[whence] + offset < 0:
+        if whence not in origins or not 0 <= origins[whence] + offset <= _LARGEST_OFFSET:
             raise invalid(f"{self._path!r}: cannot seek to {offset} with whence={whence!r}")
         self._position = origins[whence] + offset
         return self._position
@@ -109,7 +110,7 @@ class Spool:
             self._position, self.size = end, max(self.size, end)
 
     def truncate(self, size: int) -> int:
-        if (size := operator.index(size)) < 0:
+        if not 0 <= (size := operator.index(size)) <= _LARGEST_OFFSET:
             raise invalid(f"{self._path!r}: cannot truncate to {size} bytes")
         with self._changing(size) as file:
             if size > self.size:  # as on a disk; a `BytesIO` does not grow by itself

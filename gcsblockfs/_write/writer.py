@@ -65,7 +65,7 @@ def as_bytes_view(path: str, data: Any) -> memoryview:
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
-class _State(enum.Enum):
+class _State(enum.IntEnum):
     """A writer only ever moves down this list.
 
     | from   | `close`                       | `commit`       | `discard`, or a failure |
@@ -75,10 +75,10 @@ class _State(enum.Enum):
     | CLOSED | stays                         | ENDED, stored  | ENDED, abandoned        |
     """
 
-    OPEN = enum.auto()
-    CLOSED = enum.auto()
+    OPEN = 0
+    CLOSED = 1
     # Stored, abandoned, or on its way to either.
-    ENDED = enum.auto()
+    ENDED = 2
 
 
 class ObjectWriter:
@@ -115,7 +115,7 @@ class ObjectWriter:
 
     @property
     def is_closed(self) -> bool:
-        return self._state is not _State.OPEN
+        return self._state > 0  # late in the interpreter's exit, this module's names are None
 
     def check_usable(self) -> None:
         if self._state is not _State.OPEN:

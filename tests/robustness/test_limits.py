@@ -1,14 +1,17 @@
 """Memory stays as documented, cost grows with the job, and absurd input is refused at once."""
 
+import asyncio
+import contextlib
 import gc
 import gzip
 import os
 import re
+import tracemalloc
 import weakref
 
 import pytest
 from fsspec.utils import glob_translate
-from helpers import KiB, MiB, operations, raises_code
+from helpers import KiB, MiB, operations, raises_code, random_bytes
 from hypothesis import given
 from hypothesis import strategies as st
 from reading_tools import eventually
@@ -135,3 +138,44 @@ def test_absurd_arguments_are_refused_before_any_request(server, make_fs):
             make_fs(**{option: value})
     assert server.request_count == 0
     assert make_fs(timeout=1e300).ls("bucket") == []
+
+
+def test_a_refused_pipe_lets_go_of_its_buffer(server, fs):
+    class Buffer(bytearray):
+        pass
+
+    server.put("bucket/taken", b"")
+    watched = weakref.ref(buffer := Buffer(1000))
+    gc.disable()
+    try:
+        with contextlib.suppress(FileExistsError):
+            fs.pipe_file("bucket/taken", buffer, mode="create")
+        del buffer
+        assert watched() is None
+    finally:
+        gc.enable()
+
+
+def test_an_open_gzip_file_holds_little(server, fs):
+    server.put("bucket/z", gzip.compress(random_bytes(1 << 20)), contentEncoding="gzip")
+    fs.cat_file("bucket/z"), tracemalloc.start()
+    files = [fs.open("bucket/z") for _ in range(20)]
+    assert all(len(file.read(100)) == 100 for file in files)
+    held, _ = tracemalloc.get_traced_memory()[0], tracemalloc.stop()
+    assert held < 20 * 400_000
+
+
+def test_an_awaited_line_keeps_to_the_limit_on_gzip(server, fs, monkeypatch):
+    async def first_line():
+        return await (await fs.open_async("bucket/z")).readline()
+
+    monkeypatch.setattr("gcsblockfs._read.inflated.LARGEST_INFLATED_READ", 1 << 20)
+    server.put("bucket/z", gzip.compress(bytes(2 << 20)), contentEncoding="gzip")
+    with raises_code(Code.RESOURCE_EXHAUSTED):
+        asyncio.run(first_line())
+
+
+def test_a_local_pattern_with_many_stars_does_not_backtrack(server, fs, tmp_path):
+    (tmp_path / ("a" * 200)).touch(), (tmp_path / ("a" * 20 + "b")).touch()
+    fs.put(f"{tmp_path}/{'*a' * 12}*b", "bucket/")
+    assert server.names("bucket") == ["a" * 20 + "b"]

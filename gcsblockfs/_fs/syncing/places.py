@@ -9,8 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
-import google_crc32c
-
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import invalid, not_found
 from gcsblockfs._fs.syncing.display import Display
@@ -21,6 +19,7 @@ from gcsblockfs._namespace.local_tree import LocalSearch, absolute
 from gcsblockfs._namespace.paths import as_given
 from gcsblockfs._namespace.patterns import Expander, kinds
 from gcsblockfs._namespace.planning import Expansions
+from gcsblockfs._objects.integrity import crc32c_of
 
 if TYPE_CHECKING:
     from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem
@@ -62,10 +61,7 @@ def folders_above(name: str) -> Iterator[str]:
 
 
 def _crc32c(stream: IO[bytes]) -> int:
-    value = 0
-    while data := stream.read(MiB):
-        value = google_crc32c.extend(value, data)
-    return value
+    return crc32c_of(iter(lambda: stream.read(MiB), b""))
 
 
 class Place(abc.ABC):
