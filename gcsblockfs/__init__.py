@@ -112,7 +112,7 @@ for _module, _homes in {
     "_faces.status_fs": _public("FileStatistics", "StatusFileSystem"),
     "_faces.upath": _public("GCSBlockPath"),
     "_reading": {},
-    "_reading.versions": {"Name": f"{__name__}._catalog.entries:Name"},
+    "_reading.versions": {"Name": f"{__name__}._catalog.answers:Name"},
     "_sources.gcs": {},
     "_sources.gcs.public": _public("GCSFetcher"),
 }.items():

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from gcsblockfs._base.clock import EARLIEST, LATEST, RequestTime, request_time
 from gcsblockfs._catalog.loops import LOOP_TTL, Loop, LoopMembers, Loops, unconfirmed_reads
-from gcsblockfs._catalog.request_times import EARLIEST, LATEST, RequestTime, request_time
 from gcsblockfs._sources.fetcher import Source
 
 # Up to this `metadata_ttl`, absences and recently written versions are asked for at each use.

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.counters import LISTING, Waiting
-from gcsblockfs._catalog.entries import Name
+from gcsblockfs._catalog.answers import Listed, Name, Query
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing, Members
 from gcsblockfs._catalog.metadata import MAX_NAMES
 from gcsblockfs._catalog.paging import GoOn, list_parts
-from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.resources import Resource, written_at

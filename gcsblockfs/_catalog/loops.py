@@ -17,9 +17,9 @@ from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
+from gcsblockfs._base.clock import EARLIEST, RequestTime
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._catalog.request_times import EARLIEST, RequestTime
-from gcsblockfs._catalog.table import Table
+from gcsblockfs._base.table import Table
 from gcsblockfs._sources.paths import folders_above
 
 # No answer that a loop uses is older than this.

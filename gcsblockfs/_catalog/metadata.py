@@ -7,16 +7,15 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from gcsblockfs._base.clock import RequestTime, request_time, serials
+from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.memory_limit import memory_limit
+from gcsblockfs._base.table import Table
+from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
 from gcsblockfs._catalog.changes import Changes
-from gcsblockfs._catalog.entries import CatalogEntry, Name
-from gcsblockfs._catalog.flights import Flights
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.loops import Loops
-from gcsblockfs._catalog.request_times import RequestTime, request_time, serials
 from gcsblockfs._catalog.shown import Shown
-from gcsblockfs._catalog.table import Table
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.host.records import Records
 from gcsblockfs._sources.paths import folder_of, folders_above

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 
 from gcsblockfs._base.owners import Token, owned_by
 from gcsblockfs._base.workers import spawn
-from gcsblockfs._catalog.listed import Query
+from gcsblockfs._catalog.answers import Query
 from gcsblockfs._catalog.listing import Part
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.pages import Page

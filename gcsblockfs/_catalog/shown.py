@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from gcsblockfs._base.clock import RequestTime
+from gcsblockfs._base.table import Table
 from gcsblockfs._catalog.listing import Members
-from gcsblockfs._catalog.request_times import RequestTime
-from gcsblockfs._catalog.table import Table
 from gcsblockfs._sources.paths import folder_of, folders_above
 
 _PER_FOLDER = 4

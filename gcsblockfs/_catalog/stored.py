@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from gcsblockfs._catalog.entries import CatalogEntry, Name
+from gcsblockfs._base.clock import RequestTime
+from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listing import Listing
 from gcsblockfs._catalog.metadata import OWN_WRITES, MetadataCache
-from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._sources.host.records import Date, Records
 
 

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.status import NotFoundError, not_found
-from gcsblockfs._catalog.entries import CatalogEntry, Name
+from gcsblockfs._catalog.answers import CatalogEntry, Name
 from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.renewal import Renewal, Window
-from gcsblockfs._catalog.request_times import RequestTime
 from gcsblockfs._catalog.stored import StoredAnswers
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 from gcsblockfs._sources.host.records import Records
-
-__all__ = ["Members", "Name", "Versions"]
 
 
 class Versions:

@@ -16,6 +16,7 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.utils import isfilelike, stringify_path
 
+from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
@@ -24,9 +25,8 @@ from gcsblockfs._base.stats import Stats
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.trace import Tracer
 from gcsblockfs._base.waiting import Steps, block_on, gather
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust, steps_of
-from gcsblockfs._catalog.request_times import RequestTime
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._fs.construction import FileSystemClass
 from gcsblockfs._fs.job import join_job
 from gcsblockfs._fs.local_files import staged

@@ -22,9 +22,10 @@ from gcsblockfs._base.counters import LOOKUP, WRITE, Waiting
 from gcsblockfs._base.settings import KiB, MiB, Settings, parse_flag, parse_prefixes, parse_size
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust, steps_of
 from gcsblockfs._catalog.listings import Listings
-from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._fs.account import Account
 from gcsblockfs._fs.compat.gcsfs_names import Default, Overridable
 from gcsblockfs._fs.compat.scheme_tables import enter_scheme_tables

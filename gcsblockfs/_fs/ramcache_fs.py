@@ -17,8 +17,8 @@ from fsspec import AbstractFileSystem
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings, parse_prefixes
 from gcsblockfs._base.status import Code, StatusError, invalid, not_found
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._fs.caching_fs import CachingFileSystem
 from gcsblockfs._fs.compat.chaining import ChainedFileSystem
 from gcsblockfs._fs.options import refuse_unknown

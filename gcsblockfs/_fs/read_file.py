@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gcsblockfs._base.status import closed_file, invalid
 from gcsblockfs._base.waiting import Steps, block_on
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._fs.compat.native_threads import RacedFile
 from gcsblockfs._read.binding import Binding
 from gcsblockfs._read.cached_object import CachedObject

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._gcs.resources import Resource
 from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.paths import bucket_of, is_bucket, prefix_of

@@ -10,7 +10,7 @@ from glob import escape, has_magic
 
 from gcsblockfs._base.status import Code, StatusError, UsageError
 from gcsblockfs._base.workers import begin, run_all
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._namespace import stat
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, Info, with_details
 from gcsblockfs._namespace.listing import Search, buckets, gather, note_shown, root_of

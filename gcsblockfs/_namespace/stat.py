@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import begin
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.listings import Listings
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.resources import split_object_path
 from gcsblockfs._namespace import made

@@ -7,7 +7,7 @@ import re
 from fsspec.utils import stringify_path
 
 from gcsblockfs._base.status import invalid
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._namespace.paths import Path, as_given, as_root, checked_length
 
 PROTOCOL = re.compile(r"(gcsblock|gs|gcs)(://|::)")

@@ -12,12 +12,13 @@ from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.settings import KiB, Settings
 from gcsblockfs._base.stats import Details, Stats
 from gcsblockfs._cache.account import LARGEST_WINDOW
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.versions import Name, Versions
+from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._objects.shared import SharedCache
+from gcsblockfs._objects.sizing import request_cost, unit_for
 from gcsblockfs._scheduler.scheduler import scheduler_of
-from gcsblockfs._scheduler.sizing import request_cost, unit_for
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 
 # Reading these is billed by the byte.

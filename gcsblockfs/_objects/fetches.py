@@ -17,8 +17,8 @@ from gcsblockfs._cache.account import PredictorShare
 from gcsblockfs._cache.blocks import Block, Mark, joint_view
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
+from gcsblockfs._objects.sizing import EDGE_BYTES
 from gcsblockfs._scheduler.jobs import Job
-from gcsblockfs._scheduler.sizing import EDGE_BYTES
 from gcsblockfs._sources.fetcher import Body
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import NotFoundError
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._cache.blocks import OPENED, Block
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import BlockFetch, Prefetched
+from gcsblockfs._objects.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._objects.stored import Stored
-from gcsblockfs._scheduler.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # A range that may pass the object's end, or a suffix: a negative start and no end.

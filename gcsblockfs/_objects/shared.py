@@ -11,10 +11,10 @@ from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import Settings
+from gcsblockfs._base.table import Table
 from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import OWN_WRITES, MetadataCache
-from gcsblockfs._catalog.table import Table
 from gcsblockfs._objects.integrity import ScanCheck
 from gcsblockfs._sources.fetcher import ObjectVersion
 

@@ -13,8 +13,8 @@ from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import REPLAY, BlockFetch, Prefetched
 from gcsblockfs._objects.integrity import ScanCheck
 from gcsblockfs._objects.shared import file_key
+from gcsblockfs._objects.sizing import EDGE_BYTES, request_size, to_edge, widened
 from gcsblockfs._scheduler.jobs import Job
-from gcsblockfs._scheduler.sizing import EDGE_BYTES, request_size, to_edge, widened
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # On the blocks that come with a miss although they hold none of it.

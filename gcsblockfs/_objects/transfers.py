@@ -15,8 +15,8 @@ from gcsblockfs._base.waiting import Steps, gather
 from gcsblockfs._gcs.upload.payload import join_crc32c
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
 from gcsblockfs._objects.integrity import check_crc32c
+from gcsblockfs._objects.sizing import STREAMS
 from gcsblockfs._objects.stored import Stored
-from gcsblockfs._scheduler.sizing import STREAMS
 
 F = TypeVar("F", bound=Fetch)
 

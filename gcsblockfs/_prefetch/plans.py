@@ -13,17 +13,17 @@ from gcsblockfs._base.ranges import Slice, Span, clamp, limited, merged, slice_s
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import Prefetched
 from gcsblockfs._objects.first_fetch import FirstFetch, request_for
 from gcsblockfs._objects.shared import file_key
+from gcsblockfs._objects.sizing import LARGEST_REQUEST
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.prefetcher import EXPLICIT, Prefetcher
 from gcsblockfs._scheduler.jobs import Call, Job
 from gcsblockfs._scheduler.scheduler import background
-from gcsblockfs._scheduler.sizing import LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 _OBJECTS_AT_ONCE = 96

@@ -12,23 +12,22 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from gcsblockfs._base import locks
+from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.ranges import Slice, Span, total
 from gcsblockfs._base.status import StatusError
 from gcsblockfs._cache.account import KEPT_FOR_ROUNDING, LEAST_CHARGE, PAGE_CHARGE, PredictorShare
+from gcsblockfs._catalog.answers import Listed, Name, Query
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.listed import Listed, Query
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.renewal import Window
-from gcsblockfs._catalog.request_times import RequestTime
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import BlockFetch, Prefetched
+from gcsblockfs._objects.sizing import EDGE_BYTES, request_size
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.predictors.events import Scale
 from gcsblockfs._prefetch.predictors.parquet import Layout
 from gcsblockfs._prefetch.state import History, state_of
 from gcsblockfs._scheduler.jobs import Call
-from gcsblockfs._scheduler.sizing import EDGE_BYTES, request_size
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # The reason of what the program has asked for with `prefetch`, which is outside the account.

@@ -9,6 +9,7 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import merged, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Block
+from gcsblockfs._objects.sizing import EDGE_BYTES
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._prefetch.predictors.events import Read
 from gcsblockfs._prefetch.predictors.openings import Opening
@@ -18,7 +19,6 @@ from gcsblockfs._prefetch.scans import Scan
 from gcsblockfs._prefetch.state import History
 from gcsblockfs._prefetch.visits import Observation, Visits
 from gcsblockfs._scheduler.jobs import Job
-from gcsblockfs._scheduler.sizing import EDGE_BYTES
 
 # A reader has left a stream after this many misses elsewhere, and two more for each other stream.
 _MISSES_TO_LEAVE = 2

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 
 from gcsblockfs._base import locks
 from gcsblockfs._base.settings import MiB
+from gcsblockfs._objects.sizing import EDGE_BYTES
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.state import PredictorState
-from gcsblockfs._scheduler.sizing import EDGE_BYTES
 
 # A stride stays a small share of what its scan has read, and of its share of the room.
 _LONGEST_STRIDE = 4 * MiB

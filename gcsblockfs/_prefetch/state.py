@@ -15,8 +15,8 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import MiB
+from gcsblockfs._base.table import Table
 from gcsblockfs._catalog.listing import Members
-from gcsblockfs._catalog.table import Table
 from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._prefetch.predictors.names import AskedNames, Subfolders
 from gcsblockfs._prefetch.predictors.offsets import OffsetPredictors

@@ -17,12 +17,13 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Span, clamp, limited, merged
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.account import LEAST_CHARGE, PAGE_CHARGE
+from gcsblockfs._catalog.answers import Listed, Name, Query
 from gcsblockfs._catalog.freshness import Trust, is_bulk_step
-from gcsblockfs._catalog.listed import Listed, Query
+from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import LoopMembers, unconfirmed_reads
 from gcsblockfs._catalog.shown import SAME_WORK_SECONDS, Shown
-from gcsblockfs._catalog.versions import Members, Name
 from gcsblockfs._objects.access import is_cold
+from gcsblockfs._objects.sizing import EDGE_BYTES
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.predictors.events import Scale
 from gcsblockfs._prefetch.predictors.names import Neighbours, Subfolders
@@ -33,7 +34,6 @@ from gcsblockfs._prefetch.prefetcher import Prefetcher
 from gcsblockfs._prefetch.replay.recording import OBJECT, Subject
 from gcsblockfs._prefetch.replay.replay import RecordedReads, subject_of
 from gcsblockfs._prefetch.state import PredictorState
-from gcsblockfs._scheduler.sizing import EDGE_BYTES
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folders_above
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from gcsblockfs._base.waiting import Steps, block_on
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._read.cached_object import CachedObject
 from gcsblockfs._read.reader import Content, Reader
 from gcsblockfs._scheduler.scheduler import background

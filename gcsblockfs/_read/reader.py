@@ -10,15 +10,16 @@ from functools import partial
 from typing import BinaryIO, TypeVar
 
 from gcsblockfs._base import locks
+from gcsblockfs._base.clock import LATEST
 from gcsblockfs._base.ranges import Slice, Span, blocks_of, merged, overlaps, slice_span, total
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust, is_bulk_step, is_settled
-from gcsblockfs._catalog.request_times import LATEST
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.first_fetch import Checked, FirstFetch, Request, covers, request_for
 from gcsblockfs._objects.shared import file_key
+from gcsblockfs._objects.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.prefetcher import Prefetcher
 from gcsblockfs._prefetch.visits import Visits
@@ -27,7 +28,6 @@ from gcsblockfs._read.inflated import InflatedObject, inflated_size
 from gcsblockfs._scheduler.jobs import State
 from gcsblockfs._scheduler.policy import WIDTH
 from gcsblockfs._scheduler.scheduler import background
-from gcsblockfs._scheduler.sizing import EDGE_BYTES, LARGEST_REQUEST
 from gcsblockfs._sources.fetcher import ObjectVersion, VersionGoneError
 
 T = TypeVar("T")

@@ -15,9 +15,8 @@ from reading_tools import eventually
 
 from gcsblockfs import ObjectVersion
 from gcsblockfs._catalog import changes, metadata, paging
-from gcsblockfs._catalog.listed import Query
+from gcsblockfs._catalog.answers import Name, Query
 from gcsblockfs._catalog.listing import Listing, Part
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._gcs.pages import Page
 
 PATHS = [f"bucket/set/{number // 20}/{number:02}.csv" for number in range(60)]

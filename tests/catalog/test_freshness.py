@@ -6,8 +6,8 @@ import time
 import pytest
 from helpers import PATIENCE, in_threads, operations
 
-from gcsblockfs._catalog.flights import _Flight
-from gcsblockfs._catalog.versions import Name
+from gcsblockfs._base.flights import _Flight
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs.testing import LocalGCS
 
 PATH = "bucket/run/last.pt"

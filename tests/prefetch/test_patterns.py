@@ -8,10 +8,10 @@ import pyarrow.parquet
 import pytest
 from helpers import KiB, MiB
 
+from gcsblockfs._objects.sizing import request_size, to_edge, unit_for, widened
 from gcsblockfs._prefetch.predictors.events import Read, Scale
 from gcsblockfs._prefetch.predictors.parquet import Layout, ParquetColumns
 from gcsblockfs._prefetch.predictors.patterns import Crowded, Sequential, Strided
-from gcsblockfs._scheduler.sizing import request_size, to_edge, unit_for, widened
 
 BLOCK = 256 * KiB
 FAST = Scale(bdp=16 * MiB, unit=BLOCK, room=64 * MiB)

@@ -11,7 +11,7 @@ from reading_tools import eventually
 from scripts import run_script
 
 from gcsblockfs import RamFileBlockCache
-from gcsblockfs._catalog import flights
+from gcsblockfs._base import flights
 from gcsblockfs._scheduler.admission import MOST_REQUESTS, Share
 
 NAMES = [f"sick/n{number}x" for number in range(300)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gcsblockfs._catalog.request_times import EARLIEST, RequestTime
-from gcsblockfs._catalog.table import Table
+from gcsblockfs._base.clock import EARLIEST, RequestTime
+from gcsblockfs._base.table import Table
 from gcsblockfs._prefetch.predictors.order import Numbered
 from gcsblockfs._prefetch.predictors.siblings import Series
 from gcsblockfs._sources.paths import common_start, folder_of

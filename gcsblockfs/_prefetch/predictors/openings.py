@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gcsblockfs._base.ranges import Slice
-from gcsblockfs._catalog.table import Table
-from gcsblockfs._scheduler.sizing import EDGE_BYTES
+from gcsblockfs._base.table import Table
+from gcsblockfs._objects.sizing import EDGE_BYTES
 
 _TYPES = 32
 _FILES_COMPARED = 2

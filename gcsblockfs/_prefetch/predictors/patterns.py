@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
+from gcsblockfs._objects.sizing import EDGE_BYTES, STREAMS
 from gcsblockfs._prefetch.predictors.events import Prediction, Read, Scale
-from gcsblockfs._scheduler.sizing import EDGE_BYTES, STREAMS
 
 _LARGE_READ = 4 * MiB
 # A shorter stride may as well be a scan.

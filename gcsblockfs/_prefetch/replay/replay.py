@@ -6,14 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 from gcsblockfs._base import locks
+from gcsblockfs._base.clock import LATEST, RequestTime
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import Span, aligned, clamp, limited
 from gcsblockfs._base.settings import KiB, MiB
+from gcsblockfs._catalog.answers import Name, Query
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.listed import Query
 from gcsblockfs._catalog.loops import LOOP_TTL, Loop
-from gcsblockfs._catalog.request_times import LATEST, RequestTime
-from gcsblockfs._catalog.versions import Name
 from gcsblockfs._objects.access import is_cold
 from gcsblockfs._objects.fetches import REPLAY
 from gcsblockfs._objects.stored import Stored

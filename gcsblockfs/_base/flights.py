@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.owners import POLL_SECONDS, CancelledError, Token, current_owner, owned_by
 from gcsblockfs._base.status import StatusError, own_copy
 from gcsblockfs._base.waiting import Latch
-from gcsblockfs._catalog.request_times import RequestTime
 
 T = TypeVar("T")
 
