@@ -13,7 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from gcsblockfs._base.owners import POLL_SECONDS, current_owner
 
@@ -73,6 +73,33 @@ class Latch:
     def __await__(self) -> Generator[Latch, None, None]:
         if not self.is_open:
             yield self
+
+
+class Outcome(Latch, Generic[T]):
+    """A value or an error, which is set before the latch opens."""
+
+    __slots__ = ("error", "value")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+    def capture(self, function: Callable[[], T]) -> None:
+        """Set what `function` returns or raises."""
+        try:
+            self.value = function()
+        except BaseException as error:
+            self.error = error
+
+    def result(self) -> T:
+        """The value, or else raise the error. An error is raised only once."""
+        if self.error is not None:
+            try:
+                raise self.error
+            finally:
+                self.error = None  # or its traceback would keep this object, in a cycle
+        return self.value  # type: ignore[no-any-return]
 
 
 def block_on(steps: Steps[T]) -> T:

@@ -12,13 +12,13 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from gcsblockfs._base.collecting import collector
 from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.locks import is_reentrant
 from gcsblockfs._base.owners import NOBODY, POLL_SECONDS, Token, owned_by
+from gcsblockfs._base.waiting import Outcome
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -77,20 +77,20 @@ def _serve(inbox: queue.SimpleQueue[Task]) -> None:
 
 def begin(function: Callable[[], R]) -> Callable[[], R]:
     """Start `function` on another thread. Returns a function that waits for its outcome."""
-    outcome: Future[R] = Future()
+    outcome: Outcome[R] = Outcome()
     token = Token()
 
     def run() -> None:
-        try:
-            with owned_by(token):
-                outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
+        with owned_by(token):
+            outcome.capture(function)
+        outcome.open()
 
     spawn(run)
 
     def wait() -> R:
         try:
+            while not outcome.wait_for(POLL_SECONDS):  # `function` itself notices a cancellation
+                pass
             return outcome.result()
         finally:
             token.is_cancelled = True

@@ -63,8 +63,7 @@ class Listings:
             return self._may_reuse(asked_at, listing)
 
         may_join = partial(self._is_current, prefix=query.prefix)
-        key = self._scope, query
-        return self._metadata.flights.share(key, self._metadata.now, ask, may_join, may_reuse)
+        return self._metadata.flights.share((self._scope, query), ask, may_join, may_reuse)
 
     def is_cached_or_coming(self, query: Query) -> bool:
         """Whether `under` needs no request of its own."""

@@ -31,6 +31,8 @@ MAX_NAMES = 25_000
 _SCOPES_PER_NAME = 64
 _LISTINGS_PER_FOLDER = 64
 _MAX_NOTES = 25_000
+# Longer than a backoff, during which a request shows no activity.
+_PATIENCE_SECONDS = 11.0
 # The headers of a key and a value, and their place in the table.
 _BYTES_PER_PACKED_NAME = 190
 
@@ -52,7 +54,7 @@ class MetadataCache:
         self.clock = clock
         limit = memory_limit()
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
-        self.flights = Flights()
+        self.flights = Flights(_PATIENCE_SECONDS, clock)
         self.shown = Shown()
         # For each prefetched answer, by its request's serial number: what to call at its first use.
         self.unused: Table[int, Callable[[], None]] = Table()
@@ -264,4 +266,4 @@ class MetadataCache:
         note = self._notes.get((path, kind))
         if note is not None and is_current(note.asked_at) and may_reuse(note.asked_at, note.value):
             return note.value  # type: ignore[no-any-return]
-        return self.flights.share((path, kind), self.now, ask_and_note, is_current, may_reuse)
+        return self.flights.share((path, kind), ask_and_note, is_current, may_reuse)

@@ -115,8 +115,7 @@ class Renewal:
             metadata.keep_listing(self._scope, listed)
 
         try:
-            key = (self._scope, window)
-            metadata.flights.share(key, metadata.now, ask, trust.allows, lambda *_: True)
+            metadata.flights.share((self._scope, window), ask, trust.allows)
         except PermissionError:
             self._api = None
         except StatusError:

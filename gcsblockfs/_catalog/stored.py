@@ -63,13 +63,8 @@ class StoredAnswers:
         for prefix, flat, date in self._records.listings_above(path):
             query = Query(prefix, flat)
             if self._is_news(query, date) and self._asked_at(date, trust) is not None:
-                self._metadata.flights.share(
-                    ("stored", self._scope, query),
-                    self._metadata.now,
-                    partial(self._load_listing, query, date, trust),
-                    lambda _: True,
-                    lambda *_: True,
-                )
+                load = partial(self._load_listing, query, date, trust)
+                self._metadata.flights.share(("stored", self._scope, query), load)
 
     def _is_news(self, query: Query, date: Date) -> bool:
         kept = self._metadata.listings_above(self._scope, query.prefix)

@@ -198,7 +198,6 @@ class Versions:
 
         return self.metadata.flights.share(
             (self.scope, name),
-            self.now,
             ask_and_record,
             lambda asked_at: self.is_current(asked_at, name.path, trust),
             may_reuse,

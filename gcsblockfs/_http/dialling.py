@@ -11,7 +11,6 @@ import ipaddress
 import os
 import socket
 import ssl
-import threading
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,7 +18,8 @@ import requests.utils
 import urllib3
 from urllib3.util import Url
 
-from gcsblockfs._base.forking import repair_after_fork, without_fork
+from gcsblockfs._base.flights import Flights
+from gcsblockfs._base.forking import without_fork
 from gcsblockfs._base.owners import POLL_SECONDS
 from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code
@@ -102,11 +102,7 @@ class Route:
         self._context: ssl.SSLContext | None = None
         self._unloaded = ""
         self._last_address: object = None
-        self.after_fork()
-        repair_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._context_lock = threading.Lock()
+        self._flights = Flights(_CA_LOADING_SECONDS)
 
     def dial(self, slot: Slot, timeout: float) -> Connection:
         server, peer = self._server, self._proxy or self._server
@@ -167,16 +163,12 @@ class Route:
 
     def _tls_context(self) -> ssl.SSLContext:
         """One for all connections: loading the CAs takes longer than a handshake."""
-        if self._context is None:
-            # The lock only saves work, so a signal handler that interrupts its holder goes on.
-            lock = self._context_lock
-            is_held = lock.acquire(timeout=_CA_LOADING_SECONDS)
-            try:
-                self._context = self._context or without_fork(self._load_context)
-            finally:
-                if is_held:
-                    lock.release()
-        return self._context
+
+        def load(_: object) -> ssl.SSLContext:
+            self._context = self._context or without_fork(self._load_context)
+            return self._context
+
+        return self._context or self._flights.share("context", load)
 
     def _load_context(self) -> ssl.SSLContext:
         context = urllib3.util.create_urllib3_context()

@@ -90,7 +90,7 @@ class Access:
             return None
 
     def is_being_opened(self, name: Name) -> bool:
-        return (self.scope, name) in self.cache.first_fetches
+        return ("first", self.scope, name) in self.cache.metadata.flights.flying
 
     def note_wait(
         self, path: str, began: float, span: Span | None = None, is_miss: bool = True

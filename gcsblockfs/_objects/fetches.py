@@ -57,9 +57,9 @@ class Prefetched(Mark):
 
 
 class Fetch(Job):
-    """A span of one version. `failure` is what ended it early, unless that was a cancellation."""
+    """A span of one version. `error` is what ended it early, unless that was a cancellation."""
 
-    __slots__ = ("access", "failure", "path", "prefetched", "span", "stored")
+    __slots__ = ("access", "path", "prefetched", "span", "stored")
 
     # A first fetch learns it from the reply. Every other is given it.
     stored: Stored
@@ -72,7 +72,6 @@ class Fetch(Job):
         self.path = path
         self.span = span
         self.prefetched = prefetched
-        self.failure: BaseException | None = None
 
     def run(self) -> None:
         # A prefetch is not retried, and its failure is nobody's: a read fetches those bytes again.
@@ -85,7 +84,7 @@ class Fetch(Job):
         except CancelledError:
             pass
         except BaseException as error:
-            self.failure = error if is_demand else None
+            self.error = error if is_demand else None
         finally:
             if self.prefetched is not None and self.prefetched.reason == REPLAY:
                 count = self.span[1] - self.span[0] - self.remaining
@@ -194,7 +193,7 @@ class BlockFetch(Fetch):
         blocks, self._blocks = self._blocks, deque()
         if not blocks:
             return
-        failure, self.failure = self.failure, None
+        failure, self.error = self.error, None
         if isinstance(failure, Exception):
             failure = as_status_error(failure, self.path)
         if self.prefetched is not None and self.is_cancelled:

@@ -8,7 +8,7 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, slice_span, total
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import NotFoundError
-from gcsblockfs._base.waiting import Latch
+from gcsblockfs._base.waiting import Outcome
 from gcsblockfs._cache.blocks import OPENED, Block
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._objects.access import Access
@@ -74,7 +74,7 @@ class Checked(list[Block]):
 class FirstFetch(BlockFetch):
     """A request that names no generation, and brings the version with the first bytes.
 
-    `answered` opens when `version` or `error` is set, or neither will be.
+    `answered` opens with the version or an error, or with neither if the request was dropped.
 
     If `wanted` turns out too large to cache, or there is no room, the bytes go to `held`, as does
     all of a small object. If the version is still `unless`, whose bytes are cached, none need come.
@@ -86,11 +86,9 @@ class FirstFetch(BlockFetch):
         "_wanted",
         "answered",
         "asked_at",
-        "error",
         "held",
         "request",
         "unless",
-        "version",
     )
 
     def __init__(
@@ -115,9 +113,7 @@ class FirstFetch(BlockFetch):
         is_charged = unasked > 0 and prefetched is None and not access.has_cache_dir
         self._deposit = access.store.account.charge(unasked) if is_charged else 0
         self.asked_at = access.versions.now()
-        self.answered = Latch()
-        self.version: ObjectVersion | None = None
-        self.error: BaseException | None = None
+        self.answered: Outcome[ObjectVersion | None] = Outcome()
         self.held: list[Block] = []
 
     def queue(self) -> Self:
@@ -128,7 +124,7 @@ class FirstFetch(BlockFetch):
         access = self.access
         with locks.global_lock:
             access.scheduler.add_locked(self)
-            access.cache.first_fetches[access.scope, self._name] = self
+            access.versions.metadata.flights.flying["first", access.scope, self._name] = self
         return self
 
     def _transfer(self, retry: bool) -> None:
@@ -180,17 +176,15 @@ class FirstFetch(BlockFetch):
 
     def _publish(self, version: ObjectVersion) -> None:
         self.access.versions.record(self.asked_at, self._name, version)
-        self.version = version
+        self.answered.value = version
 
     def _answer(self) -> None:
-        first_fetches, key = self.access.cache.first_fetches, (self.access.scope, self._name)
-        if first_fetches.get(key) is self:
-            first_fetches.pop(key, None)
+        self.access.versions.metadata.flights.end(("first", self.access.scope, self._name), self)
         self.answered.open()
 
     def drop(self) -> None:
         self._return_deposit()
-        if self.version is None:
-            self.error, self.failure = self.failure, None
+        if self.answered.value is None:
+            self.answered.error, self.error = self.error, None
         super().drop()
         self._answer()

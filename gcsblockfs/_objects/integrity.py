@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 import google_crc32c
 
 from gcsblockfs._base.status import Code, StatusError
-
-T = TypeVar("T")
-
-ATTEMPTS = 3
 
 
 class CorruptError(StatusError):
@@ -29,20 +24,6 @@ def check_crc32c(path: str, actual: int, expected: int | None) -> None:
         raise CorruptError(
             Code.DATA_LOSS, f"{path!r}: the bytes have crc32c {actual:08x}, not {expected:08x}"
         )
-
-
-def retry_bad_checksums(attempt: Callable[[], T], discard: Callable[[], None]) -> T:
-    """Repeat `attempt` a few times while it finds corruption, discarding what is kept each time."""
-    for _ in range(ATTEMPTS - 1):
-        try:
-            return attempt()
-        except CorruptError:
-            discard()
-    try:
-        return attempt()
-    except CorruptError:
-        discard()
-        raise
 
 
 class ScanCheck:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ from gcsblockfs._objects.integrity import ScanCheck
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 if TYPE_CHECKING:
-    from gcsblockfs._objects.first_fetch import FirstFetch
+    pass
 
 
 def file_key(scope: str, path: str, version: ObjectVersion) -> str:
@@ -41,7 +41,6 @@ class SharedCache:
 
     def _forget_work(self) -> None:
         # These are used only through atomic operations.
-        self.first_fetches: dict[Hashable, FirstFetch] = {}
         # The sizes of the large reads under way, whose blocks stay in memory even if evicted.
         self.pinned: dict[object, int] = {}
         # The open files that keep a block until they have read all that they have summed of it.

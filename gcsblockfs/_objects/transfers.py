@@ -31,12 +31,7 @@ async def _run(
 ) -> list[F]:
     async def finish(job: F) -> F:
         await stored.access.scheduler.finish(job)
-        if (failure := job.failure) is not None:
-            job.failure = None
-            try:
-                raise failure
-            finally:
-                del failure  # or the traceback and this frame keep the destination alive
+        job.result()
         return job
 
     if not spans:

@@ -162,7 +162,7 @@ class Prefetcher:
 
     # Versions and listings
 
-    def start(self, function: Callable[[], object], path: str) -> Call[object]:
+    def start(self, function: Callable[[], object], path: str) -> Call:
         """Run `function` in the background, with a prefetch's priority in the bucket of `path`."""
         self.access.scheduler.submit(job := Call(function, False, path))
         return job

@@ -19,7 +19,7 @@ from gcsblockfs._base.status import Code, StatusError, own_copy
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join, views
 from gcsblockfs._objects import from_host
-from gcsblockfs._objects.integrity import ATTEMPTS, CorruptError, ScanCheck, crc32c_of
+from gcsblockfs._objects.integrity import CorruptError, ScanCheck, crc32c_of
 from gcsblockfs._objects.sizing import LARGEST_REQUEST, STREAMS
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._objects.transfers import to_buffer, to_file
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 # Reads of up to this many blocks are too small to need counting against the budget.
 _UNCOUNTED_BLOCKS = 2
-
+_ATTEMPTS = 3
 _COPIED_AT_ONCE = 8 << 20
 _LEAST_SUMMING, _SUMMING_SHARE = 32, 8
 
@@ -67,14 +67,14 @@ class CachedObject:
 
     async def reading_into(self, start: int, view: memoryview) -> None:
         if view:
-            await self._retrying_bad_checksums(
+            await self.retrying_bad_checksums(
                 partial(self._read, start, start + len(view), view), start
             )
 
     def download(self, file: BinaryIO, on_progress: Callable[[int], None]) -> None:
         """Write the whole object to an empty, seekable file."""
         block_on(
-            self._retrying_bad_checksums(
+            self.retrying_bad_checksums(
                 partial(to_file, self.stored, self._start, file, on_progress), 0
             )
         )
@@ -105,9 +105,10 @@ class CachedObject:
         """Bytes `start:end`, which lie within the object."""
         if start >= end:
             return b""
-        return await self._retrying_bad_checksums(partial(self._read, start, end, None), start)
+        return await self.retrying_bad_checksums(partial(self._read, start, end, None), start)
 
-    async def _retrying_bad_checksums(self, attempt: Callable[[], Steps[T]], start: int) -> T:
+    async def retrying_bad_checksums(self, attempt: Callable[[], Steps[T]], start: int) -> T:
+        """Repeat a read from `start` while it finds corruption, and discard what is kept."""
         failures = 0
         while True:
             try:
@@ -117,7 +118,7 @@ class CachedObject:
                 self.stored.discard()
                 failures += 1
                 # A scan that fails at its end has handed out its earlier bytes already.
-                if failures == ATTEMPTS or (start and self._is_scan_spoiled):
+                if failures == _ATTEMPTS or (start and self._is_scan_spoiled):
                     raise
 
     async def _read(self, start: int, end: int, view: memoryview | None) -> bytes:
@@ -259,7 +260,7 @@ class CachedObject:
         shared = sorted(span for span in found if span[0] < span[1] and span not in single)
         self._record(shared)
         for batch in _batches(shared, access.request_cost(), most):
-            blocks = await self._retrying_bad_checksums(
+            blocks = await self.retrying_bad_checksums(
                 partial(self._checked, merged(batch)), batch[0][0]
             )
             ends = [block.end for block in blocks]

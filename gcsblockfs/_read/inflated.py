@@ -18,7 +18,8 @@ from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import clamp
 from gcsblockfs._base.settings import GiB, KiB, format_size
 from gcsblockfs._base.status import Code, StatusError
-from gcsblockfs._objects.integrity import CorruptError, retry_bad_checksums
+from gcsblockfs._base.waiting import block_on
+from gcsblockfs._objects.integrity import CorruptError
 from gcsblockfs._read.cached_object import CachedObject
 from gcsblockfs._sources.fetcher import TranscodedError
 
@@ -66,7 +67,11 @@ def _inflate(raw: CachedObject) -> Generator[bytes, None, None]:
 
 def inflated_size(raw: CachedObject) -> int:
     """A whole pass: gzip's trailer has the size of one member only, and modulo 4 GiB."""
-    return retry_bad_checksums(lambda: sum(map(len, _inflate(raw))), raw.stored.discard)
+
+    async def measure() -> int:
+        return sum(map(len, _inflate(raw)))
+
+    return block_on(raw.retrying_bad_checksums(measure, 0))
 
 
 class InflatedObject:

@@ -179,7 +179,7 @@ class Reader:
         self, name: Name, slices: Sequence[Slice] | None, trust: Trust
     ) -> ObjectVersion | None:
         """The version, if another call's first fetch is bringing the same bytes."""
-        other = self.cache.first_fetches.get((self.access.scope, name))
+        other = self.cache.metadata.flights.flying.get(("first", self.access.scope, name))
         if other is None or self.versions.may_have_written(other.asked_at, name.path):
             return None
         if len(requests := self._requests(name.path, slices)) != 1 or not covers(
@@ -191,7 +191,7 @@ class Reader:
             is_later = other.state is not State.STARTED
         if is_later or self.versions.is_current(other.asked_at, name.path, trust):
             await self._scheduler.wait((other,), (other.answered,))
-            return (other.version if is_later else None) or self.versions.known(name, trust)
+            return (other.answered.value if is_later else None) or self.versions.known(name, trust)
         if other.unless is not None or self.cache.metadata.clock() - other.asked_at.time > _STALLED:
             return None
         # Its answer is too old for this call, but its bytes need not come twice.
@@ -271,14 +271,9 @@ class Reader:
         while True:
             job = FirstFetch(self.access, name, request, None, wanted, unless).queue()
             await self._scheduler.wait((job,), (job.answered,))
-            if job.version is not None:
+            if (version := job.answered.result()) is not None:
                 held, job.held = job.held, []
-                return job.version, held
-            if job.error is not None:
-                try:
-                    raise job.error
-                finally:
-                    job.error = None
+                return version, held
 
     def version_to_download(self, name: Name, trust: Trust) -> ObjectVersion:
         """The request that asks for the version also brings the object's start, or all of it."""

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any
 
 from gcsblockfs._base.owners import Owner
-from gcsblockfs._base.waiting import Latch
-
-T = TypeVar("T")
+from gcsblockfs._base.waiting import Outcome
 
 
 class State(enum.Enum):
@@ -18,7 +16,7 @@ class State(enum.Enum):
     STARTED = enum.auto()
 
 
-class Job(Latch, Owner):
+class Job(Outcome[Any], Owner):
     """One request and its retries. The latch opens once it has run or been dropped."""
 
     __slots__ = (
@@ -65,28 +63,16 @@ class Job(Latch, Owner):
         """Clean up, in place of `run`, after a cancellation that came before it began."""
 
 
-class Call(Job, Generic[T]):
+class Call(Job):
     """A function that blocks, such as a request for metadata."""
 
-    __slots__ = ("_function", "_outcome")
+    __slots__ = ("_function",)
 
-    def __init__(self, function: Callable[[], T], is_demand: bool = True, path: str = "") -> None:
+    def __init__(
+        self, function: Callable[[], object], is_demand: bool = True, path: str = ""
+    ) -> None:
         super().__init__(0, is_demand, path)
         self._function = function
-        self._outcome: tuple[T] | BaseException | None = None
 
     def run(self) -> None:
-        try:
-            self._outcome = (self._function(),)
-        except BaseException as error:
-            self._outcome = error
-
-    def result(self) -> T:
-        outcome, self._outcome = self._outcome, None
-        assert outcome is not None
-        if isinstance(outcome, BaseException):
-            try:
-                raise outcome
-            finally:
-                del outcome  # or the traceback and this frame keep each other alive
-        return outcome[0]
+        self.capture(self._function)

@@ -169,7 +169,7 @@ class Scheduler:
     async def call(self, function: Callable[[], T], path: str = "") -> T:
         """Run a function whose requests are for the bucket of `path`."""
         await self.finish(job := Call(function, True, path))
-        return job.result()
+        return job.result()  # type: ignore[no-any-return]
 
     def _work(self) -> None:
         thread, job = threading.get_ident(), None

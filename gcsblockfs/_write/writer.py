@@ -18,6 +18,7 @@ from gcsblockfs._base.failures import FailureWatch
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.owners import current_owner, owned_by
 from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
+from gcsblockfs._base.waiting import Latch
 from gcsblockfs._gcs.resources import Resource, describe
 from gcsblockfs._gcs.upload.append import Append
 from gcsblockfs._gcs.upload.payload import Payload
@@ -29,7 +30,7 @@ from gcsblockfs._write.write_spool import Spool
 logger = logging.getLogger("gcsblockfs")
 
 # Writers that were closed on their own sender's thread, a daemon, and are yet to be stored.
-_postponed: dict[ObjectWriter, threading.Event] = {}
+_postponed: dict[ObjectWriter, Latch] = {}
 call_after_fork(_postponed.clear)
 
 
@@ -288,10 +289,10 @@ class ObjectWriter:
                 logger.error("a file that a finalizer closed could not be stored: %s", error)
             finally:
                 if is_done := _postponed.pop(self, None):
-                    is_done.set()
+                    is_done.open()
 
         if is_postponed := self.content.postpones(end_later):
-            _postponed.setdefault(self, threading.Event())
+            _postponed.setdefault(self, Latch())
         return is_postponed
 
     def _end(self) -> None:

@@ -106,9 +106,9 @@ def test_an_answer_already_on_its_way_is_not_shared(server, fs, monkeypatch, bef
             answered.set()
             assert joined.wait(PATIENCE)
 
-    def wait(flight):
+    def wait(*flight):
         joined.set()
-        return real_wait(flight)
+        return real_wait(*flight)
 
     def later():
         assert answered.wait(PATIENCE)

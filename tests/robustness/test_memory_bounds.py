@@ -62,7 +62,7 @@ def test_many_distinct_objects_leave_bounded_bookkeeping(make_fs):
         assert fs.cat_file(f"bucket/{index}") == b"x"
     cache = fs._reader.cache
     assert len(cache.store._table.files) <= 4096
-    assert not cache.first_fetches
+    assert not cache.metadata.flights.flying
     assert not cache.pinned
 
 

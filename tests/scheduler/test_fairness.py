@@ -11,7 +11,7 @@ from reading_tools import eventually
 from scripts import run_script
 
 from gcsblockfs import RamFileBlockCache
-from gcsblockfs._base import flights
+from gcsblockfs._catalog import metadata
 from gcsblockfs._scheduler.admission import MOST_REQUESTS, Share
 
 NAMES = [f"sick/n{number}x" for number in range(300)]
@@ -97,7 +97,7 @@ def test_gathered_uploads_fit_a_low_limit_on_open_files(server, tmp_path):
 
 
 def test_a_slow_listing_stays_shared_and_outlasts_the_timeout(make_fs, server, monkeypatch):
-    monkeypatch.setattr(flights, "_LONGEST_SILENCE_SECONDS", 0.7)
+    monkeypatch.setattr(metadata, "_PATIENCE_SECONDS", 0.7)
     server.put("bucket/d/x", b"x")
     server.inject("delay", operation="list", seconds=1.5)
     fs = make_fs(metadata_ttl=60, timeout=1)

@@ -15,12 +15,12 @@ from google.auth import external_account_authorized_user as workforce
 from google.oauth2 import credentials as user_account
 from google.oauth2 import service_account
 
+from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._gcs.auth.anonymous import ANONYMOUS, Credential
 from gcsblockfs._gcs.auth.default_login import default_search
 from gcsblockfs._gcs.auth.keys import GoogleCredentials, credentials_from, read_key, with_scopes
-from gcsblockfs._gcs.auth.token_request import try_refresh
-from gcsblockfs._gcs.auth.turns import Turns
+from gcsblockfs._gcs.auth.token_request import once_for_all, try_refresh
 from gcsblockfs._http.faults import Fault, TransientFault
 
 _IAM_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -37,14 +37,14 @@ class _Login(Credential):
         self._host_identity: tuple[GoogleCredentials, str] = (None, "anon")
         self._refreshes = 0
         self._last_fault: Fault | None = None
-        self._turns = Turns(_REFRESH_PATIENCE_SECONDS)
+        self._flights = Flights(_REFRESH_PATIENCE_SECONDS)
 
     def resolve(self) -> GoogleCredentials:
         def load() -> tuple[GoogleCredentials]:
             self._loaded = self._loaded or (self._load(),)
             return self._loaded
 
-        return (self._loaded or self._turns.take(load))[0]
+        return (self._loaded or once_for_all(self._flights, "load", load))[0]
 
     def default_project(self) -> str | None:
         return default_search.project()
@@ -80,7 +80,7 @@ class _Login(Credential):
             return self._last_fault
 
         if found is not None:
-            self._raise_copy(self._turns.take(attempt))
+            self._raise_copy(once_for_all(self._flights, ("refresh", seen), attempt))
 
     def iam_signer(self, timeout: float | None) -> dict[str, str]:
         found = self.resolve()
@@ -90,7 +90,8 @@ class _Login(Credential):
         if isinstance(found, google.auth.credentials.Scoped):
             found = found.with_scopes(_IAM_SCOPES)  # type: ignore[no-untyped-call]
         if not found.valid:
-            self._raise_copy(self._turns.take(partial(try_refresh, found, timeout)))
+            refresh = partial(try_refresh, found, timeout)
+            self._raise_copy(once_for_all(self._flights, ("sign", id(found)), refresh))
         return {"service_account_email": found.service_account_email, "access_token": found.token}
 
     def _raise_copy(self, fault: Fault | None) -> None:
@@ -118,7 +119,9 @@ class _DefaultCredential(_Login):
             return self._scoped
 
         known = self._scoped
-        return (known if known[0] is found else self._turns.take(scope))[1]
+        if known[0] is not found:
+            known = once_for_all(self._flights, ("scope", id(found)), scope)
+        return known[1]
 
     def note_refusal(self) -> None:
         default_search.note_refusal()

@@ -11,10 +11,11 @@ import google.auth
 import google.auth.credentials
 import google.auth.exceptions
 
+from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._gcs.auth.keys import GoogleCredentials, credentials_from, read_key, safe_cause
-from gcsblockfs._gcs.auth.turns import Turns
+from gcsblockfs._gcs.auth.token_request import once_for_all
 from gcsblockfs._http.faults import Fault
 
 _KEY_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -47,7 +48,7 @@ class _Outcome:
 class _DefaultSearch:
     def __init__(self) -> None:
         self._outcome: _Outcome | None = None
-        self._turns = Turns(_PATIENCE_SECONDS)
+        self._flights = Flights(_PATIENCE_SECONDS)
 
     def credentials(self, is_required: bool) -> GoogleCredentials:
         """The default credentials, without scopes. None means anonymous."""
@@ -59,7 +60,7 @@ class _DefaultSearch:
             return self._outcome
 
         if outcome is None or not outcome.is_current():
-            outcome = self._turns.take(search_once)
+            outcome = once_for_all(self._flights, id(seen), search_once)
         # A key file that was named but is unusable is a mistake, not a wish to be anonymous.
         if outcome.credentials is None and (is_required or os.environ.get(_KEY_VARIABLE)):
             outcome.was_refused = True

@@ -1,25 +1,39 @@
-"""One attempt to get an access token, under our timeout, retry policy and trusted CAs."""
+"""Calling google-auth's slow work: once for all threads, under our timeout and trusted CAs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import ssl
-from typing import Any
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import google.auth.exceptions
 import requests
 from google.auth.transport.requests import Request
 
+from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.forking import without_fork
 from gcsblockfs._base.status import Code
+from gcsblockfs._base.workers import begin
 from gcsblockfs._gcs.auth.keys import GoogleCredentials, safe_cause
 from gcsblockfs._http.dialling import TrustedCAs, is_private
 from gcsblockfs._http.faults import Fault, TransientFault, http_fault
 
+T = TypeVar("T")
+
+
+def once_for_all(flights: Flights, key: Hashable, work: Callable[[], T]) -> T:
+    """Share `work` off the main thread, where google-auth would retype a signal handler's error."""
+    share = partial(flights.share, key, lambda _: work())
+    return begin(share)() if threading.current_thread() is threading.main_thread() else share()
+
 
 def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None:
+    """Make one attempt to get an access token, and return how it failed."""
     # A session of its own, so that no socket is left for a forked child to share.
     with requests.Session() as session:
         session.max_redirects = 0  # a 307 would post the secret to wherever it points

@@ -7,7 +7,6 @@ import itertools
 import json
 import random
 import re
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,6 +17,7 @@ from gcsblockfs._base.owners import Token, cancelled, owned_by
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import Code
+from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._gcs.edits import patch
 from gcsblockfs._gcs.resources import (
@@ -144,16 +144,16 @@ class Upload:
         uri, self._uri = self._uri, None
         if uri is None:
             return
-        is_done = threading.Event()
+        is_done = Latch()
 
         def delete() -> None:
             with contextlib.suppress(Fault):
                 headers = {"Content-Length": "0"}
                 self._session.exchange("DELETE", uri, headers, None, signed=False, accept=(499,))
-            is_done.set()
+            is_done.open()
 
         spawn(delete)
-        is_done.wait(_LONGEST_WAIT_FOR_CANCELLING)
+        is_done.wait_for(_LONGEST_WAIT_FOR_CANCELLING)
 
     def store_at_once(self, payload: Payload) -> None:
         """Store a small object with one request. Raises a `Fault`."""
