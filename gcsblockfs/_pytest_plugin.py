@@ -40,8 +40,8 @@ def local_gcs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[LocalGCS]:
 def _forget_servers() -> None:
     """Drop what the process knows of earlier servers, one of which may have had the same port."""
     from gcsblockfs import GCSBlockFileSystem, RamCacheFileSystem
+    from gcsblockfs._fs.caches import caches
     from gcsblockfs._namespace import made
-    from gcsblockfs._objects.shared import caches
 
     classes: list[Any] = [GCSBlockFileSystem, RamCacheFileSystem]
     while classes:

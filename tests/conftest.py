@@ -80,7 +80,7 @@ def make_fs(server, clock, request):
         defaults.update(getattr(request.node.get_closest_marker("options"), "kwargs", {}))
         fs = GCSBlockFileSystem(**{**defaults, **options})
         if link is not None:
-            fs._reader.access.link.assume(*link)
+            fs._scheduler.link.assume(*link)
         return fs
 
     return make

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from gcsblockfs._base.owners import current_owner
+from gcsblockfs._base.ranges import Span
 from gcsblockfs._base.trace import Tracer
 
 # The name of a total, or a name with its labels:
@@ -94,6 +95,18 @@ class Counters:
             self.add("seconds_waiting", seconds)
             self.add_labelled(("waiting", operation), seconds)
             self.add_to_folder(path, "waiting", seconds)
+
+    def note_read_wait(
+        self, path: str, began: float, span: Span | None, is_serial_miss: bool
+    ) -> None:
+        """Count a wait for a span, or else for the version, that `began` by `time.perf_counter`."""
+        self.note_wait(READ, path, seconds := time.perf_counter() - began)
+        if is_serial_miss:
+            self.add("serial_misses")
+            self.add("seconds_in_serial_misses", seconds)
+        if self.tracer is not None:
+            details = {"start": span[0], "end": span[1]} if span else {"for": "version"}
+            self.tracer.add("wait", path, began, details)
 
     def publish(self) -> None:
         """Tell the listeners how the store's totals have changed."""

@@ -8,6 +8,7 @@ briefly until no other thread is in such a call.
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 import weakref
@@ -36,6 +37,12 @@ def repair_after_fork(owner: ForkAware) -> None:
 def call_after_fork(function: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=function)
+
+
+def is_worker() -> bool:
+    """Whether `multiprocessing` has started this process."""
+    module = sys.modules.get("multiprocessing")
+    return module is not None and module.parent_process() is not None
 
 
 def _repair_owners() -> None:

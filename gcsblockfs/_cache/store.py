@@ -7,6 +7,7 @@ starts no thread, waits for nothing and calls nobody back.
 from __future__ import annotations
 
 import bisect
+import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
@@ -51,9 +52,22 @@ class BlockStore:
         self._hits_on_unread: deque[tuple[Sequence[Block], int, int]] = deque()
         # Drops that came from a signal handler or a finaliser while the lock was held.
         self._late_drops: list[str | None] = []
+        # How often everything was dropped.
+        self.flushes = 0
+        self._forget_readers()
         repair_after_fork(self)
 
+    def _forget_readers(self) -> None:
+        # Readers hold memory that eviction cannot free. Only atomic operations touch these.
+        # The sizes of the large reads under way, and of what is being read from `cache_dir`.
+        self.pinned: dict[object, int] = {}
+        self.loading: dict[object, int] = {}
+        # The open files that keep blocks: those that a checksum has taken in, or a scan's next.
+        self.summing: weakref.WeakSet[object] = weakref.WeakSet()
+        self.striders: weakref.WeakSet[object] = weakref.WeakSet()
+
     def after_fork(self) -> None:
+        self._forget_readers()
         self.account.reset()
         if locks.was_held_at_fork():
             self._table.rebuild()
@@ -331,6 +345,7 @@ class BlockStore:
 
         A load in flight still serves its waiters, but what it brings is not kept.
         """
+        self.flushes += file is None and claimed_before is None
         if is_reentrant():
             self._late_drops += [file] if claimed_before is None else []
             return

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -14,7 +15,7 @@ from gcsblockfs._base.table import Table
 from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
 from gcsblockfs._catalog.changes import Changes
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.loops import Loops
+from gcsblockfs._catalog.loops import Loops, unconfirmed_reads
 from gcsblockfs._catalog.shown import Shown
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.host.records import Records
@@ -38,6 +39,25 @@ _BYTES_PER_PACKED_NAME = 190
 
 # This process's writes, by the clock that dates what `cache_dir` holds.
 OWN_WRITES = Changes(iter(time.time_ns, None))
+_all: WeakValueDictionary[int, MetadataCache] = WeakValueDictionary()
+
+
+@contextmanager
+def changing(*paths: str, below: bool = False, keeps_content: bool = False) -> Iterator[None]:
+    """Around a write to `paths`, or to all that start so, that the whole process must see.
+
+    A write that fails may still have landed, so the name is forgotten either way.
+    """
+    try:
+        yield
+        if not keeps_content:
+            unconfirmed_reads.discard(*paths)
+    finally:
+        for path in paths:
+            OWN_WRITES.note(path, below)
+        for reference in _all.valuerefs():
+            if (metadata := reference()) is not None:
+                metadata.forget_written(paths, below)
 
 
 class Note(NamedTuple):
@@ -50,7 +70,12 @@ def _packed_key(scope: str, path: str) -> str:
 
 
 class MetadataCache:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    """`on_replaced(scope, path, version)` is told of recent versions that this process replaces."""
+
+    def __init__(
+        self, clock: Callable[[], float], on_replaced: Callable[[str, str, ObjectVersion], None]
+    ) -> None:
+        self._on_replaced = on_replaced
         self.clock = clock
         limit = memory_limit()
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
@@ -76,6 +101,7 @@ class MetadataCache:
             lambda _, listings: sum(each.listing.memory for each in listings)
         )
         self._notes: Table[tuple[str, Hashable], Note] = Table()
+        _all[id(self)] = self
 
     def now(self) -> RequestTime:
         return request_time(self.clock)
@@ -115,10 +141,8 @@ class MetadataCache:
             self.invalidate(path)
         self.invalidate(path and f"{path}/", below=True)
 
-    def forget_written(
-        self, paths: Sequence[str], below: bool
-    ) -> list[tuple[str, str, ObjectVersion]]:
-        """Invalidate what this process has written. Returns the recently used versions of that."""
+    def forget_written(self, paths: Sequence[str], below: bool) -> None:
+        """Invalidate what this process has written."""
         for path in paths:
             self.invalidate(path, below)
             self.loops.note_change(None if below else path)
@@ -128,12 +152,10 @@ class MetadataCache:
             names = [
                 n for n in self.entries.snapshot() if any(n.path[:k] in starts for k in lengths)
             ]
-        return [
-            (scope, name.path, entry.version)
-            for name in names
-            for scope, entry in (self.entries.pop(name) or {}).items()
-            if entry.version is not None
-        ]
+        for name in names:
+            for scope, entry in (self.entries.pop(name) or {}).items():
+                if entry.version is not None:
+                    self._on_replaced(scope, name.path, entry.version)
 
     def clear(self) -> None:
         self.cleared_ns = time.time_ns()

@@ -32,6 +32,7 @@ class Versions:
         self.source = source
         self.scope = source.scope
         self.api = api
+        self._inflate = settings.inflate
         self.freshness = Freshness(
             metadata.clock, metadata.loops, settings.metadata_ttl, settings.immutable
         )
@@ -44,6 +45,10 @@ class Versions:
         if name.generation is not None:
             return self.freshness.for_call()
         return self.freshness.for_name(name.path, self.scope)
+
+    def inflates(self, version: ObjectVersion) -> bool:
+        """Whether the version is read decompressed."""
+        return version.content_encoding == "gzip" and self._inflate
 
     # Without a request
 

@@ -8,6 +8,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from glob import has_magic
 from typing import IO, Any, Literal, TypeVar, cast
@@ -16,17 +17,21 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.utils import isfilelike, stringify_path
 
+from gcsblockfs._base.advice import Setting
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.counters import Counters
+from gcsblockfs._base.forking import is_worker
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.signals import raised_by_signal_handler
-from gcsblockfs._base.stats import Stats
+from gcsblockfs._base.stats import Details, Stats
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.trace import Tracer
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust, steps_of
+from gcsblockfs._catalog.versions import Versions
+from gcsblockfs._fs.caches import Cache
 from gcsblockfs._fs.construction import FileSystemClass
 from gcsblockfs._fs.job import join_job
 from gcsblockfs._fs.local_files import staged
@@ -39,11 +44,15 @@ from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given
 from gcsblockfs._namespace.planning import Expansions, Given, merged
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, as_text, get_all
-from gcsblockfs._objects.access import Access
-from gcsblockfs._objects.shared import SharedCache
+from gcsblockfs._objects.first_fetch import FirstFetches
+from gcsblockfs._objects.sizing import Sizing
+from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.plans import prefetch_many, prefetch_one
+from gcsblockfs._prefetch.prefetcher import Prefetcher
+from gcsblockfs._prefetch.visits import Visits
 from gcsblockfs._read.reader import Content, Reader
-from gcsblockfs._scheduler.scheduler import background
+from gcsblockfs._read.resolver import Resolver
+from gcsblockfs._scheduler.scheduler import background, scheduler_of
 from gcsblockfs._sources.fetcher import Source
 
 T = TypeVar("T")
@@ -58,7 +67,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
     def __init__(
         self,
         settings: Settings,
-        cache: SharedCache,
+        cache: Cache,
         source: Source,
         api: Api | None = None,
         is_billed: bool = False,
@@ -67,9 +76,19 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         AbstractFileSystem.__init__(self)  # not `AsyncFileSystem`'s, which starts an event loop
         if settings.cache_dir is not None:
             source = _with_host_tier(source, settings.cache_dir, settings, cache.store.counters)
-        self._reader = Reader(Access(cache, source, settings, api, is_billed))
-        self._freshness = self._reader.versions.freshness
-        join_job(self._reader.prefetcher)
+        self._shared, store = cache, cache.store
+        self._scheduler = scheduler = scheduler_of(source.link)
+        self._versions = versions = Versions(cache.metadata, source, settings, api)
+        self._freshness = versions.freshness
+        self._sizing = sizing = Sizing(store, scheduler, settings, is_billed)
+        locate = partial(Stored, source, store, scheduler, sizing, cache.checksums)
+        first_fetches = FirstFetches(versions, store, scheduler, locate, sizing.has_cache_dir)
+        parts = versions, store, scheduler, sizing, first_fetches, locate
+        self._prefetcher = Prefetcher(*parts, cache.predictors)
+        self._visits = Visits(self._prefetcher)
+        resolver = Resolver(*parts, self._prefetcher.opening_range)
+        self._reader = Reader(versions, scheduler, resolver, self._visits, locate)
+        join_job(cache, sizing)
 
     def _name(self, path: Any, generation: Any = None) -> Name:
         """The object that a user's path means."""
@@ -108,7 +127,16 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
         Printed, they also show the link as measured and the one thing most worth changing.
         """
-        return self._reader.access.stats()
+        link, store, sizing = self._scheduler.link, self._shared.store, self._sizing
+        stats = store.stats()
+        details = Details(
+            link.latency if link.has_latency else None,
+            link.bandwidth if link.has_bandwidth else None,
+            store.account.allowance(),
+            Setting(store.max_bytes, sizing.is_sparing, is_worker() and not sizing.has_cache_dir),
+            dict([*store.counters.totals().items(), *store.counters.labelled().items()]),
+        )
+        return replace(stats, _details=details)
 
     @contextlib.contextmanager
     def trace(self, path: Path) -> Iterator[None]:
@@ -116,7 +144,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
 
         It covers every filesystem that shares this one's cache, and keeps the last 100,000 events.
         """
-        counters = self._reader.cache.store.counters
+        counters = self._shared.store.counters
         with open(os.path.expanduser(path), "w", encoding="utf-8") as file:
             outer, tracer = counters.tracer, Tracer()
             counters.tracer = tracer
@@ -134,20 +162,18 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         """
         if not isinstance(text := stringify_path(path), str) or not text:
             raise invalid(f"replay: expected the path or URL of a recording, not {path!r}")
-        return replaying(self._reader.prefetcher, text, self._filesystem_of)
+        return replaying(self._prefetcher, text, self._filesystem_of)
 
     def _filesystem_of(self, url: str) -> AbstractFileSystem:
         return url_to_fs(url)[0]
 
     def flush_caches(self) -> None:
         """Empty this process's blocks and metadata. `cache_dir` is left alone."""
-        self._reader.prefetcher.flush()
+        self._shared.flush()
 
     def invalidate_cache(self, path: Path | None = None) -> None:
         """Ask again for the metadata of `path` and all under it. Unchanged objects stay cached."""
-        self._reader.cache.metadata.expire(
-            "" if path is None else as_given(self._strip_protocol(path))
-        )
+        self._shared.metadata.expire("" if path is None else as_given(self._strip_protocol(path)))
 
     def prefetch(
         self,
@@ -165,7 +191,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
             pairs = [(None, None)] if ranges is None else [(a, b) for a, b in ranges]
         except (TypeError, ValueError):
             raise invalid(f"{path!r}: ranges must be (start, end) pairs: {ranges!r}") from None
-        slices, prefetcher = [_slice(path, *each) for each in pairs], self._reader.prefetcher
+        slices, prefetcher = [_slice(path, *each) for each in pairs], self._prefetcher
         began = self._freshness.start()
         trust = _as_step(began, self._freshness.for_call)
         if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable):
@@ -190,7 +216,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         version = content.version
         if version.details is None:
             with contextlib.suppress(FileNotFoundError):
-                name, versions = Name(content.path), self._reader.versions
+                name, versions = Name(content.path), self._versions
                 live = versions.get(name, versions.trust_for(name), with_details=True)
                 version = live if live.generation == version.generation else version
         return file_info(content.path, version, content.size)
@@ -377,7 +403,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         with steps_of(self._freshness.start(), names_many=False):
             try:  # before any folder is made
                 name = self._name(rpath, generation)
-                trust = self._reader.visits.trust_for(name)
+                trust = self._visits.trust_for(name)
                 version = self._reader.version_to_download(name, trust)
             except StatusError:
                 if outfile is not None or not is_directory():

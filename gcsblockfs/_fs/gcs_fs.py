@@ -27,6 +27,7 @@ from gcsblockfs._catalog.freshness import Trust, steps_of
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._fs.account import Account
+from gcsblockfs._fs.caches import shared_cache
 from gcsblockfs._fs.compat.gcsfs_names import Default, Overridable
 from gcsblockfs._fs.compat.scheme_tables import enter_scheme_tables
 from gcsblockfs._fs.coroutines import Coroutines
@@ -68,7 +69,6 @@ from gcsblockfs._namespace.transfers import (
 )
 from gcsblockfs._namespace.urls import PROTOCOL, Generation, split_generation, strip_protocol
 from gcsblockfs._namespace.walking import walk
-from gcsblockfs._objects.shared import shared_cache
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fetcher import ObjectFetcher, ObjectVersion
 from gcsblockfs._write import writing
@@ -203,7 +203,7 @@ class GCSBlockFileSystem(Coroutines):
         self._api, is_billed = self._gcs.api, bool(self._session.requester_pays)
         if fetcher is None:
             super().__init__(settings, cache, self._gcs, self._api, is_billed)
-            self._gcs_versions = self._reader.versions
+            self._gcs_versions = self._versions
         else:
             source = FetcherSource(fetcher, counters, is_shared_by_host=bool(settings.cache_dir))
             super().__init__(settings, cache, source, None, is_billed)
@@ -253,8 +253,8 @@ class GCSBlockFileSystem(Coroutines):
     def _namespace(
         self, of_listings: Trust, of_names: Trust, is_change: bool = False
     ) -> stat.Namespace:
-        is_replayed = self._reader.prefetcher.state.replay is not None and not is_change
-        trust_for = self._reader.visits.note_query if is_replayed else None
+        is_replayed = self._prefetcher.state.replay is not None and not is_change
+        trust_for = self._visits.note_query if is_replayed else None
         listings = Listings(self._gcs_versions, self._api, of_listings, trust_for)
         return stat.Namespace(
             self._reader,
@@ -280,7 +280,7 @@ class GCSBlockFileSystem(Coroutines):
 
     def _ask(self, question: Callable[..., T], name: Name, *args: Any) -> T:
         """Ask about one name. A loop is trusted with versions, but not with absences."""
-        visits = self._reader.visits
+        visits = self._visits
         visits.note_lookup(name, trust := visits.trust_for(name))
         try:
             with Waiting(self._api.counters, LOOKUP, name.path):
@@ -292,9 +292,9 @@ class GCSBlockFileSystem(Coroutines):
         """The namespace as `ls` may see it, which may be a visit of a loop over folders."""
         if level != Level() or name.generation is not None or not name.path:
             return self._for_call()
-        trust = self._reader.versions.trust_for(Name(prefix := prefix_of(name.path)))
-        self._reader.cache.metadata.loops.end_visit()  # whoever lists again is looking for a change
-        self._reader.visits.note_listing(prefix)
+        trust = self._versions.trust_for(Name(prefix := prefix_of(name.path)))
+        self._shared.metadata.loops.end_visit()  # whoever lists again is looking for a change
+        self._visits.note_listing(prefix)
         return self._namespace(trust, trust.without_loop())
 
     # Paths
@@ -714,7 +714,7 @@ class GCSBlockFileSystem(Coroutines):
         live = self._live_path(path, generation)
         named_like = None if mode in ("ab", "r+b") else live
         write = self._write(path, mode, named_like, {**kwargs, "block_size": block_size})
-        if mode == "r+b" and self._reader.versions is not self._gcs_versions:
+        if mode == "r+b" and self._versions is not self._gcs_versions:
             cause = "a fetcher's bytes need not be those of the object that would be replaced"
             raise StatusError(Code.UNIMPLEMENTED, f"{live!r}: mode={mode!r}: {cause}")
         if mode == "r+b":

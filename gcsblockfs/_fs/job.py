@@ -18,11 +18,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gcsblockfs._base.counters import FOLDER, Key, listeners
+from gcsblockfs._base.forking import is_worker
 from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.trace import StreamingTracer
-from gcsblockfs._objects.access import is_worker
-from gcsblockfs._objects.shared import SharedCache, publish_counters
-from gcsblockfs._prefetch.prefetcher import Prefetcher
+from gcsblockfs._fs.caches import Cache, publish_counters
+from gcsblockfs._objects.sizing import Sizing
 from gcsblockfs._prefetch.replay import recording
 from gcsblockfs._prefetch.replay.replay import Replay
 
@@ -78,7 +78,7 @@ class _Member:
         self._folder = folder
         # By process, so that a forked child begins its own.
         self._files: dict[int, _CounterFile] = {}
-        self._joined: weakref.WeakSet[SharedCache] = weakref.WeakSet()
+        self._joined: weakref.WeakSet[Cache] = weakref.WeakSet()
         # What advice depends on, as totals.
         self._setting: dict[Key, float] = {}
         self._tracer = self._recording = None
@@ -102,28 +102,27 @@ class _Member:
             if not is_from_system(error):
                 raise
 
-    def join(self, prefetcher: Prefetcher) -> None:
-        access = prefetcher.access
-        if access.cache in self._joined:
+    def join(self, cache: Cache, sizing: Sizing) -> None:
+        if cache in self._joined:
             return
-        self._joined.add(access.cache)
+        self._joined.add(cache)
         self._setting = {
-            "max_bytes": access.store.max_bytes,
-            "is_thrifty": access.setting().is_thrifty,
-            "has_cache_dir": access.has_cache_dir,
+            "max_bytes": cache.store.max_bytes,
+            "is_thrifty": sizing.is_sparing,
+            "has_cache_dir": sizing.has_cache_dir,
         }
-        access.store.counters.tracer = self._tracer
+        cache.store.counters.tracer = self._tracer
         if self._recording is not None:
             folder = os.path.join(self._folder, NEW_RECORDING)
             recorder = recording.Recorder(folder, is_buffered=False)
-            replay = Replay(self._recording, recorder, access.versions.now(), is_of_job=True)
-            prefetcher.state.replay = replay
+            replay = Replay(self._recording, recorder, cache.metadata.now(), is_of_job=True)
+            cache.predictors.replay = replay
 
 
 _member = functools.cache(_Member)
 
 
-def join_job(prefetcher: Prefetcher) -> None:
+def join_job(cache: Cache, sizing: Sizing) -> None:
     """Make a filesystem's cache a part of the job, if this process runs under one."""
     if folder := os.environ.get(JOB_VARIABLE):
-        _member(folder).join(prefetcher)
+        _member(folder).join(cache, sizing)

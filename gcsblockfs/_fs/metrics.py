@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gcsblockfs._base.counters import FOLDER, READ, Key, listeners
 from gcsblockfs._base.forking import call_after_fork
-from gcsblockfs._objects.shared import caches, publish_counters
+from gcsblockfs._fs.caches import caches, publish_counters
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider, Observation

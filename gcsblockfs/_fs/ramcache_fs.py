@@ -19,6 +19,8 @@ from gcsblockfs._base.settings import Settings, parse_prefixes
 from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
+from gcsblockfs._catalog.metadata import changing
+from gcsblockfs._fs.caches import shared_cache
 from gcsblockfs._fs.caching_fs import CachingFileSystem
 from gcsblockfs._fs.compat.chaining import ChainedFileSystem
 from gcsblockfs._fs.options import refuse_unknown
@@ -26,7 +28,6 @@ from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import Path, Paths, as_given, checked_length, literal_start
 from gcsblockfs._namespace.planning import Expansions, Given
 from gcsblockfs._namespace.transfers import as_list, as_text
-from gcsblockfs._objects.shared import changing, shared_cache
 from gcsblockfs._scheduler.scheduler import background
 from gcsblockfs._sources.adapter import FetcherSource
 from gcsblockfs._sources.fsspec_fetcher import FsspecFetcher, UncacheableError
@@ -141,14 +142,14 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         """Invalidate the paths after a change. With `below`, they may be folders or patterns."""
         names = [self._name(path) for path in paths]
         starts = [literal_start(name.path).rstrip("/") if below else name.path for name in names]
-        replaced = [(name.path, self._reader.versions.last_seen(name)) for name in names]
+        replaced = [(name.path, self._versions.last_seen(name)) for name in names]
         try:
             with changing(*starts, below=below):
                 yield
         finally:
             for path, version in replaced:
                 if version is not None:
-                    self._reader.source.forget(path, version)
+                    self._versions.source.forget(path, version)
 
     def _changing_trees(self, *given: Paths) -> contextlib.AbstractContextManager[None]:
         paths = [path for each in given for path in (each if isinstance(each, list) else [each])]
@@ -185,7 +186,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def info(self, path: Path, **kwargs: Any) -> Info:
         """A file's metadata, or the target's for a directory."""
-        name, versions = self._name(path), self._reader.versions
+        name, versions = self._name(path), self._versions
         try:
             version = versions.get(name, versions.trust_for(name), with_details=True)
         except StatusError as error:

@@ -50,7 +50,7 @@ class ReadFile(RacedFile):
         self.blocksize = fs.blocksize
         self._name = name
         self._binding = Binding(fs._reader, name, content, is_final)
-        store = fs._reader.cache.store
+        store = fs._shared.store
         self._hit: Callable[[str, int, int], bytes | None] = store.hit
         self._block_size = store.block_size or _PEEK_BYTES
         # The store's name for this file. While it is empty, every read takes the slow path.

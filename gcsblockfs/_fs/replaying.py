@@ -88,7 +88,7 @@ def replaying(prefetcher: Prefetcher, path: str, filesystem_of: FileSystemOf) ->
         return
     recorder = Recorder(folder, is_buffered=True)
     try:
-        state.replay = Replay(file.recording, recorder, prefetcher.access.versions.now())
+        state.replay = Replay(file.recording, recorder, prefetcher.versions.now())
         yield
         has_failed = False
     except SystemExit as end:

@@ -15,6 +15,7 @@ from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.loops import unconfirmed_reads
+from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._gcs.resources import kms_key_of, split_object_path
 from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE
@@ -24,7 +25,6 @@ from gcsblockfs._namespace.planning import CopyPlan, Expansions, Given, Pair, pl
 from gcsblockfs._namespace.removing import folders_under, remove_folders
 from gcsblockfs._namespace.stat import Namespace
 from gcsblockfs._namespace.transfers import FILES_AT_ONCE, transfer_all
-from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folders_above
 

@@ -15,6 +15,7 @@ from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import begin, run_all
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.loops import unconfirmed_reads
+from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._gcs.deletes import DELETES_PER_BATCH, Target
 from gcsblockfs._gcs.resources import split_object_path
 from gcsblockfs._namespace import made
@@ -24,7 +25,6 @@ from gcsblockfs._namespace.paths import directory_name, is_bucket, prefix_of
 from gcsblockfs._namespace.patterns import Expanded, Expander, top_directories
 from gcsblockfs._namespace.planning import Given
 from gcsblockfs._namespace.stat import Namespace, file_version
-from gcsblockfs._objects.shared import changing
 
 # More would pass the thousand writes a second at which a bucket starts.
 _BATCHES_AT_ONCE = 4

@@ -15,10 +15,11 @@ from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._base.status import as_status_error
 from gcsblockfs._cache.account import PredictorShare
 from gcsblockfs._cache.blocks import Block, Mark, joint_view
-from gcsblockfs._objects.access import Access
+from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
 from gcsblockfs._objects.sizing import EDGE_BYTES
 from gcsblockfs._scheduler.jobs import Job
+from gcsblockfs._scheduler.scheduler import Scheduler
 from gcsblockfs._sources.fetcher import Body
 
 if TYPE_CHECKING:
@@ -59,16 +60,22 @@ class Prefetched(Mark):
 class Fetch(Job):
     """A span of one version. `error` is what ended it early, unless that was a cancellation."""
 
-    __slots__ = ("access", "path", "prefetched", "span", "stored")
+    __slots__ = ("_scheduler", "_store", "path", "prefetched", "span", "stored")
 
     # A first fetch learns it from the reply. Every other is given it.
     stored: Stored
 
     def __init__(
-        self, access: Access, path: str, span: Span, prefetched: Prefetched | None = None
+        self,
+        store: BlockStore,
+        scheduler: Scheduler,
+        path: str,
+        span: Span,
+        prefetched: Prefetched | None = None,
     ) -> None:
         super().__init__(span[1] - span[0], prefetched is None, path)
-        self.access = access
+        self._store = store
+        self._scheduler = scheduler
         self.path = path
         self.span = span
         self.prefetched = prefetched
@@ -77,7 +84,7 @@ class Fetch(Job):
         # A prefetch is not retried, and its failure is nobody's: a read fetches those bytes again.
         is_demand, began = self.is_demand, time.perf_counter()
         reason = "demand" if is_demand or self.prefetched is None else self.prefetched.reason
-        if tracer := self.access.store.counters.tracer:
+        if tracer := self._store.counters.tracer:
             tracer.give_reason(reason)
         try:
             self._transfer(retry=is_demand)
@@ -88,7 +95,7 @@ class Fetch(Job):
         finally:
             if self.prefetched is not None and self.prefetched.reason == REPLAY:
                 count = self.span[1] - self.span[0] - self.remaining
-                self.access.store.counters.add("bytes_replayed", count)
+                self._store.counters.add("bytes_replayed", count)
             if tracer:
                 details = {"start": self.span[0], "end": self.span[1], "reason": reason}
                 outcome = self.prefetched.outcome if self.prefetched else dict
@@ -97,7 +104,7 @@ class Fetch(Job):
 
     def _transfer(self, retry: bool) -> None:
         stored = self.stored
-        with self.access.source.open_range(self.path, stored.version, *self.span, retry) as body:
+        with stored.source.open_range(self.path, stored.version, *self.span, retry) as body:
             self._take(body)
             stored.learn_checksum(body.crc32c)
 
@@ -112,12 +119,11 @@ class Fetch(Job):
             self.remaining -= count
 
     def _go_on(self) -> None:
-        access = self.access
         if self.is_cancelled and (
-            self.prefetched is None or self.remaining > access.link.bdp // _FINISHING_SHARE
+            self.prefetched is None or self.remaining > self._scheduler.link.bdp // _FINISHING_SHARE
         ):
             raise cancelled()
-        access.scheduler.dispatch()  # what has arrived leaves room on the link
+        self._scheduler.dispatch()  # what has arrived leaves room on the link
 
 
 class BlockFetch(Fetch):
@@ -129,7 +135,8 @@ class BlockFetch(Fetch):
     def of(
         cls, stored: Stored, blocks: list[Block], prefetched: Prefetched | None = None
     ) -> BlockFetch:
-        job = cls(stored.access, stored.path, (blocks[0].start, blocks[-1].end), prefetched)
+        span = blocks[0].start, blocks[-1].end
+        job = cls(stored.store, stored.scheduler, stored.path, span, prefetched)
         job.stored = stored
         job._own(blocks)
         return job
@@ -198,7 +205,7 @@ class BlockFetch(Fetch):
             failure = as_status_error(failure, self.path)
         if self.prefetched is not None and self.is_cancelled:
             self.prefetched.refund(sum(block.end - block.start for block in blocks))
-        self.access.store.abandon(blocks, failure)
+        self._store.abandon(blocks, failure)
 
 
 class BufferFetch(Fetch):
@@ -210,7 +217,7 @@ class BufferFetch(Fetch):
     __slots__ = ("_is_own", "_view")
 
     def __init__(self, stored: Stored, start: int, view: memoryview, is_own: bool) -> None:
-        super().__init__(stored.access, stored.path, (start, start + len(view)))
+        super().__init__(stored.store, stored.scheduler, stored.path, (start, start + len(view)))
         self.stored = stored
         self._view = view
         self._is_own = is_own
@@ -239,7 +246,7 @@ class FileFetch(Fetch):
     def __init__(
         self, stored: Stored, span: Span, write: Callable[[int, memoryview], None]
     ) -> None:
-        super().__init__(stored.access, stored.path, span)
+        super().__init__(stored.store, stored.scheduler, stored.path, span)
         self.stored = stored
         self._write = write
         self.crc32c = 0

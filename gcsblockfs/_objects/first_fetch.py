@@ -2,73 +2,65 @@
 
 from __future__ import annotations
 
-from typing import Self
+from functools import partial
 
 from gcsblockfs._base import locks
-from gcsblockfs._base.ranges import Slice, aligned, clamp, round_up, slice_span, total
+from gcsblockfs._base.ranges import Slice, slice_span, total
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import NotFoundError
 from gcsblockfs._base.waiting import Outcome
 from gcsblockfs._cache.blocks import OPENED, Block
+from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.answers import Name
-from gcsblockfs._objects.access import Access
+from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._objects.fetches import BlockFetch, Prefetched
-from gcsblockfs._objects.sizing import EDGE_BYTES, LARGEST_REQUEST
-from gcsblockfs._objects.stored import Stored
+from gcsblockfs._objects.sizing import EDGE_BYTES, Request
+from gcsblockfs._objects.stored import Locate
+from gcsblockfs._scheduler.scheduler import Scheduler
 from gcsblockfs._sources.fetcher import ObjectVersion
 
-# A range that may pass the object's end, or a suffix: a negative start and no end.
-Request = tuple[int, int | None]
-
-_EDGES_PER_ALLOWANCE = 8
-_LEAST_OPENING = 32 * KiB
 # What a reply is taken to weigh until its headers say.
 _LIKELY_BYTES = 64 * KiB
 _ANY_SIZE = 1 << 60
 
 
-def request_for(access: Access, wanted: Slice | None, misses: int = 1) -> Request | None:
-    """What to ask for before the size is known, or None if no bytes are worth it.
-
-    `wanted` is None for an open.
-    """
-    store, link = access.store, access.link
-    if not store.is_enabled:
-        if wanted is None:
-            return None
-        unit, edge, most = 1, 0, LARGEST_REQUEST
-    else:
-        bdp = access.affordable_bdp(access.is_thrifty)
-        unit = access.unit_for_miss(bdp, misses)
-        edge = clamp(bdp // 2, _LEAST_OPENING, EDGE_BYTES) if link.has_bandwidth else EDGE_BYTES
-        edge = min(edge, store.account.allowance() // _EDGES_PER_ALLOWANCE)
-        most = max(store.block_size, min(LARGEST_REQUEST, store.max_bytes // 4))
-    if wanted is None:
-        return 0, round_up(clamp(edge, 1, most), unit)
-    start, end = wanted[0] or 0, wanted[1]
-    if start < 0:
-        footer = min(edge, most) if access.may_prefetch and not access.is_thrifty else 0
-        # The host tier keeps whole blocks, and where they begin is not known yet.
-        spare = unit - 1 if access.has_cache_dir else 0
-        return -max(min(-start, most) + spare, footer), None
-    if end is not None and 0 <= end <= start:
-        return None
-    stop = start - start % unit + most
-    first, stop = aligned(start, stop if end is None or end < 0 else min(end, stop), unit)
-    if misses == 1 and edge == EDGE_BYTES and stop - first < EDGE_BYTES and unit < store.block_size:
-        is_sample = not link.has_bandwidth and link.wants_sample()
-        return first, first + min(most, EDGE_BYTES) if is_sample else stop
-    return first, stop
-
-
-def covers(request: Request, other: Request) -> bool:
-    if request[1] is None or other[1] is None:
-        return request[1] is other[1] and request[0] <= other[0]
-    return request[0] <= other[0] and other[1] <= request[1]
-
-
 class Checked(list[Block]):
     """Blocks that hold a whole object, and have passed its checksum."""
+
+
+class FirstFetches:
+    """Starts one filesystem's first fetches, and finds those of any with its cache and scope."""
+
+    def __init__(
+        self,
+        versions: Versions,
+        store: BlockStore,
+        scheduler: Scheduler,
+        locate: Locate,
+        has_cache_dir: bool,
+    ) -> None:
+        self._new = partial(FirstFetch, versions, store, scheduler, locate, has_cache_dir)
+        self._scheduler = scheduler
+        self._flights = versions.metadata.flights
+        self._scope = versions.scope
+
+    def queue(
+        self,
+        name: Name,
+        request: Request,
+        prefetched: Prefetched | None = None,
+        wanted: Slice = (0, 0),
+        unless: ObjectVersion | None = None,
+    ) -> FirstFetch:
+        """Queue one, which `dispatch` must follow. Others see it only once it is sure to run."""
+        job = self._new(name, request, prefetched, wanted, unless)
+        with locks.global_lock:
+            self._scheduler.add_locked(job)
+            self._flights.flying[FirstFetch, self._scope, name] = job
+        return job
+
+    def under_way(self, name: Name) -> FirstFetch | None:
+        return self._flights.flying.get((FirstFetch, self._scope, name))
 
 
 class FirstFetch(BlockFetch):
@@ -82,7 +74,10 @@ class FirstFetch(BlockFetch):
 
     __slots__ = (
         "_deposit",
+        "_is_charged",
+        "_locate",
         "_name",
+        "_versions",
         "_wanted",
         "answered",
         "asked_at",
@@ -93,53 +88,46 @@ class FirstFetch(BlockFetch):
 
     def __init__(
         self,
-        access: Access,
+        versions: Versions,
+        store: BlockStore,
+        scheduler: Scheduler,
+        locate: Locate,
+        has_cache_dir: bool,
         name: Name,
         request: Request,
-        prefetched: Prefetched | None = None,
-        wanted: Slice = (0, 0),
-        unless: ObjectVersion | None = None,
+        prefetched: Prefetched | None,
+        wanted: Slice,
+        unless: ObjectVersion | None,
     ) -> None:
         start, end = request
-        super().__init__(access, name.path, (start, end or 0), prefetched)
+        super().__init__(store, scheduler, name.path, (start, end or 0), prefetched)
+        self._versions, self._locate = versions, locate
         self.remaining = 0 if unless else min(_LIKELY_BYTES, self.remaining)
         self.unless = unless
         self._own([])
         self._name, self._wanted, self.request = name, wanted, request
         # Until the size is known, the account holds back all that may come unasked.
-        unasked = total([slice_span(start, end, _ANY_SIZE)]) - total(
-            [slice_span(*wanted, _ANY_SIZE)]
-        )
-        is_charged = unasked > 0 and prefetched is None and not access.has_cache_dir
-        self._deposit = access.store.account.charge(unasked) if is_charged else 0
-        self.asked_at = access.versions.now()
+        (first, last), (low, high) = slice_span(*request, _ANY_SIZE), slice_span(*wanted, _ANY_SIZE)
+        unasked = (last - first) - (high - low)
+        self._is_charged = prefetched is None and not has_cache_dir
+        self._deposit = store.account.charge(unasked) if self._is_charged and unasked > 0 else 0
+        self.asked_at = versions.now()
         self.answered: Outcome[ObjectVersion | None] = Outcome()
         self.held: list[Block] = []
 
-    def queue(self) -> Self:
-        """Queue it, and let other calls join it.
-
-        `dispatch` must follow. Others can join it only once it is sure to run.
-        """
-        access = self.access
-        with locks.global_lock:
-            access.scheduler.add_locked(self)
-            access.versions.metadata.flights.flying["first", access.scope, self._name] = self
-        return self
-
     def _transfer(self, retry: bool) -> None:
-        access, name = self.access, self._name
+        versions, name = self._versions, self._name
         try:
-            version, body = access.source.open_first(*name, *self.request, retry, self.unless)
+            version, body = versions.source.open_first(*name, *self.request, retry, self.unless)
         except NotFoundError:
             if self.is_demand:  # a prefetch comes early, and the object may exist when it is wanted
-                access.versions.record(self.asked_at, name, None)
+                versions.record(self.asked_at, name, None)
             raise
         if body is None:
             self._publish(version)
             return
         with body:
-            self.stored = Stored(access, name.path, version)
+            self.stored = self._locate(name.path, version)
             self.span, self.remaining = (body.position, body.end), body.end - body.position
             # Reserved before the version is known, so that nobody fetches these blocks again.
             self._reserve()
@@ -150,36 +138,37 @@ class FirstFetch(BlockFetch):
                 self._take(body)
 
     def _reserve(self) -> None:
-        store, file = self.stored.store, self.stored.file
+        store, file = self._store, self.stored.file
+        wanted = slice_span(*self._wanted, self.stored.size)
         self._return_deposit()
         with locks.global_lock, store:
             gaps = store.find(file, *self.span)[1]
-            is_large = total([slice_span(*self._wanted, self.stored.size)]) > store.max_bytes // 2
+            is_large = wanted[1] - wanted[0] > store.max_bytes // 2
             if not is_large and total(gaps) <= store.room(for_prefetch=not self.is_demand):
                 mark = self.prefetched or OPENED
-                self._own(b for gap in gaps for b in store.reserve_locked(file, gap, mark))
+                self._own([b for gap in gaps for b in store.reserve_locked(file, gap, mark)])
             elif self.prefetched is None:
                 self.held = [Block(file, *self.span)]
                 self._own(self.held)
                 store.counters.add("misses")
-            if self.prefetched is None and not self.access.has_cache_dir:
-                store.charge_locked(self._blocks, [slice_span(*self._wanted, self.stored.size)])
+            if self._is_charged:
+                store.charge_locked(self._blocks, [wanted])
 
     def _return_deposit(self) -> None:
         if deposit := self._deposit:
             self._deposit = 0
-            self.access.store.account.credit(deposit)
+            self._store.account.credit(deposit)
 
     def _note_checked(self, blocks: list[Block]) -> None:
         if self.is_demand and not self.answered.is_open:
             self.held = Checked(blocks)
 
     def _publish(self, version: ObjectVersion) -> None:
-        self.access.versions.record(self.asked_at, self._name, version)
+        self._versions.record(self.asked_at, self._name, version)
         self.answered.value = version
 
     def _answer(self) -> None:
-        self.access.versions.metadata.flights.end(("first", self.access.scope, self._name), self)
+        self._versions.metadata.flights.end((FirstFetch, self._versions.scope, self._name), self)
         self.answered.open()
 
     def drop(self) -> None:

@@ -26,10 +26,10 @@ def load(stored: Stored, start: int, end: int) -> list[Block]:
     store = stored.store
     if end - start > _LONGEST_READ or not (spans := _absent_blocks(stored, start, end)):
         return []
-    host = stored.access.source.host_blocks(stored.path, stored.version)
+    host = stored.source.host_blocks(stored.path, stored.version)
     if host is None or not host.has(spans[0][0] // store.block_size):
         return []
-    loading, token, loaded = stored.access.cache.loading, object(), []
+    loading, token, loaded = store.loading, object(), []
     try:
         loading[token] = total(spans)
         if sum(list(loading.values())) > _MOST_LOADING + store.max_bytes // 8:

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 import google_crc32c
 
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._base.table import Table
+
+_MOST_LEARNED = 25_000
+_MOST_SCANS = 512
 
 
 class CorruptError(StatusError):
@@ -55,3 +59,26 @@ class ScanCheck:
         except CorruptError as error:
             self.failure = None if self._is_shared else CorruptError(error.code, error.message)
             raise
+
+
+class Checksums:
+    """One cache's checksums, by file: of versions that came without one, and of calls' scans."""
+
+    def __init__(self) -> None:
+        self._learned: Table[str, tuple[int | None]] = Table()
+        self._scans: Table[str, ScanCheck] = Table()
+        self.get = self._learned.get
+
+    def keep(self, file: str, crc32c: int | None) -> None:
+        self._learned.put(file, (crc32c,))
+        self._learned.trim(_MOST_LEARNED)
+
+    def scan_of(self, file: str) -> ScanCheck:
+        """The scan that calls share, having no open file to keep it in."""
+        self._scans.put(file, check := self._scans.get(file) or ScanCheck(is_shared=True))
+        self._scans.trim(_MOST_SCANS)
+        return check
+
+    def clear(self) -> None:
+        self._learned.clear()
+        self._scans.clear()

@@ -30,7 +30,7 @@ async def _run(
     stored: Stored, spans: list[Span], job_for: Callable[[int, int], F], least: int
 ) -> list[F]:
     async def finish(job: F) -> F:
-        await stored.access.scheduler.finish(job)
+        await stored.scheduler.finish(job)
         job.result()
         return job
 
@@ -43,7 +43,8 @@ async def _run(
         return await gather((finish(job_for(*part)) for part in parts), STREAMS)
     finally:
         stored.store.counters.add("misses")
-        stored.access.note_wait(stored.path, began, (spans[0][0], spans[-1][1]))
+        span, is_alone = (spans[0][0], spans[-1][1]), not stored.scheduler.waiting
+        stored.store.counters.note_read_wait(stored.path, began, span, is_alone)
 
 
 async def to_buffer(
@@ -68,7 +69,7 @@ async def to_file(
     `copy_start(end, write)` writes what is cached or on its way, and returns its checksum.
     """
     gaps = stored.store.find(stored.file, 0, stored.size)[1]
-    cached_to = 0 if stored.access.scheduler.is_reentrant() else gaps[0][0] if gaps else stored.size
+    cached_to = 0 if stored.scheduler.is_reentrant() else gaps[0][0] if gaps else stored.size
     rest = [(cached_to, stored.size)] if cached_to < stored.size else []
     lock, written, is_over = threading.RLock(), 0, False
     is_wanted = current_owner().is_wanted
@@ -99,7 +100,7 @@ async def to_file(
         start, end = job.span
         actual = join_crc32c(actual, job.crc32c, end - start) if start else job.crc32c
     known = stored.known_checksum() or (
-        await stored.access.scheduler.call(stored.ask_checksum, stored.path),
+        await stored.scheduler.call(stored.ask_checksum, stored.path),
     )
     check_crc32c(stored.path, actual, known[0])
     stored.store.counters.add("bytes_served", stored.size)

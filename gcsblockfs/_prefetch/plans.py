@@ -15,12 +15,9 @@ from gcsblockfs._base.waiting import Latch
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._objects.access import Access
 from gcsblockfs._objects.fetches import Prefetched
-from gcsblockfs._objects.first_fetch import FirstFetch, request_for
-from gcsblockfs._objects.shared import file_key
-from gcsblockfs._objects.sizing import LARGEST_REQUEST
-from gcsblockfs._objects.stored import Stored
+from gcsblockfs._objects.sizing import LARGEST_REQUEST, whole_units
+from gcsblockfs._objects.stored import Stored, file_key
 from gcsblockfs._prefetch.prefetcher import EXPLICIT, Prefetcher
 from gcsblockfs._scheduler.jobs import Call, Job
 from gcsblockfs._scheduler.scheduler import background
@@ -58,8 +55,10 @@ class Plan:
         most_ahead: int,
     ) -> None:
         self._prefetcher = prefetcher
-        self._access = access = prefetcher.access
-        self.scope = access.scope
+        self._versions = prefetcher.versions
+        self._store = prefetcher.store
+        self._sizing = prefetcher.sizing
+        self.scope = prefetcher.versions.scope
         self._count = count
         self._item = item
         self._slices = slices
@@ -74,7 +73,7 @@ class Plan:
         self._put_off: dict[int, _Member] = {}
         # Until its size is known, an object counts as somewhat more than the largest so far.
         self._largest, self._likely_size = 0, LARGEST_REQUEST
-        self._flushes = access.cache.flushes
+        self._flushes = self._store.flushes
         self._is_pumping = False
         self._positions: dict[str, list[int]] = {}
         self._paths: Sequence[str] = ()
@@ -113,7 +112,7 @@ class Plan:
     def _confirm_ahead(self, path: str) -> None:
         """Renew the next names, whose answers may be too old for the reader to use."""
         if (passed := self._passed) >= self._confirm_at:
-            versions = self._access.versions
+            versions = self._versions
             self._confirm_at = passed + _CONFIRMED_AHEAD // 2
             ahead = self._paths[passed : passed + _CONFIRMED_AHEAD]
             paths = [each for each in ahead if versions.last_seen(Name(each))]
@@ -138,11 +137,11 @@ class Plan:
             self._is_pumping = False
             raise
         finally:
-            self._access.scheduler.dispatch()
+            self._prefetcher.scheduler.dispatch()
 
     def _take_step(self) -> _Member | None:
         with locks.global_lock:
-            if self._flushes != self._access.cache.flushes:
+            if self._flushes != self._store.flushes:
                 self._next, self._put_off = self._count, {}
             for position in [at for at in self._put_off if at < self._passed]:
                 del self._put_off[position]
@@ -171,7 +170,7 @@ class Plan:
 
     def _has_turn_locked(self, size: int) -> bool:
         in_flight = size + sum([step.size for step in self._running])
-        has_room = len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._access.room
+        has_room = len(self._running) < _OBJECTS_AT_ONCE and in_flight <= self._sizing.room
         return has_room or not self._running
 
     def _charge_locked(self, step: _Member, size: int) -> None:
@@ -180,28 +179,28 @@ class Plan:
         step.size = size
 
     def _begin(self, step: _Member) -> None:
-        access, item = self._access, step.item or self._item(step.position)
+        versions, item = self._versions, step.item or self._item(step.position)
         if item is None or item[1] is not None:
             self._fetch(step, item)
             return
         name = item[0]
-        request = request_for(access, self._slices[0]) if self._slices else None
+        request = self._sizing.first_request(self._slices[0]) if self._slices else None
         if request is not None and request[1] is not None:  # no more than it was charged
             request = request[0], min(request[1], request[0] + max(step.size, _LEAST_SIZE))
         job: Job
-        last = access.versions.last_seen(name)
-        if request is None or (last and access.store.holds(file_key(self.scope, name.path, last))):
-            trust = access.versions.freshness.lasting(name.path)
+        last = versions.last_seen(name)
+        if request is None or (last and self._store.holds(file_key(self.scope, name.path, last))):
+            trust = versions.freshness.lasting(name.path)
             job = self._prefetcher.start(partial(self._prefetcher.look_up, name, trust), name.path)
         else:
-            job = FirstFetch(access, name, request, Prefetched(EXPLICIT)).queue()
-        job.watch(lambda: self._fetch(step, (name, access.versions.last_seen(name))))
+            job = self._prefetcher.first_fetches.queue(name, request, Prefetched(EXPLICIT))
+        job.watch(lambda: self._fetch(step, (name, versions.last_seen(name))))
 
     def _fetch(self, step: _Member, item: Item | None) -> None:
         spans: list[Span] = []
         jobs: set[Job] = set()
-        stored = item and item[1] and Stored(self._access, item[0].path, item[1])
-        if stored and self._flushes == self._access.cache.flushes:
+        stored = item and item[1] and self._prefetcher.locate(item[0].path, item[1])
+        if stored and self._flushes == self._store.flushes:
             spans = self._spans(stored)
         with locks.global_lock:
             self._largest = max(self._largest, size := total(spans))
@@ -231,26 +230,25 @@ class Plan:
 
     def _spans(self, stored: Stored) -> list[Span]:
         # Offsets into inflated content say nothing of where the stored bytes lie.
-        slices = [(None, None)] if self._access.inflates(stored.version) else self._slices
+        slices = [(None, None)] if self._versions.inflates(stored.version) else self._slices
         spans = merged(slice_span(*each, stored.size) for each in slices)
-        unit = self._access.unit(self._access.link.bdp, max(1, len(spans)))
-        rounded = ((start, min(end, stored.size)) for start, end in stored.rounded(spans, unit))
+        unit = self._sizing.unit(stored.scheduler.link.bdp, max(1, len(spans)))
+        rounded = ((start, min(end, stored.size)) for start, end in whole_units(spans, unit))
         return limited(rounded, min(self._most_ahead, stored.store.max_bytes // 2))
 
 
 def prefetch_many(
     prefetcher: Prefetcher, names: Sequence[Name], slices: Sequence[Slice], wait: bool, trust: Trust
 ) -> None:
-    access = prefetcher.access
 
     def item(position: int) -> Item:
-        return names[position], access.known(names[position], trust)
+        return names[position], prefetcher.known(names[position], trust)
 
-    most = access.store.max_bytes // (2 if len(names) == 1 else _SHARE_OF_BUDGET)
+    most = prefetcher.store.max_bytes // (2 if len(names) == 1 else _SHARE_OF_BUDGET)
     plan = Plan(prefetcher, len(names), item, slices, most)
     if len(names) > 1:
         plan.follow([name.path for name in names])
-    _run(access, plan, wait)
+    _run(prefetcher, plan, wait)
 
 
 def prefetch_one(
@@ -262,29 +260,28 @@ def prefetch_one(
     trust: Trust,
 ) -> None:
     """An object if there is one of that name, and otherwise what `expand` finds."""
-    access = prefetcher.access
 
     def look_up() -> None:
         try:
             version = name and (
-                access.versions.get(name, trust) if wait else prefetcher.look_up(name, trust)[1]
+                prefetcher.versions.get(name, trust) if wait else prefetcher.look_up(name, trust)[1]
             )
         except FileNotFoundError:
             version = None
         if name is None or version is None:
             prefetch_many(prefetcher, expand(), slices, wait, trust)
             return
-        most = access.store.max_bytes // 2
-        _run(access, Plan(prefetcher, 1, lambda _: (name, version), slices, most), wait)
+        most = prefetcher.store.max_bytes // 2
+        _run(prefetcher, Plan(prefetcher, 1, lambda _: (name, version), slices, most), wait)
 
-    if wait or (name is not None and access.known(name, trust)):
+    if wait or (name is not None and prefetcher.known(name, trust)):
         look_up()
-    elif not access.scheduler.is_reentrant():
+    elif not prefetcher.scheduler.is_reentrant():
         background.submit(Call(look_up, False, name.path if name else ""))
 
 
-def _run(access: Access, plan: Plan, wait: bool) -> None:
-    if access.store.is_enabled and not access.scheduler.is_reentrant():
+def _run(prefetcher: Prefetcher, plan: Plan, wait: bool) -> None:
+    if prefetcher.store.is_enabled and not prefetcher.scheduler.is_reentrant():
         plan.start()
         if wait:
             plan.is_filled.wait()

@@ -16,18 +16,21 @@ from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.ranges import Slice, Span, total
 from gcsblockfs._base.status import StatusError
 from gcsblockfs._cache.account import KEPT_FOR_ROUNDING, LEAST_CHARGE, PAGE_CHARGE, PredictorShare
+from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.answers import Listed, Name, Query
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.renewal import Window
-from gcsblockfs._objects.access import Access
+from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._objects.fetches import BlockFetch, Prefetched
-from gcsblockfs._objects.sizing import EDGE_BYTES, request_size
-from gcsblockfs._objects.stored import Stored
+from gcsblockfs._objects.first_fetch import FirstFetches
+from gcsblockfs._objects.sizing import EDGE_BYTES, Sizing, request_size
+from gcsblockfs._objects.stored import Locate, Stored
 from gcsblockfs._prefetch.predictors.events import Scale
 from gcsblockfs._prefetch.predictors.parquet import Layout
-from gcsblockfs._prefetch.state import History, state_of
+from gcsblockfs._prefetch.state import History, PredictorState
 from gcsblockfs._scheduler.jobs import Call
+from gcsblockfs._scheduler.scheduler import Scheduler
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 # The reason of what the program has asked for with `prefetch`, which is outside the account.
@@ -43,27 +46,40 @@ OnVersion = Callable[[str, ObjectVersion], object]
 class Prefetcher:
     """One filesystem's. The account and the predictors' state are those of its shared cache."""
 
-    def __init__(self, access: Access) -> None:
-        self.access = access
-        self.state = state_of(access.cache)
-        self._account = access.store.account
-        self._versions = access.versions
-
-    def flush(self) -> None:
-        """Empty the cache, and forget what its reads have shown."""
-        self.access.cache.flush()
-        self.state.plans.clear()
-        if not self.access.scheduler.is_reentrant():
-            with locks.global_lock:
-                self.state.forget()
+    def __init__(
+        self,
+        versions: Versions,
+        store: BlockStore,
+        scheduler: Scheduler,
+        sizing: Sizing,
+        first_fetches: FirstFetches,
+        locate: Locate,
+        state: PredictorState,
+    ) -> None:
+        self.versions = versions
+        self.store = store
+        self.scheduler = scheduler
+        self.sizing = sizing
+        self.first_fetches = first_fetches
+        self.locate = locate
+        self.state = state
+        self._account = store.account
+        self._link = scheduler.link
 
     # What predictors go by
 
     def scale(self, version: ObjectVersion | None, readers: int = 1) -> Scale:
-        access = self.access
-        is_thrifty = access.is_thrifty if version is None else access.is_thrifty_with(version)
-        unit = access.unit(access.rounding_bdp(is_thrifty))
-        return Scale(access.link.bdp, unit, max(access.room // readers, min(access.room, unit)))
+        sizing = self.sizing
+        is_thrifty = sizing.is_thrifty if version is None else sizing.is_thrifty_with(version)
+        unit = sizing.unit(sizing.rounding_bdp(is_thrifty))
+        return Scale(self._link.bdp, unit, max(sizing.room // readers, min(sizing.room, unit)))
+
+    def known(self, name: Name, trust: Trust) -> ObjectVersion | None:
+        """The version, if it needs no request. Unlike the catalog, it raises for no absence."""
+        try:
+            return self.versions.known(name, trust)
+        except FileNotFoundError:
+            return None
 
     def history(self, stored: Stored) -> History:
         with locks.global_lock, self.state:
@@ -95,7 +111,7 @@ class Prefetcher:
 
     def allowance(self, predictor: str, scale: Scale, is_thrifty: bool = False) -> int:
         """How many bytes the predictor may have fetched now."""
-        shares = self._shares(predictor, is_thrifty or self.access.is_thrifty)
+        shares = self._shares(predictor, is_thrifty or self.sizing.is_thrifty)
         return min(self._left(), *(share.available(scale.window) for share in shares))
 
     def _left(self) -> int:
@@ -103,7 +119,7 @@ class Prefetcher:
 
     def _await_use(self, asked_at: RequestTime, charge: int) -> None:
         """Refund a request once its answer serves a call, and count it as read."""
-        unused = self._versions.metadata.unused
+        unused = self.versions.metadata.unused
         unused.put(asked_at.serial, partial(self._account.credit, 2 * charge))
         unused.trim(_UNANSWERED)
 
@@ -111,15 +127,15 @@ class Prefetcher:
 
     def opening_range(self, path: str) -> Slice | None:
         """What the request that opens a file should bring, if not the usual start."""
-        access = self.access
+        sizing = self.sizing
         if self.state.is_replaying:
             return 0, 1
-        if not access.may_prefetch or access.is_thrifty:
+        if not sizing.may_prefetch or sizing.is_thrifty:
             return None
         wanted = self.state.openings.first_range(path)
         if wanted is None or wanted[1] is None:
             return wanted
-        most = min(wanted[1], access.link.bdp, self._left() // _OPENS_AT_ONCE)
+        most = min(wanted[1], self._link.bdp, self._left() // _OPENS_AT_ONCE)
         return (0, most) if most > EDGE_BYTES else None
 
     def fetch(
@@ -130,10 +146,10 @@ class Prefetcher:
         scale: Scale | None = None,
     ) -> list[BlockFetch]:
         """Start requests for the missing parts of the spans. `scale` is None for `EXPLICIT`."""
-        access, store, jobs = self.access, stored.store, []
+        sizing, store, jobs = self.sizing, stored.store, []
         inside = [(max(0, start), min(stored.size, end)) for start, end in spans]
-        size = request_size(total(inside), store.block_size, access.link.bdp)
-        is_thrifty = access.is_thrifty_with(stored.version)
+        size = request_size(total(inside), store.block_size, self._link.bdp)
+        is_thrifty = sizing.is_thrifty_with(stored.version)
         shares = () if scale is None else self._shares(predictor, is_thrifty)
         with locks.global_lock, store:
             most = store.room(for_prefetch=True)
@@ -141,7 +157,7 @@ class Prefetcher:
                 most = min(most, self.allowance(predictor, scale, is_thrifty))
             for start, end in (gap for span in inside for gap in store.find(stored.file, *span)[1]):
                 if end - start > most:  # a part of a block would leave a hole to fill later
-                    end = (start + most) - (start + most) % access.unit(access.link.bdp)
+                    end = (start + most) - (start + most) % sizing.unit(self._link.bdp)
                 if start >= end:
                     break
                 most -= max(end - start, LEAST_CHARGE if shares else 0)
@@ -155,16 +171,16 @@ class Prefetcher:
                         store.charge_locked(blocks)
                         self._account.charge(max(0, LEAST_CHARGE - (stop - start)))
                     jobs.append(BlockFetch.of(stored, blocks, mark))
-                    access.scheduler.add_locked(jobs[-1])
+                    self.scheduler.add_locked(jobs[-1])
                     start = stop
-        access.scheduler.dispatch()
+        self.scheduler.dispatch()
         return jobs
 
     # Versions and listings
 
     def start(self, function: Callable[[], object], path: str) -> Call:
         """Run `function` in the background, with a prefetch's priority in the bucket of `path`."""
-        self.access.scheduler.submit(job := Call(function, False, path))
+        self.scheduler.submit(job := Call(function, False, path))
         return job
 
     def resolve(
@@ -179,7 +195,7 @@ class Prefetcher:
 
         `prefix` is given if most of the names under it are wanted, although none was listed.
         """
-        versions = self._versions
+        versions = self.versions
 
         def look_up(path: str) -> None:
             asked_at, version = self.look_up(Name(path), trust, is_unasked=is_charged)
@@ -203,7 +219,7 @@ class Prefetcher:
             for path in paths:
                 if path not in expired:
                     name = Name(path)
-                    if version := self.access.known(name, trust) or versions.last_seen(name):
+                    if version := self.known(name, trust) or versions.last_seen(name):
                         on_version(path, version)
                 elif not is_charged or self._left() >= LEAST_CHARGE:
                     self._account.charge(LEAST_CHARGE * is_charged)
@@ -220,9 +236,9 @@ class Prefetcher:
         An absence is not kept: the object may exist by the time it is wanted. Nor is the version
         of an object that nobody asked for trusted, if it may still be changing.
         """
-        versions, source = self._versions, self.access.source
-        if (known := self.access.known(name, trust)) or (
-            is_unasked and self.access.is_being_opened(name)
+        versions, source = self.versions, self.versions.source
+        if (known := self.known(name, trust)) or (
+            is_unasked and self.first_fetches.under_way(name)
         ):
             return None, known
         asked_at = versions.now()
@@ -240,7 +256,7 @@ class Prefetcher:
 
         The first is not asked for if it is known not to be the only one.
         """
-        listings = self._versions.metadata.listings_above(self.access.scope, prefix)
+        listings = self.versions.metadata.listings_above(self.versions.scope, prefix)
         is_long = any(each.query.prefix == prefix and not each.is_finished for each in listings)
         if is_long and start is None:
             return None
@@ -251,15 +267,15 @@ class Prefetcher:
         """Fetch one listing page. None if it was refused, or another call was asking for it."""
         if is_charged and self._left() < PAGE_CHARGE:
             return None
-        if (listed := self._versions.renewal.fetch(trust, window)) is not None and is_charged:
+        if (listed := self.versions.renewal.fetch(trust, window)) is not None and is_charged:
             self._await_use(listed.asked_at, self._account.charge(PAGE_CHARGE))
         return listed
 
     def list_ahead(self, query: Query, trust: Trust) -> bool:
         """Start a listing, unless `trust` allows the last one. False if it may not."""
-        if (api := self._versions.api) is None or self._left() < PAGE_CHARGE:
+        if (api := self.versions.api) is None or self._left() < PAGE_CHARGE:
             return False
-        listings, charged = Listings(self._versions, api, trust), 0
+        listings, charged = Listings(self.versions, api, trust), 0
 
         def pay(pages: int = 0, *_: object) -> bool:
             nonlocal charged

@@ -9,7 +9,7 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import merged, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.blocks import Block
-from gcsblockfs._objects.sizing import EDGE_BYTES
+from gcsblockfs._objects.sizing import EDGE_BYTES, whole_units
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._prefetch.predictors.events import Read
 from gcsblockfs._prefetch.predictors.openings import Opening
@@ -94,7 +94,7 @@ class ReadAhead:
             state.replay.note_first_use(claim.replayed_uses == len(claim.first_uses))
         is_partial = end - start < stored.size and stored.size > EDGE_BYTES
         history = None
-        if stored.access.may_prefetch and is_partial and first_uses:
+        if stored.sizing.may_prefetch and is_partial and first_uses:
             history = self._history = self._history or self._prefetcher.history(stored)
             layout = self._prefetcher.layout(stored, history, end)
             stored.has_exact_reads = layout is not None
@@ -134,13 +134,13 @@ class ReadAhead:
             (share := stored.store.account.shares[predictor]).note_miss(scale.bdp)
             share.note_read(read.missed * prediction.was_foreseen)
         if left:
-            stored.access.scheduler.cancel(left)
+            stored.scheduler.cancel(left)
         if prediction.behind is not None:
             self._scan.leave_behind(*prediction.behind)
         if prediction.ahead and may_prefetch and not state.is_replaying:
             ahead = [(first, min(last, stop or last)) for first, last in prediction.ahead]
             is_exact = predictor == ParquetColumns.name
-            ahead = stored.joined(ahead) if is_exact else stored.rounded(ahead, scale.unit)
+            ahead = stored.sizing.joined(ahead) if is_exact else whole_units(ahead, scale.unit)
             jobs = self._prefetcher.fetch(stored, ahead, predictor, scale)
             if (stream := self._streams.get(prediction.stream)) is not None:
                 stream.jobs = [job for job in (*stream.jobs, *jobs) if not job.is_open]
@@ -167,5 +167,5 @@ class ReadAhead:
             self._seen.visit.is_open = False
         streams, self._streams = self._streams, {}
         for key, stream in list(streams.items()):
-            self._stored.access.scheduler.cancel(stream.jobs)
+            self._stored.scheduler.cancel(stream.jobs)
             self._state.scans.pop(key, None)

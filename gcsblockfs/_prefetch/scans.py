@@ -54,28 +54,28 @@ class Scan:
 
         The reads that follow are then bare hits, and one pass of bookkeeping serves them all.
         """
-        stored, access = self._stored, self._stored.access
+        stored, sizing = self._stored, self._stored.sizing
         most = self.covered_by(start) // _STRIDE_SHARE
         if not start <= self._run[1] < end or most < stored.store.block_size:
             return end
-        if not access.may_prefetch or access.is_thrifty_with(stored.version):
+        if not sizing.may_prefetch or sizing.is_thrifty_with(stored.version):
             return end
-        self._state.striders.add(self)
-        room = access.room // max(1, len(self._state.scans), len(self._state.striders))
+        stored.store.striders.add(self)
+        room = sizing.room // max(1, len(self._state.scans), len(stored.store.striders))
         return max(end, start + min(most, room // _STRIDE_SHARE, _LONGEST_STRIDE))
 
     def end(self) -> None:
-        self._state.striders.discard(self)
+        self._stored.store.striders.discard(self)
 
     def begins_scan(self, start: int, end: int) -> bool:
         """Whether to take a file's first read for a scan, which saves a scan one round trip.
 
         It is done only where that costs little link time, and the last such files went on.
         """
-        access, first, self._first_read = self._stored.access, self._first_read, None
+        link, first, self._first_read = self._stored.scheduler.link, self._first_read, None
         if first is not None and 0 < start <= first[0] < end:
             self._state.files_gone_on = max(self._state.files_gone_on, first[1] + 1)
-        if start or not EDGE_BYTES < end <= access.link.bdp // _FIRST_READ_SHARE:
+        if start or not EDGE_BYTES < end <= link.bdp // _FIRST_READ_SHARE:
             return False
         gone_on, self._state.files_gone_on = self._state.files_gone_on, 0
         self._first_read = end, gone_on
@@ -96,8 +96,8 @@ class Scan:
         """What a scan has passed goes first if the object cannot fit, or the host has a copy."""
         stored, store = self._stored, self._stored.store
         has_copy = False
-        if stored.access.has_cache_dir and self.covered_by(start) >= _KEPT_BESIDE_A_COPY:
-            host = stored.access.source.host_blocks(stored.path, stored.version)
+        if stored.sizing.has_cache_dir and self.covered_by(start) >= _KEPT_BESIDE_A_COPY:
+            host = stored.source.host_blocks(stored.path, stored.version)
             if host is not None and host.has_room_for(_BUDGETS_IN_A_FOLDER * store.max_bytes):
                 has_copy = host.has(start // store.block_size)
         if has_copy or stored.size > store.max_bytes:

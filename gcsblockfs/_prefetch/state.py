@@ -13,11 +13,9 @@ from cachetools import LRUCache
 
 from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
-from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.table import Table
 from gcsblockfs._catalog.listing import Members
-from gcsblockfs._objects.shared import SharedCache
 from gcsblockfs._prefetch.predictors.names import AskedNames, Subfolders
 from gcsblockfs._prefetch.predictors.offsets import OffsetPredictors
 from gcsblockfs._prefetch.predictors.openings import Openings
@@ -60,8 +58,7 @@ class Follower(Protocol):
 class PredictorState:
     """Change it as `with locks.global_lock, state:`, unless a comment says otherwise."""
 
-    def __init__(self, cache: SharedCache) -> None:
-        self._cache = cache  # so that its `id` stays its own
+    def __init__(self) -> None:
         self.is_inherited = False
         self.replay: Replay | None = None
         self.forget()
@@ -93,8 +90,6 @@ class PredictorState:
     def _forget_work(self) -> None:
         # These are used only through atomic operations.
         self.plans: deque[Follower] = deque(maxlen=_PLANS)
-        # The open files that hold on to blocks beyond their last read, even while they are idle.
-        self.striders: weakref.WeakSet[object] = weakref.WeakSet()
         # Calls that come back to these for cached bytes tell nothing about which object is next.
         self.recently_read: deque[str] = deque(maxlen=_RECENT_OBJECTS)
 
@@ -110,10 +105,3 @@ class PredictorState:
     def __exit__(self, kind: type | None, error: object, trace: object) -> None:
         if kind is not None:  # Ctrl-C may have cut an update short
             self.forget()
-
-
-_states: Registry[PredictorState] = Registry()
-
-
-def state_of(cache: SharedCache) -> PredictorState:
-    return _states.get(id(cache), lambda: PredictorState(cache))

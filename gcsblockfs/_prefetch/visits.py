@@ -22,8 +22,7 @@ from gcsblockfs._catalog.freshness import Trust, is_bulk_step
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import LoopMembers, unconfirmed_reads
 from gcsblockfs._catalog.shown import SAME_WORK_SECONDS, Shown
-from gcsblockfs._objects.access import is_cold
-from gcsblockfs._objects.sizing import EDGE_BYTES
+from gcsblockfs._objects.sizing import EDGE_BYTES, is_cold, whole_units
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.predictors.events import Scale
 from gcsblockfs._prefetch.predictors.names import Neighbours, Subfolders
@@ -79,19 +78,17 @@ class Visits:
     def __init__(self, prefetcher: Prefetcher) -> None:
         self.prefetcher = prefetcher
         self._state = prefetcher.state
-        self._access = access = prefetcher.access
-        self._versions = access.versions
-        self._metadata = access.versions.metadata
+        self._sizing = prefetcher.sizing
+        self._scheduler = prefetcher.scheduler
+        self._versions = versions = prefetcher.versions
+        self._scope = versions.scope
+        self._metadata = versions.metadata
         # Only in GCS can a precondition guard a later write over what was read unasked.
-        self._may_trust_replay = bool(access.versions.api) and access.versions.freshness.ttl is None
-        if access.versions.api is not None:
-            access.versions.freshness.members_with = partial(
-                _loop_members,
-                self._state,
-                self._metadata.shown,
-                access.scope,
-                access.may_prefetch_objects,
-            )
+        self._may_trust_replay = bool(versions.api) and versions.freshness.ttl is None
+        if versions.api is not None:
+            may_predict, shown = self._sizing.may_prefetch_objects, self._metadata.shown
+            members_with = partial(_loop_members, self._state, shown, self._scope, may_predict)
+            versions.freshness.members_with = members_with
 
     def trust_for(self, name: Name) -> Trust:
         """Which answers a call about this one name may use."""
@@ -120,7 +117,7 @@ class Visits:
     def _refund(self, name: Name) -> None:
         """Credit the latest answer about a name, which is the one that has just served a call."""
         metadata = self._metadata
-        if metadata.unused.weight and (entry := metadata.latest(self._access.scope, name)):
+        if metadata.unused.weight and (entry := metadata.latest(self._scope, name)):
             metadata.note_use(entry.asked_at)
 
     def note_query(self, query: Query, trust: Trust) -> Trust:
@@ -140,7 +137,7 @@ class Visits:
             return
         now, listings = (
             self._versions.now(),
-            self._metadata.listings_above(self._access.scope, path),
+            self._metadata.listings_above(self._scope, path),
         )
         if self._versions.siblings(path) is not None or any(
             each.covers(path) and now.time - each.asked_at.time < SAME_WORK_SECONDS
@@ -153,15 +150,15 @@ class Visits:
             and neighbours
             and not self._metadata.has_changed_under(asked.began, neighbours.prefix)
         ):
-            self._metadata.loops.begin(self._access.scope, neighbours, now, run)
-            trust = freshness.for_prefetch(path, self._access.scope)
+            self._metadata.loops.begin(self._scope, neighbours, now, run)
+            trust = freshness.for_prefetch(path, self._scope)
             start = path if run == sorted(run) else None
             self.prefetcher.start(partial(self._survey, neighbours, start, trust), path)
 
     def note_lookup(self, name: Name, trust: Trust) -> None:
         """Note that a call is about to ask what a name is."""
-        if name.generation is None and self._access.may_prefetch_objects:
-            if self._access.known(name, trust) is None:
+        if name.generation is None and self._sizing.may_prefetch_objects:
+            if self.prefetcher.known(name, trust) is None:
                 self.note_request(name.path, is_lookup=True)
             elif name.path in (self._state.asked.neighbours or ()):
                 self._state.asked.note_answer()
@@ -177,7 +174,7 @@ class Visits:
     ) -> Observation | None:
         """An object was opened, or these parts or Parquet columns of it were needed."""
         for plan in self._state.plans.copy() if self._state.plans else ():
-            if plan.scope == self._access.scope:
+            if plan.scope == self._scope:
                 plan.note_read(stored.path)
         if is_in_bulk or is_cold(stored.version):
             return None
@@ -186,6 +183,7 @@ class Visits:
 
     def note_whole(self, stored: Stored, wanted: list[Span], is_in_bulk: bool) -> None:
         """Note that all of an object is being fetched for one call, which wants these spans."""
+        self._state.recently_read.append(stored.file)
         self.note_read(stored, [(0, stored.size)], (), is_in_bulk)
         if not is_in_bulk and (replay := self._state.replay) is not None:
             recorded = RecordedReads(replay, self.prefetcher, stored, is_file=False)
@@ -201,8 +199,8 @@ class Visits:
 
     def _is_worth_predicting(self) -> bool:
         """Predicting costs CPU time, and gains nothing if all is cached or nobody waits."""
-        access, state = self._access, self._state
-        if access.scheduler.waiting >= _WIDE_READER:
+        state = self._state
+        if self._scheduler.waiting >= _WIDE_READER:
             state.calls_since_wide = 0
         if (
             state.calls_since_request > _MEMORY_IN_CALLS
@@ -211,8 +209,8 @@ class Visits:
             return False
         if state.is_replaying:
             return False
-        return access.may_prefetch_objects and not (
-            is_bulk_step() or access.scheduler.is_reentrant()
+        return self._sizing.may_prefetch_objects and not (
+            is_bulk_step() or self._scheduler.is_reentrant()
         )
 
     # The orders that a name may be a part of
@@ -223,7 +221,7 @@ class Visits:
         state.calls_since_wide += 1
         if not self._is_worth_predicting():
             return None
-        trust = self._versions.freshness.for_prefetch(path, self._access.scope)
+        trust = self._versions.freshness.for_prefetch(path, self._scope)
         if trust.loop is not None and trust.loop.visits < 2:  # its visits may be too far apart
             trust = trust.without_loop()
         first = None
@@ -236,7 +234,7 @@ class Visits:
 
     def _orders(self, path: str) -> Iterator[_Names]:
         """The likeliest first."""
-        state, scope = self._state, self._access.scope
+        state, scope = self._state, self._scope
         if (listed := self._versions.siblings(path)) is not None:
             members, index = listed
             with locks.global_lock, state:
@@ -263,7 +261,7 @@ class Visits:
                 yield _Names(subfolders.series(path), (index,), path_at)
 
     def _level(self, prefix: str) -> Listed | None:
-        return self._metadata.listed(self._access.scope, Query(prefix, flat=False))
+        return self._metadata.listed(self._scope, Query(prefix, flat=False))
 
     def _survey(self, neighbours: Neighbours, start: str | None, trust: Trust) -> None:
         """List names that are being asked for one by one, and follow them as if the caller had."""
@@ -274,7 +272,7 @@ class Visits:
             paths = listed.listing.paths
             rows = [row for row, path in enumerate(paths) if path in neighbours and path[-1] != "/"]
             members, metadata = Members.of(listed.listing, rows), self._metadata
-            metadata.shown.add(self._access.scope, listed.asked_at, members, False, metadata.budget)
+            metadata.shown.add(self._scope, listed.asked_at, members, False, metadata.budget)
 
     # From a visit to proposals
 
@@ -300,17 +298,17 @@ class Visits:
 
     def _room_for_epoch(self, names: _Names) -> int:
         """How large a set may be, to be fetched whole for a reader that takes it in no order."""
-        access, members = self._access, names.members
+        sizing, store, members = self._sizing, self.prefetcher.store, names.members
         # Each of many workers would download everything, unless they share what they fetch.
         is_worker = self._state.is_inherited if members is None else members.pid != os.getpid()
         is_one_of_many = is_worker or os.environ.get("WORLD_SIZE", "1").strip() not in ("", "1")
-        if access.is_thrifty or (is_one_of_many and not access.has_cache_dir):
+        if sizing.is_thrifty or (is_one_of_many and not sizing.has_cache_dir):
             return 0
-        if access.has_cache_dir:  # what it already holds is as quick to read on demand
-            totals = access.store.counters.totals()
+        if sizing.has_cache_dir:  # what it already holds is as quick to read on demand
+            totals = store.counters.totals()
             if totals["cache_dir_bytes_read"] > totals["bytes_fetched"]:
                 return 0
-        room = int(_SHUFFLED_SHARE * access.store.max_bytes)
+        room = int(_SHUFFLED_SHARE * store.max_bytes)
         return room if members is None or members.total_bytes <= room else 0
 
     def _propose(
@@ -345,7 +343,7 @@ class Visits:
                 if not prefetcher.list_ahead(Query(folder, flat=False), trust):
                     break
                 continue
-            version = self._access.known(Name(path), trust)
+            version = self.prefetcher.known(Name(path), trust)
             if seen := version or versions.last_seen(Name(path)):
                 on_version(path, seen)
             if seen is None and (is_repeat or (is_second and template)):
@@ -362,18 +360,18 @@ class Visits:
         return level is not None and level.listing.has_under(f"{path}/")
 
     def _fetch(self, proposal: Proposal, scale: Scale, path: str, version: ObjectVersion) -> None:
-        access, shape = self._access, proposal.shape
+        prefetcher, shape = self.prefetcher, proposal.shape
         if not (shape.spans or shape.columns) or is_cold(version) or version.is_growing:
             return
-        stored = Stored(access, path, version)
+        stored = prefetcher.locate(path, version)
         # The reader of a file that is being scanned may be far beyond what would be fetched.
         scanned = [file for _, file in list(self._state.scans.values())]
-        if access.is_being_opened(Name(path)) or stored.file in scanned:
+        if prefetcher.first_fetches.under_way(Name(path)) or stored.file in scanned:
             return
         spans = shape.within(stored.size, proposal.most)
         # A rounded tail would grow with each sibling, since each has its blocks elsewhere.
-        is_tail = bool(spans) and spans[-1][1] == stored.size and not access.has_cache_dir
-        rounded = stored.rounded(spans[:-1] if is_tail else spans, scale.unit)
+        is_tail = bool(spans) and spans[-1][1] == stored.size and not self._sizing.has_cache_dir
+        rounded = whole_units(spans[:-1] if is_tail else spans, scale.unit)
         spans = merged([*rounded, spans[-1]] if is_tail else rounded)
         jobs = self.prefetcher.fetch(stored, spans, proposal.predictor, scale)
         if shape.columns and spans != [(0, stored.size)]:
@@ -385,7 +383,7 @@ class Visits:
         prefetcher = self.prefetcher
         if (layout := prefetcher.layout(stored, prefetcher.history(stored), 0)) is not None:
             chunks = layout.chunks(range(layout.groups), proposal.shape.columns)
-            spans = stored.joined(limited(chunks, proposal.most))
+            spans = self._sizing.joined(limited(chunks, proposal.most))
             prefetcher.fetch(stored, spans, proposal.predictor, scale)
 
 

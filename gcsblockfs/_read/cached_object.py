@@ -46,7 +46,7 @@ class CachedObject:
         self.version = stored.version
         self.size = stored.size
         self._store = stored.store
-        self._scheduler = stored.access.scheduler
+        self._scheduler = stored.scheduler
         self._scan = ScanCheck() if is_file else None
         self._is_scan_spoiled = False
         # The blocks in the scan's checksum that the reader has yet to take all of.
@@ -98,7 +98,7 @@ class CachedObject:
 
     def close(self) -> None:
         self._summed = []
-        self.stored.access.cache.summing.discard(self)
+        self._store.summing.discard(self)
         self.read_ahead.stop()
 
     async def reading(self, start: int, end: int) -> bytes:
@@ -124,7 +124,7 @@ class CachedObject:
     async def _read(self, start: int, end: int, view: memoryview | None) -> bytes:
         """Read a span into `view`, or else return it."""
         count, store, token = end - start, self._store, object()
-        pinned = self.stored.access.cache.pinned
+        pinned = store.pinned
         self._record([(start, end)])
         try:
             if count > _UNCOUNTED_BLOCKS * store.block_size:
@@ -147,7 +147,7 @@ class CachedObject:
                 reach = blocks[-1].end if self._scan and self._may_keep_a_block() else end
                 if await self._check(start, reach, taken, partial(views, blocks)):
                     self._summed = [block for block in blocks if end < block.end <= reach]
-                    summing = self.stored.access.cache.summing
+                    summing = self._store.summing
                     summing.add(self) if self._summed else summing.discard(self)
                 data = join(blocks, start, end) if view is None else _copy(blocks, start, view)
         finally:
@@ -163,14 +163,14 @@ class CachedObject:
 
     def _may_keep_a_block(self) -> bool:
         """Whether this file is among the few that may. What they keep can outlive its eviction."""
-        summing, store = self.stored.access.cache.summing, self._store
+        summing, store = self._store.summing, self._store
         most = max(_LEAST_SUMMING, store.max_bytes // store.block_size // _SUMMING_SHARE)
         return self in summing or len(summing) < most
 
     def _take_ahead(self, start: int, end: int) -> tuple[int, list[Block]]:
         """How far the read takes its blocks, and those of them that the host has just served."""
         stored, limit = self.stored, self.read_ahead.stride(start, end)
-        loaded = from_host.load(stored, start, limit) if stored.access.has_cache_dir else []
+        loaded = from_host.load(stored, start, limit) if stored.sizing.has_cache_dir else []
         if limit > end:
             end = self._store.ready_through(stored.file, end, limit)
         return end, [block for block in loaded if block.start < end]
@@ -236,7 +236,7 @@ class CachedObject:
         is_whole = start == 0 and reach == self.size
         scan = self._scan
         if scan is None:
-            scan = ScanCheck() if is_whole else stored.scan_check()
+            scan = ScanCheck() if is_whole else stored.checksums.scan_of(stored.file)
         self._is_scan_spoiled = scan.failure is not None
         if (progress := scan.resume(start, end)) is None:
             return False
@@ -254,12 +254,12 @@ class CachedObject:
 
     async def reading_spans(self, spans: Sequence[Span]) -> list[bytes]:
         """Several spans at once: each byte is fetched once, and neighbours share a request."""
-        access, found = self.stored.access, dict.fromkeys(spans, b"")
-        most = max(access.room, LARGEST_REQUEST)
+        sizing, found = self.stored.sizing, dict.fromkeys(spans, b"")
+        most = max(sizing.room, LARGEST_REQUEST)
         single = {span for span in found if span[1] - span[0] >= min(most, self.size)}
         shared = sorted(span for span in found if span[0] < span[1] and span not in single)
         self._record(shared)
-        for batch in _batches(shared, access.request_cost(), most):
+        for batch in _batches(shared, sizing.widest_gap(), most):
             blocks = await self.retrying_bad_checksums(
                 partial(self._checked, merged(batch)), batch[0][0]
             )
@@ -320,7 +320,8 @@ class CachedObject:
             try:
                 await self._scheduler.wait(claim.jobs, pending)
             finally:
-                self.stored.access.note_wait(self.path, began, span, bool(claim.missing))
+                is_serial_miss = bool(claim.missing) and not self._scheduler.waiting
+                self._store.counters.note_read_wait(self.path, began, span, is_serial_miss)
         for block in claim.blocks:
             if (error := block.error) is not None:
                 raise own_copy(error) if isinstance(error, StatusError) else error

@@ -60,7 +60,7 @@ def _inflate(raw: CachedObject) -> Generator[bytes, None, None]:
     except TranscodedError:
         if has_begun:
             raise
-        with raw.stored.access.source.open_inflated(raw.path, raw.version) as body:
+        with raw.stored.source.open_inflated(raw.path, raw.version) as body:
             while piece := body.read(_PIECE_BYTES):
                 yield piece
 

@@ -19,11 +19,11 @@ from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.owners import current_owner, owned_by
 from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
 from gcsblockfs._base.waiting import Latch
+from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._gcs.resources import Resource, describe
 from gcsblockfs._gcs.upload.append import Append
 from gcsblockfs._gcs.upload.payload import Payload
 from gcsblockfs._gcs.upload.resumable import Upload
-from gcsblockfs._objects.shared import changing
 from gcsblockfs._write.write_queue import WriteQueue
 from gcsblockfs._write.write_spool import Spool
 

@@ -18,6 +18,7 @@ from gcsblockfs._base.owners import current_owner, on_interrupt, owned_by
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
+from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.edits import compose, patch
 from gcsblockfs._gcs.resources import APPEND_IDS, Resource, kms_key_of
@@ -27,7 +28,6 @@ from gcsblockfs._gcs.upload.parallel import ParallelUpload
 from gcsblockfs._gcs.upload.payload import Payload, Piece
 from gcsblockfs._gcs.upload.resumable import CHUNK_UNIT, Destination, Progress, Upload
 from gcsblockfs._http.faults import about
-from gcsblockfs._objects.shared import changing
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._write.write_queue import WriteQueue
 from gcsblockfs._write.write_spool import Spool, file_payload

@@ -26,7 +26,7 @@ def test_trace_tells_why_each_request_was_made_and_whether_it_paid(server, fs, t
         for _ in range(6):
             file.read(256 * KiB), settled(fs)
         settled(fs)
-        eventually(lambda: fs._reader.access.scheduler.is_idle)
+        eventually(lambda: fs._scheduler.is_idle)
     requests, fetches = events(trace, "request"), events(trace, "fetch")
     assert len(requests) == server.request_count
     assert all("object" in event["name"] and event["dur"] >= 0 for event in requests + fetches)

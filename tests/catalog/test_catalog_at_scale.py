@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 import random
+import time
 import tracemalloc
 import weakref
 from bisect import bisect_left
@@ -38,7 +39,7 @@ def test_expired_names_are_renewed_by_the_page(server, dataset, fs, clock, page_
     sizes = {}
     for path in PATHS[::order]:
         sizes[path] = fs.info(path)["size"]
-        eventually(lambda: fs._reader.access.scheduler.is_idle)
+        eventually(lambda: fs._scheduler.is_idle)
     assert sizes == {**{path: len(path) for path in PATHS}, PATHS[30]: 3}
     assert operations(server).count("list") == pages
     assert server.request_count <= 3 * pages + 2
@@ -52,8 +53,8 @@ def test_polling_one_name_never_lists(server, dataset, fs, clock):
 
 
 def resolve(fs, paths):
-    fs._reader.prefetcher.resolve(paths, fs._freshness.for_call())
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    fs._prefetcher.resolve(paths, fs._freshness.for_call())
+    eventually(lambda: fs._scheduler.is_idle)
 
 
 @pytest.mark.parametrize(("count", "expected"), [(2, ["stat"] * 2), (30, ["list"])])
@@ -86,13 +87,13 @@ def test_threads_share_a_listing_and_a_probe(server, dataset, fs):
 @pytest.mark.options(metadata_ttl=5)
 def test_siblings_are_what_the_caller_was_shown(server, dataset, fs, clock):
     def shown(path):
-        members, index = fs._reader.versions.siblings(path)
+        members, index = fs._versions.siblings(path)
         assert (members.path(index), members.version(index).size) == (path, len(path))
         assert (members.total_bytes, members.pid) == (len(path) * len(members), os.getpid())
         return weakref.ref(members)().paths
 
     server.put("bucket/set/1/", b"")
-    assert fs._reader.versions.siblings(PATHS[21]) is None
+    assert fs._versions.siblings(PATHS[21]) is None
     fs.ls("bucket/set/1")
     assert shown(PATHS[21]) == PATHS[20:40]
     fs.find("bucket/set"), fs.ls("bucket/set/1"), clock.advance(30)
@@ -231,7 +232,7 @@ def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypat
             version = ObjectVersion(str(10**15 + number), number, crc32c=7, written_at=1.0)
             versions.record(versions.now(), Name(f"bucket/train/{number:08}.jpg"), version)
 
-    versions, budget = fs._reader.versions, metadata.BUDGET_BYTES // 200
+    versions, budget = fs._versions, metadata.BUDGET_BYTES // 200
     monkeypatch.setattr(metadata, "MAX_NAMES", 50)
     monkeypatch.setattr(versions.metadata, "budget", budget)
     assert bytes_kept_by(build)[1] <= 1.25 * budget
@@ -242,7 +243,7 @@ def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypat
 @pytest.mark.parametrize(("limit", "mebibytes"), [(None, 384), (64 << 30, 384), (1 << 30, 128)])
 def test_the_budget_is_at_most_an_eighth_of_the_memory_limit(monkeypatch, limit, mebibytes):
     monkeypatch.setattr(metadata, "memory_limit", lambda: limit)
-    assert metadata.MetadataCache().budget == mebibytes << 20
+    assert metadata.MetadataCache(time.monotonic, print).budget == mebibytes << 20
 
 
 @pytest.mark.options(metadata_ttl=5)

@@ -156,7 +156,7 @@ def after_a_change(server, fs, path):
 
 def test_a_loop_asks_three_times_and_then_reads_as_one_batch(server, fs, parts):
     assert [after_a_change(server, fs, path) for path in parts[:3]] == [b"new"] * 3
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
     assert [fs.cat_file(path) for path in parts[3:]] == [b"old"] * 27
     assert server.request_count <= 10
 
@@ -218,7 +218,7 @@ def test_a_prefetched_list_is_confirmed_ahead_of_its_reader(server, make_fs):
     [server.put(path, b"old") for path in PARTS]
     fs.prefetch(PARTS, wait=True), server.put(PARTS[20], b"new")
     [fs.cat_file(path) for path in PARTS[:3]]
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
     server.reset_counters()
     assert [fs.cat_file(path) for path in PARTS[3:]].index(b"new") == 17
     assert operations(server) == ["read"]
@@ -242,7 +242,7 @@ def write_to_file(fs, path):
 @pytest.mark.parametrize("has_rival", [False, True])
 def test_a_write_over_what_a_loop_read_unasked_loses_no_update(server, fs, parts, write, has_rival):
     server.put("bucket/ours", b"ours"), [fs.cat_file(path) for path in parts[:10]]
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
     server.put(parts[10], b"rival") if has_rival else None
     assert fs.cat_file(parts[10]) == b"old"
     if has_rival:

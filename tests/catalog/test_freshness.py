@@ -116,7 +116,7 @@ def test_an_answer_already_on_its_way_is_not_shared(server, fs, monkeypatch, bef
         return size()
 
     answered, joined, real_wait = threading.Event(), threading.Event(), _Flight.join
-    source = fs._reader.versions.source
+    source = fs._versions.source
     stat = source.stat
     monkeypatch.setattr(source, "stat", slow_stat)
     monkeypatch.setattr(_Flight, "join", wait)
@@ -145,7 +145,7 @@ def test_refreshing_a_folder_does_not_stop_a_file_from_recovering(server, fs):
 @pytest.mark.options(metadata_ttl=5)
 def test_reads_do_not_keep_old_details_alive(server, fs, clock):
     server.put(PATH, b"x")
-    versions, name = fs._reader.versions, Name(PATH)
+    versions, name = fs._versions, Name(PATH)
     full = versions.get(name, fs._freshness.for_call(), with_details=True)
     for expected in ([], ["stat"]):
         clock.advance(3), server.reset_counters()

@@ -17,7 +17,7 @@ def test_a_first_listing_shows_what_came_after_a_guess(server, make_fs, method, 
     fs = make_fs(metadata_ttl=math.inf)
     for each in paths:
         fs.cat_file(each)
-    scheduler = fs._reader.access.scheduler
+    scheduler = fs._scheduler
     eventually(lambda: "list" in operations(server) and scheduler.is_idle)
     server.put("bucket/d/zz", b"1")
     assert "bucket/d/zz" in getattr(fs, method)(path)

@@ -124,7 +124,7 @@ def seen_later(fs, server):
     fs.ls("bucket/a")
     server.put("bucket/a/later", b"")
     if hasattr(fs, "stats"):
-        fs._reader.cache.metadata.clock.advance(5)
+        fs._shared.metadata.clock.advance(5)
     return "bucket/a/later" in fs.ls("bucket/a")
 
 

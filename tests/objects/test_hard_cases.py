@@ -15,7 +15,7 @@ DATA = random_bytes(3 * MiB)
 
 
 def quiet(fs):
-    scheduler = fs._reader.access.scheduler
+    scheduler = fs._scheduler
     for _ in range(3):  # a plan takes its next step just after a job ends
         eventually(lambda: scheduler.is_idle)
     return fs.stats()

@@ -61,11 +61,11 @@ def test_evicted_blocks_that_were_summed_are_not_fetched_again(size):
     fs.flush_caches()
     fetcher.damage(start + MiB)
     if size == len(DATA):
-        fs._reader.cache.pinned["another reader"] = 50 * MiB
+        fs._shared.store.pinned["another reader"] = 50 * MiB
     try:
         assert b"".join(iter(lambda: file.read(size), b"")) == DATA[start:]
     finally:
-        fs._reader.cache.pinned.clear()
+        fs._shared.store.pinned.clear()
 
 
 def test_a_damaged_copy_of_a_block_that_was_summed_is_noticed():

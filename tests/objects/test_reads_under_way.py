@@ -50,11 +50,11 @@ def test_a_read_that_was_waiting_for_a_guess_outlives_its_failure(fetcher, relea
 def test_guesses_that_are_dropped_cost_no_credit(fetcher, release):
     fs = memory_fs(fetcher)
     stored = fs._reader.describe(fs._name(PATH), fs._freshness.for_call()).stored
-    stored.access.link.assume(*LAPTOP)
-    jobs = fs._reader.prefetcher.fetch(stored, [(0, len(DATA))], "test", Scale(*[len(DATA)] * 3))
+    stored.scheduler.link.assume(*LAPTOP)
+    jobs = fs._prefetcher.fetch(stored, [(0, len(DATA))], "test", Scale(*[len(DATA)] * 3))
     account = stored.store.account.shares["test"]
     assert account.balance == -len(DATA)
-    stored.access.scheduler.cancel(jobs)
+    stored.scheduler.cancel(jobs)
     release.set()
     assert settled(fs).bytes_cached == -account.balance < len(DATA) / 2
 
@@ -67,10 +67,10 @@ def test_a_dropped_guess_goes_on_if_a_read_comes_to_want_it(fetcher, release):
 
     fs = memory_fs(fetcher, read_ahead=False)
     stored = fs._reader.describe(fs._name(PATH), fs._freshness.for_call()).stored
-    stored.access.link.assume(*LAPTOP)
-    jobs = fs._reader.prefetcher.fetch(stored, [(0, MiB)], "test")
+    stored.scheduler.link.assume(*LAPTOP)
+    jobs = fs._prefetcher.fetch(stored, [(0, MiB)], "test")
     eventually(lambda: len(fetcher.fetches) == len(jobs))
-    stored.access.scheduler.cancel(jobs)
+    stored.scheduler.cancel(jobs)
     assert asyncio.run(work()) == DATA[:MiB]
     assert fetcher.bytes_fetched == MiB
 
@@ -79,7 +79,7 @@ def test_guesses_of_many_readers_leave_half_of_the_budget_to_reads(fetcher):
     fs = memory_fs(fetcher, max_bytes=4 * MiB)
     for name in "abc":
         stored = fs._reader.describe(fs._name(f"bucket/{name}"), fs._freshness.for_call()).stored
-        fs._reader.prefetcher.fetch(stored, [(0, MiB)], "test")
+        fs._prefetcher.fetch(stored, [(0, MiB)], "test")
     assert fs.stats().bytes_in_flight == 2 * MiB
 
 

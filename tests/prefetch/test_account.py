@@ -20,7 +20,7 @@ def still_time(monkeypatch, clock):
 
 
 def fetched(fs, server):
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
     return server.bytes_sent
 
 
@@ -129,4 +129,4 @@ def test_small_reads_in_a_row_save_one_round_trip_for_each_block(fs, server):
         while file.read(8 * KiB):
             pass
     fs.stats()
-    assert 16 * MiB < fs._reader.cache.store.account.allowance() <= (16 + 2 + 4 + 2) * MiB
+    assert 16 * MiB < fs._shared.store.account.allowance() <= (16 + 2 + 4 + 2) * MiB

@@ -28,7 +28,7 @@ def put_all(server, pattern, count, data=SMALL, **resource):
 
 def quiet(fs):
     """The counters, once no job is queued or running."""
-    scheduler = fs._reader.access.scheduler
+    scheduler = fs._scheduler
 
     def is_idle():
         with (
@@ -278,7 +278,7 @@ def test_a_plan_longer_than_the_budget_keeps_ahead_of_its_reader(server, make_fs
     fs.prefetch(paths, wait=True)
     assert 3 * len(data) < fs.stats().bytes_fetched <= MiB
     for path in paths:
-        eventually(lambda: quiet(fs) and fs._reader.versions.last_seen(fs._name(path)))  # noqa: B023
+        eventually(lambda: quiet(fs) and fs._versions.last_seen(fs._name(path)))  # noqa: B023
         assert fs.cat_file(path) == data
     assert settled(fs).bytes_fetched <= 120 * len(data)
     assert fs.stats().misses < 10

@@ -10,12 +10,12 @@ WORDS = sorted(random.Random(0).sample([a + b for a in "abcdefgh" for b in "stuv
 
 
 def idle(fs):
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
 
 
 def calls_that_asked(fs, server, items, call):
     """How many calls made a request of their own. Prefetches are held back meanwhile."""
-    scheduler, count = fs._reader.access.scheduler, 0
+    scheduler, count = fs._scheduler, 0
     add, held = scheduler.add_locked, []
     for item in items:
         idle(fs)

@@ -21,7 +21,7 @@ SAMPLE = Path(__file__).with_name("recording_of_0.2.0.replay")
 
 
 def idle(fs):
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
 
 
 def rows(seed=0, count=60):

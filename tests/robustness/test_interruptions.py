@@ -14,8 +14,7 @@ from scripts import run_script
 from gcsblockfs import RamFileBlockCache
 from gcsblockfs._base import locks
 from gcsblockfs._cache.blocks import OPENED
-from gcsblockfs._objects.shared import SharedCache
-from gcsblockfs._prefetch.state import state_of
+from gcsblockfs._fs.caches import Cache
 
 DATA = random_bytes(MiB)
 BLOCK = 64 * KiB
@@ -114,21 +113,19 @@ def keep_a_block(cache, name):
 
 
 def keep_a_template(cache, name):
-    with locks.global_lock, cache.state:
-        cache.state.numbered[name] = None
+    with locks.global_lock, cache.predictors:
+        cache.predictors.numbered[name] = None
 
 
 def new_cache():
-    cache = SharedCache(16, 32, Clock())
-    cache.state = state_of(cache)
-    return cache
+    return Cache(16, 32, Clock())
 
 
 def is_sound(cache):
     """Whether it can turn over all that it holds, and then holds all that it may."""
     for name in map(str, range(70)):
         keep_a_block(cache, name), keep_a_template(cache, name)
-    stats, kept = cache.store.stats(), cache.state.numbered
+    stats, kept = cache.store.stats(), cache.predictors.numbered
     blocks = stats.bytes_cached, stats.bytes_in_flight, sum(map(cache.store.holds, "abc"))
     return blocks == (32, 0, 0) and len(kept) == kept.currsize == kept.maxsize
 
@@ -271,7 +268,7 @@ def test_a_cancelled_read_leaves_the_callers_buffer_alone(server, make_fs):
     eventually(lambda: server.faults_injected)  # so the fetch is waiting on its socket
     steps.close()
     server.clear_faults()
-    eventually(lambda: fs._reader.access.scheduler.is_idle)
+    eventually(lambda: fs._scheduler.is_idle)
     assert buffer == bytes(1000)
 
 
@@ -282,7 +279,7 @@ def test_random_reads_of_every_kind_match_the_bytes_on_any_link_and_budget():
         fs = memory_fs(MemoryFetcher(DATA), cache_block_size=rng.choice([5000, BLOCK]), **sizes)
         file = fs.open("bucket/a")
         for _ in range(100):
-            fs._reader.access.link.assume(0.04, rng.choice([1e6, 12e6, 1e9]))
+            fs._scheduler.link.assume(0.04, rng.choice([1e6, 12e6, 1e9]))
             starts = [rng.randrange(MiB) for _ in range(rng.choice([1, 1, 9]))]
             ends = [start + rng.choice([1, 900, 70_000, 400_000]) for start in starts]
             expected = [DATA[start:end] for start, end in zip(starts, ends, strict=True)]

@@ -52,9 +52,9 @@ def test_a_retried_or_failed_pipe_lets_go_of_its_data(server, fs, fault, names):
 
 def test_a_listing_beyond_the_budget_is_not_kept(server, fs):
     server.put_many("bucket", map(str, range(100)))
-    fs._reader.cache.metadata.budget = 4 * KiB
+    fs._shared.metadata.budget = 4 * KiB
     assert len(fs.ls("bucket")) == 100
-    assert fs._reader.versions.siblings("bucket/1") is None
+    assert fs._versions.siblings("bucket/1") is None
 
 
 def test_a_dropped_filesystem_closes_its_cache_dir(server, fs, tmp_path):

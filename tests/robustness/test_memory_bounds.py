@@ -60,10 +60,10 @@ def test_many_distinct_objects_leave_bounded_bookkeeping(make_fs):
     fs = make_fs(fetcher=OneByteEach(), max_bytes=MiB + 77)
     for index in range(6000):
         assert fs.cat_file(f"bucket/{index}") == b"x"
-    cache = fs._reader.cache
+    cache = fs._shared
     assert len(cache.store._table.files) <= 4096
     assert not cache.metadata.flights.flying
-    assert not cache.pinned
+    assert not cache.store.pinned
 
 
 def test_an_object_that_inflates_enormously_is_streamed_or_refused(server, fs, monkeypatch):

@@ -52,7 +52,7 @@ def test_a_call_that_is_cancelled_during_a_backoff_is_not_tried_again(make_fs, s
     server.inject("status", status=503, times=count)
     asyncio.run(cancelled_once(lambda: len(sleepers) == count, CALLS[call](fs)))
     is_cancelled.set()
-    eventually(lambda: background.is_idle and fs._reader.access.scheduler.is_idle)
+    eventually(lambda: background.is_idle and fs._scheduler.is_idle)
     assert (server.request_count, server.names("bucket"), server.get(PATH)) == (
         count,
         ["o"],

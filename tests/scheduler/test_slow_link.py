@@ -80,7 +80,7 @@ def stuck_fs():
     fetcher, release = MemoryFetcher(DATA), threading.Event()
     fetcher.hook = lambda start, end: not 2 * MiB <= start < 20 * MiB or release.wait(PATIENCE)
     fs = memory_fs(fetcher)
-    fs._reader.access.link.assume(*LAPTOP)
+    fs._scheduler.link.assume(*LAPTOP)
     file = fs.open(PATH)
     for _ in range(32):
         file.read(64 * KiB)
@@ -115,7 +115,7 @@ def test_a_dropped_guess_is_fetched_for_another_reader():
 @pytest.mark.parametrize("objects", [1, 200])
 def test_200_interleaved_scans_all_read_ahead(objects):
     fs = memory_fs(MemoryFetcher(bytes(200 * MiB if objects == 1 else MiB)), cache_block_size=4096)
-    fs._reader.access.link.assume(0.04, 2e6)
+    fs._scheduler.link.assume(0.04, 2e6)
     files = [fs.open(f"{PATH}-{chr(0x4E00 + index % objects)}") for index in range(200)]
     for index, file in enumerate(files):
         file.seek(300 * KiB + (index * MiB + index**2 * 8 if objects == 1 else 0))

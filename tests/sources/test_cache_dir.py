@@ -212,7 +212,7 @@ def test_eviction_takes_the_least_recently_used_and_no_foreign_file(server, tier
         path.write_bytes(b"mine"), os.utime(path, (0, 0))
     order = [0, 10, 11, 0, 9, 1]
     assert [fetched_by(fs, paths[n], data) // BLOCK for n in order] == [0, 1, 1, 0, 0, 1]
-    fs._reader.source.shared.ledger().clear()
+    fs._versions.source.shared.ledger().clear()
     assert blocks_in(folder) == sorted(foreign)
 
 

@@ -17,7 +17,7 @@ def read(server, make_fs, tmp_path, monkeypatch):
     server.put_many("bucket", [f"{index}x" for index in range(2 * COUNT)], bytes(SIZE))
     options = {"cache_dir": tmp_path / "c", "cache_dir_max_bytes": COUNT // 2 * 16 * KiB}
     fs, ticks = make_fs(read_ahead=False, **options), itertools.count(time.time_ns(), 10**9)
-    folder = type(fs._reader.source.shared.folder)
+    folder = type(fs._versions.source.shared.folder)
     # Each step takes a second, however quick the machine is.
     monkeypatch.setattr("time.time_ns", ticks.__next__)
     write, utime = folder.write, os.utime

@@ -149,7 +149,7 @@ def test_a_change_that_cannot_be_stamped_is_still_seen(server, process, monkeypa
     server.put(PATHS[0], b"new")
     monkeypatch.setattr(os, "pwrite", full)
     fs.invalidate_cache(PATHS[0])
-    fs._reader.versions.metadata.entries.clear()
+    fs._versions.metadata.entries.clear()
     assert fs.cat_file(PATHS[0]) == b"new"
 
 

@@ -114,9 +114,9 @@ def test_frozen_process_delays_others_and_a_killed_one_does_not(
     run([worker], f"{where}; fs.cat_file({PATH!r}, 0, {BLOCK})")
     fs, fetched = read_afresh(wait=0.05)
     assert fetched == BLOCK
-    for path in fs._reader.source.shared.folder.scan_all():
+    for path in fs._versions.source.shared.folder.scan_all():
         if path.name.endswith(".blk"):
-            fs._reader.source.shared.folder.remove(path.name)
+            fs._versions.source.shared.folder.remove(path.name)
     worker.kill()
     assert worker.wait(PATIENCE) == -signal.SIGKILL
     # With no deadline to fall back on, a lock that outlived its process would hang these.

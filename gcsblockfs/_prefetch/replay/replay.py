@@ -13,8 +13,8 @@ from gcsblockfs._base.settings import KiB, MiB
 from gcsblockfs._catalog.answers import Name, Query
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.loops import LOOP_TTL, Loop
-from gcsblockfs._objects.access import is_cold
 from gcsblockfs._objects.fetches import REPLAY
+from gcsblockfs._objects.sizing import is_cold, whole_units
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.predictors.events import Scale
 from gcsblockfs._prefetch.predictors.recorded import RecordedOrder
@@ -86,19 +86,19 @@ class Replay:
         self.recorder.add(subject, start, end)
         if not self._recording:
             return
-        path, access = subject.path, prefetcher.access
+        path = subject.path
         self._follow(prefetcher, path, partial(self._order.observe, path, start, end))
         # The program's own request may have learned the version first.
-        is_waiting = path in self._unresolved and not access.scheduler.is_reentrant()
-        if is_waiting and (version := access.versions.last_seen(Name(path))):
+        is_waiting = path in self._unresolved and not prefetcher.scheduler.is_reentrant()
+        if is_waiting and (version := prefetcher.versions.last_seen(Name(path))):
             self._fetch(prefetcher, path, version)
 
     def _follow(self, prefetcher: Prefetcher, path: str, move: Callable[[], None]) -> None:
-        access, order = prefetcher.access, self._order
-        if not access.may_prefetch_objects or access.scheduler.is_reentrant():
+        order = self._order
+        if not prefetcher.sizing.may_prefetch_objects or prefetcher.scheduler.is_reentrant():
             return
-        self._buckets.add((access.scope, path.partition("/")[0]))
-        scale, now = _scale(prefetcher), access.versions.freshness.clock()
+        self._buckets.add((prefetcher.versions.scope, path.partition("/")[0]))
+        scale, now = _scale(prefetcher), prefetcher.versions.freshness.clock()
         with locks.global_lock:
             move()
             due = order.take_due(scale.window, prefetcher.allowance(REPLAY, scale))
@@ -113,25 +113,25 @@ class Replay:
 
     def _propose(self, prefetcher: Prefetcher, due: range, expiring: range) -> None:
         """Prefetch the requests that are due, and renew the answers of those that are expiring."""
-        access, recording = prefetcher.access, self._recording
+        recording = self._recording
         subjects: dict[Subject, None] = {}
         for at in (*expiring, *due):
             subject = recording.subjects[at]
-            is_ours = (access.scope, subject.path.partition("/")[0]) in self._buckets
+            is_ours = (prefetcher.versions.scope, subject.path.partition("/")[0]) in self._buckets
             if is_ours and not self._order.is_done(at):
                 subjects[subject] = None
                 if at in due and (span := (recording.starts[at], recording.ends[at]))[0] < span[1]:
                     self._unresolved.setdefault(subject.path, []).append(span)
         # An answer is renewed before it expires, so that it is still good when it is wanted.
         ttl = LOOP_TTL - 2 * _RENEWAL_SECONDS
-        trust = Trust(access.versions.freshness.clock, LATEST, ttl, self._began, self._loop)
+        trust = Trust(prefetcher.versions.freshness.clock, LATEST, ttl, self._began, self._loop)
         unknown = []
         for kind, path, detail in subjects:
             if kind != OBJECT:
                 prefetcher.list_ahead(Query(path, kind == TREE, match_glob=detail or None), trust)
             elif not detail:
                 self._look_at_folder(prefetcher, path, trust)
-            elif version := access.known(Name(path), trust):
+            elif version := prefetcher.known(Name(path), trust):
                 self._fetch(prefetcher, path, version)
             else:
                 unknown.append(path)
@@ -142,11 +142,11 @@ class Replay:
         prefetcher.resolve(unknown, trust, prefix, partial(self._fetch, prefetcher))
 
     def _fetch(self, prefetcher: Prefetcher, path: str, version: ObjectVersion) -> None:
-        access, spans = prefetcher.access, self._unresolved.pop(path, None)
-        if spans and not (is_cold(version) or version.is_growing or access.inflates(version)):
-            stored, scale = Stored(access, path, version), _scale(prefetcher)
+        versions, spans = prefetcher.versions, self._unresolved.pop(path, None)
+        if spans and not (is_cold(version) or version.is_growing or versions.inflates(version)):
+            stored, scale = prefetcher.locate(path, version), _scale(prefetcher)
             is_changed = Subject(OBJECT, path, version.generation) not in self._named
-            wide = stored.rounded(spans, scale.unit) if is_changed else stored.joined(spans)
+            wide = whole_units(spans, scale.unit) if is_changed else stored.sizing.joined(spans)
             prefetcher.fetch(stored, wide := limited(wide, scale.window), REPLAY, scale)
             inside = [(start, min(end, stored.size)) for start, end in wide if start < stored.size]
             if left := [gap for span in inside for gap in stored.store.find(stored.file, *span)[1]]:
