@@ -5,6 +5,7 @@ if parts of an upload are left behind.
 """
 
 import argparse
+import ctypes
 import faulthandler
 import json
 import os
@@ -40,6 +41,19 @@ NETWORK = Network(latency=0.002, stream_rate=None)
 OPTIONS = {"max_bytes": "16MiB", "metadata_ttl": 0.5, "timeout": 2, "retry_deadline": 80}
 PROGRESS_SECONDS = 10
 FAILURES = ("wrong_bytes", "mislabelled_generations", "hangs", "unexpected_errors", "parts_left")
+
+
+def heap_mib() -> tuple[float, float]:
+    """How much of glibc's heaps is in use, and how much is free but kept. Elsewhere, zeros."""
+
+    class Figures(ctypes.Structure):
+        _fields_ = (("sizes", ctypes.c_size_t * 10),)
+
+    if (mallinfo2 := getattr(ctypes.CDLL(None), "mallinfo2", None)) is None:
+        return 0, 0
+    mallinfo2.restype = Figures
+    *_, in_use, free, _ = mallinfo2().sizes
+    return in_use / 2**20, free / 2**20
 
 
 def soak(host: ServerProcess, scratch: Path, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -115,7 +129,10 @@ def run_and_watch(workers: Sequence[Worker], deadline: float, peaks: list[float]
             next_progress += PROGRESS_SECONDS
             reads = sum(worker.tally.counts["reads"] for worker in workers)
             left = max(0, deadline - now)
-            print(f"{left:.0f} s left: {reads:,} reads, {resident_mib():.0f} MiB", file=sys.stderr)
+            memory = "{:.0f} MiB; heap {:.0f} in use, {:.0f} free".format(
+                resident_mib(), *heap_mib()
+            )
+            print(f"{left:.0f} s left: {reads:,} reads, {memory}", file=sys.stderr)
     return hangs
 
 

@@ -66,7 +66,10 @@ def without(spans: Iterable[Span], holes: Sequence[Span]) -> list[Span]:
 
 
 def total(spans: Iterable[Span]) -> int:
-    return sum([end - start for start, end in spans])
+    count = 0
+    for start, end in spans:
+        count += end - start
+    return count
 
 
 def limited(spans: Iterable[Span], most: int) -> list[Span]:

@@ -231,6 +231,10 @@ class MetadataCache:
 
     # Listings
 
+    @property
+    def has_listings(self) -> bool:
+        return bool(self._listings.weight)
+
     def listings_above(self, scope: str, path: str) -> list[Listed]:
         """Those of every folder that holds `path`, however old."""
         if not self._listings.weight:

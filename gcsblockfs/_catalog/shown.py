@@ -48,6 +48,8 @@ class Shown:
         self._by_folder.trim(budget)
 
     def siblings(self, scope: str, path: str) -> tuple[Members, int] | None:
+        if not self._by_folder.weight:
+            return None
         found = [
             (showing, index)
             for folder in folders_above(path)

@@ -148,13 +148,13 @@ class BlockFetch(Fetch):
 
     def _take(self, body: Body) -> None:
         stored, blocks = self.stored, self._blocks
-        if sum(block.end - block.start for block in blocks) == stored.size <= EDGE_BYTES:
+        if stored.size <= EDGE_BYTES and sum([b.end - b.start for b in blocks]) == stored.size:
             # Checked before anyone sees it, in whatever pieces it is then read.
             received = [self._receive_block(body, block) for block in blocks]
-            pieces = (
+            pieces = [
                 block.view(0, stored.size) if data is None else data
                 for block, data in zip(blocks, received, strict=True)
-            )
+            ]
             stored.learn_checksum(body.crc32c)
             if (expected := stored.ask_checksum()) is not None:
                 check_crc32c(stored.path, crc32c_of(pieces), expected)

@@ -135,10 +135,7 @@ class Visits:
         asked, freshness = self._state.asked, self._versions.freshness
         if self._versions.api is None or freshness.ttl == 0 or not self._is_worth_predicting():
             return
-        now, listings = (
-            self._versions.now(),
-            self._metadata.listings_above(self._scope, path),
-        )
+        now, listings = self._versions.now(), self._metadata.listings_above(self._scope, path)
         if self._versions.siblings(path) is not None or any(
             each.covers(path) and now.time - each.asked_at.time < SAME_WORK_SECONDS
             for each in listings
@@ -248,7 +245,7 @@ class Visits:
                 template, series = numbered
                 place = template.note(parts[1])
             yield _Names(series, place, template.name, template=template)
-        for parent in _parents(path):
+        for parent in _parents(path) if self._metadata.has_listings else ():
             if (level := self._level(parent)) is None or len(level.listing.prefixes) < 2:
                 continue
             subfolders = state.subfolders.get((scope, parent)) or Subfolders(parent)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 Place = tuple[int, ...]
@@ -20,6 +21,8 @@ _PROVEN_LENGTH = 4
 _BATCH_LENGTH = 8
 # After this many places that followed nothing, neighbours are probably chance.
 _STRAYS = 4
+# Each step of a call asks about its name again, and many calls may be under way.
+_NAMES_PARSED = 256
 
 
 def mirrored(place: Place) -> Place:
@@ -36,6 +39,7 @@ class Template:
         self.note(numbers)
 
     @staticmethod
+    @lru_cache(maxsize=_NAMES_PARSED)
     def split(path: str) -> tuple[tuple[str, ...], list[str]] | None:
         bucket, _, name = path.partition("/")
         pieces = _NUMBER.split(name)
@@ -60,10 +64,11 @@ class Numbered(NamedTuple):
 
     texts: tuple[str, ...]
 
-    @classmethod
-    def of(cls, path: str) -> Numbered | None:
+    @staticmethod
+    @lru_cache(maxsize=_NAMES_PARSED)
+    def of(path: str) -> Numbered | None:
         parts = Template.split(path)
-        return parts and cls(parts[0])
+        return parts and Numbered(parts[0])
 
     def __contains__(self, path: object) -> bool:
         return isinstance(path, str) and path.startswith(self.texts[0]) and self.of(path) == self
