@@ -60,7 +60,7 @@ class Loop:
         self.is_trusted = True
 
 
-class _Visit(NamedTuple):
+class _LatestVisit(NamedTuple):
     path: str
     loop: Loop
     began_at: float
@@ -75,7 +75,7 @@ class Loops:
 
     def clear(self) -> None:
         self._loops: Table[tuple[str, LoopMembers], Loop] = Table()
-        self._visits: Table[int, _Visit] = Table()
+        self._visits: Table[int, _LatestVisit] = Table()
         # When each name was last called for. Any other name was not since `_forgotten`.
         self._called: Table[str, RequestTime] = Table()
         self._forgotten = EARLIEST
@@ -102,7 +102,7 @@ class Loops:
             if loop is None or self._called.get(path, self._forgotten) >= loop.began:
                 self._put(scope, members, loop := Loop(now, is_repeat=loop is not None))
             loop.visits += 1
-            visit = _Visit(path, loop, now.time, loop.visits <= _VISITS_THAT_ASK)
+            visit = _LatestVisit(path, loop, now.time, loop.visits <= _VISITS_THAT_ASK)
             self._visits.put(thread, visit)
             self._visits.trim(_THREADS)
         visit.loop.moved_at = now.time
@@ -162,7 +162,7 @@ def _caller() -> int:
     return awaiting_thread.get() or threading.get_ident()
 
 
-class _Read(NamedTuple):
+class _UnconfirmedRead(NamedTuple):
     endpoint: str
     generation: str
     time: float
@@ -179,13 +179,15 @@ class UnconfirmedReads:
     """
 
     def __init__(self) -> None:
-        self._reads: Table[str, _Read] = Table()
+        self._reads: Table[str, _UnconfirmedRead] = Table()
         # A writer's precondition is fixed when it is opened, so reads of its path must ask.
         self.open_writers: WeakValueDictionary[str, object] = WeakValueDictionary()
 
     def add(self, endpoint: str, path: str, generation: str, is_download: bool) -> None:
         reader = None if is_download else _caller()
-        self._reads.put(path, _Read(endpoint, generation, time.monotonic(), reader, set()))
+        self._reads.put(
+            path, _UnconfirmedRead(endpoint, generation, time.monotonic(), reader, set())
+        )
         self._reads.trim(_NAMES)
 
     def note_confirmed(self, path: str, is_download: bool = False) -> None:

@@ -71,7 +71,7 @@ def totals_of_processes(folder: Path) -> Iterator[dict[Key, float]]:
         yield totals
 
 
-class _Member:
+class _Process:
     """This process, as a part of the job."""
 
     def __init__(self, folder: str) -> None:
@@ -119,7 +119,7 @@ class _Member:
             cache.predictors.replay = replay
 
 
-_member = functools.cache(_Member)
+_member = functools.cache(_Process)
 
 
 def join_job(cache: Cache, sizing: Sizing) -> None:

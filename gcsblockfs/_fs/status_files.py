@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-class _File:
+class _Closing:
     def close(self) -> None:
         raise NotImplementedError
 
@@ -34,7 +34,7 @@ class _File:
         self.close()
 
 
-class RandomAccessFile(_File):
+class RandomAccessFile(_Closing):
     """One version of an object. It has no position, so threads can share it."""
 
     def __init__(self, path: str, binding: Binding) -> None:
@@ -65,7 +65,7 @@ class RandomAccessFile(_File):
             binding.close()
 
 
-class WritableFile(_File):
+class WritableFile(_Closing):
     """A file that is written in order.
 
     Each `sync` stores what came before it; later bytes are appended to that object.

@@ -54,7 +54,7 @@ class Observation(NamedTuple):
     visit: Visit
 
 
-class _Call(NamedTuple):
+class _Use(NamedTuple):
     """What one call did with a name. A lookup and a listing have no version and no spans."""
 
     path: str
@@ -159,12 +159,12 @@ class Visits:
                 self.note_request(name.path, is_lookup=True)
             elif name.path in (self._state.asked.neighbours or ()):
                 self._state.asked.note_answer()
-            self._observe(_Call(name.path))
+            self._observe(_Use(name.path))
 
     def note_listing(self, prefix: str) -> None:
         """Note that a call is about to list one level."""
         self._state.calls_since_request = 0
-        self._observe(_Call(prefix))
+        self._observe(_Use(prefix))
 
     def note_read(
         self, stored: Stored, spans: list[Span], columns: Iterable[int], is_in_bulk: bool
@@ -176,7 +176,7 @@ class Visits:
         if is_in_bulk or is_cold(stored.version):
             return None
         self._refund(Name(stored.path))
-        return self._observe(_Call(stored.path, stored.version, spans, frozenset(columns)))
+        return self._observe(_Use(stored.path, stored.version, spans, frozenset(columns)))
 
     def note_whole(self, stored: Stored, wanted: list[Span], is_in_bulk: bool) -> None:
         """Note that all of an object is being fetched for one call, which wants these spans."""
@@ -212,7 +212,7 @@ class Visits:
 
     # The orders that a name may be a part of
 
-    def _observe(self, call: _Call) -> Observation | None:
+    def _observe(self, call: _Use) -> Observation | None:
         state, path = self._state, call.path
         state.calls_since_request += 1
         state.calls_since_wide += 1
@@ -273,7 +273,7 @@ class Visits:
 
     # From a visit to proposals
 
-    def _follow(self, names: _Names, call: _Call, trust: Trust, is_second: bool) -> Observation:
+    def _follow(self, names: _Names, call: _Use, trust: Trust, is_second: bool) -> Observation:
         series, scale = names.series, self.prefetcher.scale(call.version)
         size = call.version.size if call.version else 0
         # With no answer trusted, a small object costs its round trip whatever was prefetched.

@@ -1,4 +1,8 @@
-"""A seekable writer's bytes: in memory while they are few, then in a private temporary file."""
+"""A seekable writer's bytes: in memory while they are few, then in a private temporary file.
+
+`SpooledTemporaryFile` would not do: it ignores a short write when it moves to the disk, and a write
+after a far seek fills the gap in memory first.
+"""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def as_bytes_view(path: str, data: Any) -> memoryview:
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
-class _State(enum.IntEnum):
+class _WriterState(enum.IntEnum):
     """A writer only ever moves down this list.
 
     | from   | `close`                       | `commit`       | `discard`, or a failure |
@@ -94,7 +94,7 @@ class ObjectWriter:
         self.path = upload.destination.path
         self.autocommit = autocommit
         self.lock = threading.RLock()
-        self._state = _State.OPEN
+        self._state = _WriterState.OPEN
         self.is_inherited = False
         # If it goes on from an object that is stored already, that one's fields.
         self.stored_fields: Resource | None = None
@@ -119,7 +119,7 @@ class ObjectWriter:
         return self._state > 0  # late in the interpreter's exit, this module's names are None
 
     def check_usable(self) -> None:
-        if self._state is not _State.OPEN:
+        if self._state is not _WriterState.OPEN:
             raise closed_file(self.path)
         if self.is_inherited:
             cause = "the parent process is writing this file; open another one after the fork"
@@ -159,7 +159,7 @@ class ObjectWriter:
         if metadata is not None:
             fields.setdefault("metadata", {})
         with self.lock:
-            if self._state is _State.ENDED or self.is_inherited:
+            if self._state is _WriterState.ENDED or self.is_inherited:
                 self.check_usable()
             self.upload.destination.resource.update(fields)
 
@@ -183,7 +183,9 @@ class ObjectWriter:
             if self._flushed is not None and self.is_failing():
                 # A codec is ending its stream, without which the flushed part is unreadable.
                 self._flushed = self.content.tell()
-            if self._state is not _State.OPEN:  # by a signal handler, perhaps without these bytes
+            if (
+                self._state is not _WriterState.OPEN
+            ):  # by a signal handler, perhaps without these bytes
                 raise closed_file(self.path)
         return len(view)
 
@@ -237,9 +239,9 @@ class ObjectWriter:
         """Store the object, or without `autocommit` get ready to."""
         with self._turn():
             if self.is_inherited:
-                self._state = _State.ENDED
+                self._state = _WriterState.ENDED
             elif not (self.is_closed or self.discards_failure() or self._postpones(self.close)):
-                self._state = _State.CLOSED
+                self._state = _WriterState.CLOSED
                 with owned_by(current_owner()):  # even if an interrupt skips the upload's own exit
                     self._end()
 
@@ -267,8 +269,8 @@ class ObjectWriter:
     def discard(self) -> None:
         """Close, and leave the old object as it was."""
         with self._turn():
-            before, self._state, self._held_back = self._state, _State.ENDED, None
-            if before is not _State.ENDED and not self.is_inherited:
+            before, self._state, self._held_back = self._state, _WriterState.ENDED, None
+            if before is not _WriterState.ENDED and not self.is_inherited:
                 self.content.abandon()
 
     @contextmanager
@@ -302,7 +304,7 @@ class ObjectWriter:
             self.discard()
         elif self.autocommit or self.content.failure is not None:
             self._store()
-        elif self._state is _State.CLOSED:
+        elif self._state is _WriterState.CLOSED:
             # A transaction may hold many files, so each keeps as little as it can.
             with self._abandoned_on_failure(), self.upload.waiting():
                 rest = self.content.rest()
@@ -314,9 +316,9 @@ class ObjectWriter:
         if (failure := self.content.failure) is not None:
             self.discard()
             raise own_copy(failure)
-        if self._state is _State.ENDED:
+        if self._state is _WriterState.ENDED:
             return
-        self._state = _State.ENDED
+        self._state = _WriterState.ENDED
         with changing(self.path), self._abandoned_on_failure(), self.upload.waiting():
             rest, self._held_back = self._held_back, None
             self.upload.finish(self.content.rest() if rest is None else rest)
@@ -329,6 +331,6 @@ class ObjectWriter:
         except BaseException as error:
             stopped = StatusError(Code.CANCELLED, f"{self.path!r}: the upload was interrupted")
             self.content.failure = own_copy(error) if isinstance(error, StatusError) else stopped
-            self._state = _State.ENDED
+            self._state = _WriterState.ENDED
             self.content.abandon()
             raise

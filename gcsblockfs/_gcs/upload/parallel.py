@@ -52,7 +52,7 @@ _UPLOAD_ID = re.compile(rb"<UploadId>([^<]+)</UploadId>")
 
 
 @dataclass
-class _Part:
+class _UploadedPart:
     number: int
     size: int
     crc32c: int = 0
@@ -71,7 +71,7 @@ class ParallelUpload(Upload):
         self._is_one_stream = False
         self._upload_id: str | None = None
         self._is_open = False  # on the server, where its parts are billed
-        self._parts: list[_Part] = []
+        self._parts: list[_UploadedPart] = []
         # Held to open or abort it, so that `cancel` returns only once no other thread is at that.
         self._lock = threading.RLock()
 
@@ -88,7 +88,7 @@ class ParallelUpload(Upload):
     def prepare(self, payload: Payload) -> Callable[[], object]:
         if self._is_one_stream:
             return super().prepare(payload)
-        self._parts.append(part := _Part(len(self._parts) + 1, payload.size))
+        self._parts.append(part := _UploadedPart(len(self._parts) + 1, payload.size))
         return partial(self._send_part, part, payload)
 
     def send_most(self, payload: Payload) -> int:
@@ -203,7 +203,7 @@ class ParallelUpload(Upload):
 
         run_all(run, sends, _PARTS_AT_ONCE)
 
-    def _send_part(self, part: _Part, payload: Payload) -> None:
+    def _send_part(self, part: _UploadedPart, payload: Payload) -> None:
         part.crc32c = payload.crc32c()
         headers = {
             "Content-Length": str(payload.size),
