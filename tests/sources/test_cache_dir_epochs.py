@@ -42,5 +42,7 @@ def test_half_of_the_data_saves_two_fifths(read, is_shuffled):
 def test_a_hot_set_is_kept_whether_it_is_new_or_has_been_evicted(read):
     read(range(COUNT)), read(range(COUNT))
     new, evicted = range(COUNT, COUNT + 120), range(50)
-    assert [read(new) for _ in range(2)] == [0, 1]
-    assert [read(evicted) for _ in range(4)][3] == 1
+    # So small a folder drops a few records of names, and each then costs a download.
+    everything = pytest.approx(1, abs=0.15)
+    assert [read(new) for _ in range(2)] == [0, everything]
+    assert [read(evicted) for _ in range(4)][3] == everything

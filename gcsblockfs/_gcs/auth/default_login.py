@@ -26,7 +26,7 @@ _PAUSE_PER_SECOND_SEARCHED = 20
 
 
 @dataclass
-class _Search:
+class _LoginSearch:
     credentials: GoogleCredentials
     project: str | None
     problem: str
@@ -47,14 +47,14 @@ class _Search:
 
 class _DefaultSearch:
     def __init__(self) -> None:
-        self._outcome: _Search | None = None
+        self._outcome: _LoginSearch | None = None
         self._flights = Flights(_PATIENCE_SECONDS)
 
     def credentials(self, is_required: bool) -> GoogleCredentials:
         """The default credentials, without scopes. None means anonymous."""
         seen = outcome = self._outcome
 
-        def search_once() -> _Search:
+        def search_once() -> _LoginSearch:
             if self._outcome is None or self._outcome is seen:
                 self._outcome = _search()
             return self._outcome
@@ -76,7 +76,7 @@ class _DefaultSearch:
         return self._outcome.project if self._outcome else None
 
 
-def _search() -> _Search:
+def _search() -> _LoginSearch:
     began, login_files = time.monotonic(), _login_files()
     found, project, problem = None, None, ""
     try:
@@ -95,7 +95,7 @@ def _search() -> _Search:
         problem = safe_cause(error)
     now = time.monotonic()
     pause = _PAUSE_PER_SECOND_SEARCHED * int(now - began)  # none after a quick search
-    return _Search(found, project, problem, login_files, now + pause)
+    return _LoginSearch(found, project, problem, login_files, now + pause)
 
 
 def _login_files() -> object:

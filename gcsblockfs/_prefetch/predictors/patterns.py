@@ -19,7 +19,7 @@ _CHEAP_SHARE = 8
 
 
 @dataclass(eq=False, slots=True)
-class _Progress:
+class _ScanProgress:
     first: int
     latest: Read
     reads: int
@@ -45,7 +45,7 @@ class Sequential:
     _ELSEWHERE = _Growth(reads=3, fast=4, bdp_share=2, slow=1)
 
     def __init__(self) -> None:
-        self._scans: deque[_Progress] = deque(maxlen=512)
+        self._scans: deque[_ScanProgress] = deque(maxlen=512)
 
     def observe(self, read: Read, scale: Scale) -> Prediction | None:
         start, end = read.start, read.end
@@ -71,7 +71,7 @@ class Sequential:
         scan.predicted_to = end + window
         return Prediction([(end, scan.predicted_to)], scan, behind, was_foreseen, is_tentative)
 
-    def _scan_of(self, read: Read, unit: int) -> _Progress:
+    def _scan_of(self, read: Read, unit: int) -> _ScanProgress:
         start, end = read.start, read.end
         for scan in self._scans:
             last = scan.latest
@@ -81,7 +81,7 @@ class Sequential:
         else:
             # A large first read from the start counts as the two that show a scan.
             is_large = start < EDGE_BYTES and end - start >= _LARGE_READ
-            scan = _Progress(start, read, reads=int(is_large or read.begins_scan))
+            scan = _ScanProgress(start, read, reads=int(is_large or read.begins_scan))
         self._scans.appendleft(scan)
         return scan
 
