@@ -8,6 +8,7 @@ next value of a counter.
 from __future__ import annotations
 
 import bisect
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -288,7 +289,9 @@ class Visits:
             proposal = series.in_order(visit, scale, least) if is_useful else None
             if is_useful and proposal is None and not (is_second and names.template is None):
                 count = len(names.members) if names.members else None
-                proposal = series.shuffled(visit, count, self._room_for_epoch(names))
+                # Small objects show no bandwidth, so then the link is taken to be fast enough.
+                bdp = scale.bdp if self._scheduler.link.has_bandwidth else math.inf
+                proposal = series.shuffled(visit, count, self._room_for_epoch(names), bdp)
         if proposal is not None:
             self._propose(names, proposal, trust, scale, is_second)
         return Observation(series, visit)

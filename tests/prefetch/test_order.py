@@ -69,17 +69,25 @@ def test_parts_that_siblings_needed_are_wanted(spans, expected):
     assert shape.within(7 * MiB, 64 * MiB) == expected
 
 
+def first_epoch_proposal(members, length=1000, bdp=SCALE.bdp):
+    """After how many reads of objects of 1,000 bytes, and whether it names only unread ones."""
+    series, shuffled = Series(), random.Random(0).sample(range(members), members)
+    for count, index in enumerate(shuffled, 1):
+        (visit := series.visit((index,))).add(0, length, 1000, SCALE.unit)
+        if proposal := series.shuffled(visit, members, 64 * MiB, bdp):
+            return count, {index for (index,) in proposal.places} <= set(shuffled[count:])
+    return None
+
+
 @pytest.mark.parametrize(("members", "reads"), [(32, 8), (100, 16), (2000, 100)])
 def test_an_epoch_is_proposed_only_for_enough_whole_reads(members, reads):
-    def first_proposal(length):
-        series, shuffled = Series(), random.Random(0).sample(range(members), members)
-        for count, index in enumerate(shuffled, 1):
-            (visit := series.visit((index,))).add(0, length, 1000, SCALE.unit)
-            if proposal := series.shuffled(visit, members, 64 * MiB):
-                return count, {index for (index,) in proposal.places} <= set(shuffled[count:])
-        return None
+    assert first_epoch_proposal(members) == (reads, True)
+    assert first_epoch_proposal(members, length=10) is None
 
-    assert (first_proposal(1000), first_proposal(10)) == ((reads, True), None)
+
+def test_an_epoch_begins_once_the_reader_has_waited_as_long_as_the_rest_will_take():
+    # A read takes as long as three objects do on the link, so 100 take as long as the other 300.
+    assert first_epoch_proposal(400, bdp=2000) == (100, True)
 
 
 def test_a_run_that_repeats_a_batch_stops_where_that_did_and_goes_on_at_the_next():

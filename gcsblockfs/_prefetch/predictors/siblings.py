@@ -201,10 +201,12 @@ class Series:
             self._proposed.popitem(last=False)
         return is_repeat
 
-    def shuffled(self, visit: Visit, count: int | None, room: int) -> Proposal | None:
+    def shuffled(self, visit: Visit, count: int | None, room: int, bdp: float) -> Proposal | None:
         """The rest of a set that fits `room`, once enough of it was read whole and in no order.
 
         A listing has `count` members. Numbered names are taken to fill the bounds of those read.
+        Fetching the rest slows the reader's misses, which is a loss if it stops early. So that
+        begins only when the reader has waited as long as the rest will take on the link.
         """
         read, place = self._shuffled, visit.place
         if not room or not visit.is_whole or (count is None and len(read) > _MOST_NUMBERED):
@@ -220,6 +222,8 @@ class Series:
             size = math.prod(each.stop - each.start for each in self._bounds)
             enough = max(size // 20, min(_SHUFFLED_MEMBERS, max(_FEWEST_SHUFFLED, size // 4)))
             if len(read) < enough or not (count or size <= min(_MOST_NUMBERED, room // cost)):
+                return None
+            if len(read) * (bdp + cost) < (size - len(read)) * cost:
                 return None
             rest = itertools.product(*self._bounds)
             self._rest = (each for each in rest if each not in read and each not in self._proposed)
