@@ -97,6 +97,7 @@ def test_an_outside_overwrite_never_mixes_versions(target, new):
     assert fs.cat_file(path) == new
 
 
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 2 takes no chained URL")
 def test_pandas_and_zarr(target):
     root, chain = target
     frame = pd.DataFrame({"x": range(100)})

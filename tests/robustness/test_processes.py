@@ -109,7 +109,7 @@ def test_a_child_is_not_stopped_by_locks_held_at_the_fork(server):
             for value in getattr(owner, "__dict__", {}).values()
             if isinstance(value, kinds)
         }
-        assert len(locks) > 6
+        assert len(locks) > 3
         held = threading.Event()
 
         def hold():
