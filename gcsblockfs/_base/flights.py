@@ -34,11 +34,12 @@ class _Flight(Outcome[Any]):
         self.token = Token()
         self.error = _NO_ANSWER
 
-    def join(self, patience: float) -> bool:
+    def join(self, patience: float, least_wait: float) -> bool:
         """Wait for it while its asker shows activity, and say whether it has ended."""
+        earliest = time.monotonic() + least_wait
         while self.thread != threading.get_ident() and not self.wait_for(POLL_SECONDS):
             current_owner().check()
-            if time.monotonic() - self.token.active_at > patience:
+            if time.monotonic() > max(earliest, self.token.active_at + patience):
                 break
         return self.is_open
 
@@ -74,11 +75,13 @@ class Flights:
         ask: Callable[[RequestTime], T],
         may_join: Callable[[RequestTime], bool] = lambda _: True,
         may_reuse: Callable[[RequestTime, T | None], bool] = lambda *_: True,
+        least_wait: float = 0,
     ) -> T:
         """Call `ask`, or take the outcome of a call in progress.
 
         A call that began before this one is like a cached answer: it is waited for only if
-        `may_join`, and its answer (None for NOT_FOUND) is taken only if `may_reuse`.
+        `may_join`, and its answer (None for NOT_FOUND) is taken only if `may_reuse`. Give
+        `least_wait` if `ask` shows no activity while it works.
         """
         arrival = request_time(self._clock).serial
         while True:
@@ -87,7 +90,7 @@ class Flights:
                 theirs = self.flying.setdefault(key, mine)
                 is_later = theirs.asked_at.serial > arrival
                 may_wait = theirs is not mine and (is_later or may_join(theirs.asked_at))
-                if not (may_wait and theirs.join(self.patience)):
+                if not (may_wait and theirs.join(self.patience, least_wait)):
                     with owned_by(mine.token):
                         answer = mine.value = ask(mine.asked_at)
                     mine.error = None

@@ -87,7 +87,7 @@ class CachingFileSystem(AbstractFileSystem, metaclass=FileSystemClass):  # type:
         self._prefetcher = Prefetcher(*parts, cache.predictors)
         self._visits = Visits(self._prefetcher)
         resolver = Resolver(*parts, self._prefetcher.opening_range)
-        self._reader = Reader(versions, scheduler, resolver, self._visits, locate)
+        self._reader = Reader(versions, scheduler, resolver, self._visits, locate, cache)
         join_job(cache, sizing)
 
     def _name(self, path: Any, generation: Any = None) -> Name:

@@ -41,7 +41,10 @@ class Reader:
         resolver: Resolver,
         visits: Visits,
         locate: Locate,
+        cache: object,
     ) -> None:
+        # An open file may outlive its filesystem, and its cache must stay the one that is shared.
+        self._cache = cache
         self.versions = versions
         self._scheduler = scheduler
         self._resolver = resolver

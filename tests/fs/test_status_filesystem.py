@@ -1,11 +1,12 @@
 """The operation table of the C filesystem API."""
 
+import gc
 import inspect
 
 import pytest
 from helpers import KiB, in_threads, raises_code, random_bytes
 
-from gcsblockfs import Code, RandomAccessFile, StatusFileSystem, WritableFile
+from gcsblockfs import Code, GCSBlockFileSystem, RandomAccessFile, StatusFileSystem, WritableFile
 
 FILE, DIR, EMPTY_DIR, NONE = "bucket/dir/file", "bucket/dir", "bucket/hollow", "bucket/none"
 MISSING, WRONG_KIND = Code.NOT_FOUND, Code.FAILED_PRECONDITION
@@ -248,3 +249,14 @@ def test_a_directory_that_only_makedirs_made_still_gets_its_marker(fs, server):
     fs.makedirs("bucket/made/deep")
     StatusFileSystem(fs).recursively_create_dir("bucket/made/deep")
     assert {"made/", "made/deep/"} <= set(server.names("bucket"))
+
+
+def test_files_that_outlive_their_filesystems_share_one_cache(server):
+    server.put(FILE, data := random_bytes(64 * KiB))
+    options = {**server.storage_options, "max_bytes": 7777 * KiB, "skip_instance_cache": True}
+    files = []
+    for _ in range(3):
+        files.append(StatusFileSystem(GCSBlockFileSystem(**options)).new_random_access_file(FILE))
+        assert files[-1].read(0, len(data)) == data
+        gc.collect()
+    assert server.bytes_sent == len(data)

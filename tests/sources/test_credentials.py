@@ -10,6 +10,7 @@ import re
 import ssl
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import google.auth.credentials
@@ -23,7 +24,9 @@ from raw_servers import Closing, RawServer, reply
 from scripts import run_script
 
 from gcsblockfs import Code
+from gcsblockfs._base.flights import Flights
 from gcsblockfs._gcs.auth.anonymous import credential_for
+from gcsblockfs._gcs.auth.token_request import once_for_all
 
 PATH = "bucket/key"
 PRIVATE_KEY = (
@@ -118,6 +121,34 @@ def test_a_token_is_refreshed_once_for_all_threads(server, make_fs, user_key, ho
     assert in_threads(fs.cat_file, [f"bucket/{index}" for index in range(8)]) == [b"x"] * 8
     assert operations(server).count("token") == 1
     assert operations(server).count("read") == (8 if how == "expired" else 16)
+
+
+def test_a_late_401_waits_for_the_refresh_in_progress(server, make_fs, user_key):
+    server.put_many("bucket", ["late", "second", "third"], b"x")
+    fs, has_come, may_go = make_fs(token=user_key), threading.Event(), threading.Event()
+    fs.cat_file(PATH)
+    server.inject("call", name="late", hook=lambda _: (has_come.set(), may_go.wait(PATIENCE)))
+    with ThreadPoolExecutor(1) as pool:
+        late = pool.submit(fs.cat_file, "bucket/late")
+        assert has_come.wait(PATIENCE)
+        server.revoke("local-token-1")
+        fs.cat_file("bucket/second")
+        server.revoke("local-token-2")
+        server.inject("call", operation="token", hook=lambda _: (may_go.set(), wait([late], 0.5)))
+        assert (fs.cat_file("bucket/third"), late.result()) == (b"x", b"x")
+
+
+def test_patience_with_a_slow_login_counts_from_each_callers_arrival():
+    flights = Flights(PATIENCE)
+
+    def log_in():
+        flights.flying["key"].token.active_at -= 2 * PATIENCE
+        wait([late := pool.submit(once_for_all, flights, "key", lambda: "its own")], 0.5)
+        return late
+
+    with ThreadPoolExecutor(1) as pool:
+        late = once_for_all(flights, "key", log_in)
+    assert late.result() is late
 
 
 def test_a_lasting_401_gets_one_refresh_and_one_retry(server, make_fs, user_key):

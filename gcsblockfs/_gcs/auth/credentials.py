@@ -79,8 +79,12 @@ class _Login(Credential):
                 self._refreshes += 1
             return self._last_fault
 
-        if found is not None:
-            self._raise_copy(once_for_all(self._flights, ("refresh", seen), attempt))
+        # Everyone waits for a refresh in progress. Joining a caller who needs none renews nothing.
+        while found is not None:
+            fault = once_for_all(self._flights, "refresh", attempt)
+            if self._refreshes != seen:
+                self._raise_copy(fault)
+                break
 
     def iam_signer(self, timeout: float | None) -> dict[str, str]:
         found = self.resolve()

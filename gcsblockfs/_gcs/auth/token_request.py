@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 def once_for_all(flights: Flights, key: Hashable, work: Callable[[], T]) -> T:
     """Share `work` off the main thread, where google-auth would retype a signal handler's error."""
-    share = partial(flights.share, key, lambda _: work())
+    share = partial(flights.share, key, lambda _: work(), least_wait=flights.patience)
     return begin(share)() if threading.current_thread() is threading.main_thread() else share()
 
 
