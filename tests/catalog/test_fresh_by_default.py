@@ -327,7 +327,7 @@ def test_a_cached_immutable_object_is_downloaded_with_no_request(server, make_fs
 
 def test_a_folder_that_changes_is_not_advised_as_immutable(server, fs):
     server.put(PATH, b"old")
-    for _ in range(30):
+    for _ in range(300):  # so many that a pause in the first read cannot outweigh them
         fs.cat_file(PATH)
     assert "immutable='bucket/run/'" in str(fs.stats())
     server.put(PATH, b"new"), fs.cat_file(PATH)

@@ -1,6 +1,7 @@
 """fsspec's async interface."""
 
 import asyncio
+import contextvars
 import gzip
 import inspect
 import threading
@@ -123,7 +124,9 @@ def test_open_async_stores_all_or_nothing(fs):
 def test_a_transaction_holds_its_own_threads_coroutines(fs):
     with fs.transaction:
         asyncio.run(fs._pipe_file("bucket/held", b"x"))
-        (other := threading.Thread(target=fs.pipe_file, args=("bucket/free", b"x"))).start()
+        # On free-threaded Python a thread would inherit this context, as a task does.
+        call = fs.pipe_file, "bucket/free", b"x"
+        (other := threading.Thread(target=contextvars.Context().run, args=call)).start()
         other.join()
         assert fs.ls("bucket") == ["bucket/free"]
     assert fs.exists("bucket/held")
