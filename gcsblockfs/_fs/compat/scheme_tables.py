@@ -13,7 +13,7 @@ from typing import Any
 
 import fsspec
 
-from gcsblockfs._base.importing import after_import
+from _gcsblockfs_startup import after_import
 
 _SCHEMES = ("gs", "gcs", "gcsblock")
 

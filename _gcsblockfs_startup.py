@@ -1,7 +1,7 @@
 """Acting on a module once it has been imported, without importing it.
 
-The wheel also installs this file as `_gcsblockfs_startup`, which `gcsblockfs.pth` loads under
-GCSBLOCKFS_REGISTER. So it imports nothing that a starting interpreter lacks.
+`gcsblockfs.pth` loads this under GCSBLOCKFS_REGISTER. So it lies outside the package, and imports
+nothing that a starting interpreter lacks.
 """
 
 from __future__ import annotations
