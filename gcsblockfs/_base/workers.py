@@ -7,6 +7,7 @@ fork. These are daemons, start on demand, and leave when idle. Callers bound the
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import logging
 import queue
 import threading
@@ -50,7 +51,9 @@ def spawn(task: Task) -> None:
     inbox.put(task)
     try:
         collector.note_start()
-        threading.Thread(target=_serve, args=(inbox,), name="gcsblockfs", daemon=True).start()
+        thread = threading.Thread(target=_serve, args=(inbox,), name="gcsblockfs", daemon=True)
+        # It will serve every caller, so it must not inherit this one's context variables.
+        contextvars.Context().run(thread.start)
     except RuntimeError:
         collector.note_end()
         task()

@@ -7,7 +7,6 @@ number of threads, and holds none while it waits for its turn.
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from functools import partial
@@ -25,6 +24,7 @@ from gcsblockfs._fs.caching_fs import Bounds, CachingFileSystem
 from gcsblockfs._fs.compat.async_modes import EitherMode, NoSession
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._fs.read_file import ReadFile
+from gcsblockfs._fs.transactions import context_for_worker
 from gcsblockfs._namespace.paths import Path
 from gcsblockfs._scheduler.scheduler import background
 
@@ -68,7 +68,7 @@ class Coroutines(CachingFileSystem, AsyncFileSystem):  # type: ignore[misc]
 
     async def _in_background(self, function: Callable[[], T], paths: Any) -> T:
         """The first of `paths` tells in which bucket's queue it waits."""
-        context = contextvars.copy_context()
+        context = context_for_worker()
         context.run(awaiting_thread.set, threading.get_ident())
         path = next(iter(paths), "") if isinstance(paths, list | dict) else paths
         bucket = f"{str(path).rpartition('://')[2].lstrip('/')}/"

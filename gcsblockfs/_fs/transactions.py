@@ -6,8 +6,9 @@ fsspec keeps a transaction in two attributes of the filesystem, which threads an
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from fsspec.transaction import Transaction
@@ -20,8 +21,27 @@ _open: ContextVar[tuple[ContextTransaction, ...]] = ContextVar("transactions", d
 _entered: ContextVar[tuple[ContextTransaction, ...]] = ContextVar("entered", default=())
 
 
+def _own_transactions() -> tuple[ContextTransaction, ...]:
+    """This context's, without those that its thread inherited from the one that started it.
+
+    Threads inherit on free-threaded Python, and a pool's thread goes on to write for others.
+    """
+    if not (found := _open.get()):
+        return found
+    thread = threading.current_thread()
+    started_with = (getattr(thread, "_context", None) or Context()).get(_open, ())
+    return tuple(each for each in found if each.thread is thread or each not in started_with)
+
+
+def context_for_worker() -> Context:
+    """A copy of this context, in which another thread can act for the caller."""
+    context = copy_context()
+    context.run(_open.set, _own_transactions())
+    return context
+
+
 def open_transaction(fs: object) -> ContextTransaction | None:
-    for each in reversed(_open.get()):
+    for each in reversed(_own_transactions()):
         if each.fs is fs and each.is_open:
             return each
     return None
@@ -32,6 +52,7 @@ class ContextTransaction(Transaction):  # type: ignore[misc]
         self.fs = fs
         self.files: deque[Any] = deque()
         self._pid: int | None = None
+        self.thread: threading.Thread | None = None
         self._was_committed = False
         self.has_begun = False
 
@@ -43,6 +64,7 @@ class ContextTransaction(Transaction):  # type: ignore[misc]
     def start(self) -> None:
         if not self.is_open:
             self._pid, self.has_begun, self.files = os.getpid(), True, deque()
+            self.thread = threading.current_thread()
             _open.set((*(each for each in _open.get() if each.is_open and each is not self), self))
 
     def __enter__(self) -> ContextTransaction:

@@ -1,7 +1,6 @@
 """fsspec's async interface."""
 
 import asyncio
-import contextvars
 import gzip
 import inspect
 import threading
@@ -121,12 +120,24 @@ def test_open_async_stores_all_or_nothing(fs):
     assert fs.cat_file(PATH) == b"whole"
 
 
+def test_threads_that_started_in_a_failed_transaction_lose_no_write_of_others(fs, server):
+    def write():
+        fs.pipe_file("bucket/a", b"x"), fs.pipe({"bucket/b": b"x", "bucket/c": b"x"})
+        asyncio.run(fs._pipe_file("bucket/d", b"x"))
+
+    with pytest.raises(KeyError), fs.transaction:
+        asyncio.run(fs._pipe_file("bucket/awaited", b"x"))
+        fs.pipe({"bucket/held": b"x", "bucket/held too": b"x"})
+        (other := threading.Thread(target=write)).start()
+        other.join()
+        raise KeyError
+    assert server.names("bucket") == ["a", "b", "c", "d"]
+
+
 def test_a_transaction_holds_its_own_threads_coroutines(fs):
     with fs.transaction:
         asyncio.run(fs._pipe_file("bucket/held", b"x"))
-        # On free-threaded Python a thread would inherit this context, as a task does.
-        call = fs.pipe_file, "bucket/free", b"x"
-        (other := threading.Thread(target=contextvars.Context().run, args=call)).start()
+        (other := threading.Thread(target=fs.pipe_file, args=("bucket/free", b"x"))).start()
         other.join()
         assert fs.ls("bucket") == ["bucket/free"]
     assert fs.exists("bucket/held")
