@@ -98,11 +98,15 @@ def test_an_outside_overwrite_never_mixes_versions(target, new):
 
 
 @pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas 2 takes no chained URL")
-def test_pandas_and_zarr(target):
+def test_pandas(target):
     root, chain = target
     frame = pd.DataFrame({"x": range(100)})
     frame.to_parquet(f"ramcache::{root}/t.parquet", storage_options=chain)
     assert pd.read_parquet(f"ramcache::{root}/t.parquet", storage_options=chain).equals(frame)
+
+
+def test_zarr(target):
+    root, chain = target
     if "file" in chain:
         chain = {"file": {"auto_mkdir": True}}
     url = f"ramcache::{root}/a.zarr"
