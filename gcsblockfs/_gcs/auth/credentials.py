@@ -71,7 +71,8 @@ class _Login(Credential):
 
     def refresh(self, seen: int, timeout: float | None) -> None:
         """Get a new token. Threads that saw the same old one share one attempt and its outcome."""
-        found = self.resolve()
+        if (found := self.resolve()) is None:
+            return
 
         def attempt() -> Fault | None:
             if self._refreshes == seen:
@@ -79,12 +80,10 @@ class _Login(Credential):
                 self._refreshes += 1
             return self._last_fault
 
-        # Everyone waits for a refresh in progress. Joining a caller who needs none renews nothing.
-        while found is not None:
+        fault = once_for_all(self._flights, "refresh", attempt)
+        while self._refreshes == seen:  # it joined a caller with an older token, who needed none
             fault = once_for_all(self._flights, "refresh", attempt)
-            if self._refreshes != seen:
-                self._raise_copy(fault)
-                break
+        self._raise_copy(fault)
 
     def iam_signer(self, timeout: float | None) -> dict[str, str]:
         found = self.resolve()
