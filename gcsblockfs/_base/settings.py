@@ -23,7 +23,10 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE
 _LARGEST_SIZE = 1 << 62
 # A longer time is as good as for ever, and the system's timers refuse it.
 _LONGEST_SECONDS = 1e9
-_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
 
 
 def parse_size(name: str, value: Any) -> int:
@@ -54,7 +57,7 @@ def parse_seconds(name: str, value: Any) -> float:
 
 def parse_flag(name: str, value: Any) -> bool:
     """Read a boolean, which arrives as text from environment variables and config files."""
-    flag = _FLAGS.get(str(value).lower())
+    flag = FLAGS.get(str(value).lower())
     if flag is None:
         raise invalid(f"{name}={value!r}: expected True or False")
     return flag
@@ -74,7 +77,7 @@ def parse_count(subject: str, name: str, value: Any) -> int:
 def _parse_read_ahead(name: str, value: Any) -> bool | Literal["thrifty"]:
     if str(value).lower() == "thrifty":
         return "thrifty"
-    if str(value).lower() not in _FLAGS:
+    if str(value).lower() not in FLAGS:
         raise invalid(f"{name}={value!r}: expected True, False or 'thrifty'")
     return parse_flag(name, value)
 

@@ -10,13 +10,11 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.link import Meter
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import Code
 from gcsblockfs._gcs.resources import LARGEST_OBJECT_BYTES, crc32c_in, malformed
 from gcsblockfs._gcs.session import Session
-from gcsblockfs._http.connections import NETWORK_ERRORS, network_fault
 from gcsblockfs._http.faults import Backoff, Fault, TransientFault, about
 from gcsblockfs._http.wire import Response
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, TranscodedError, version_gone
@@ -131,15 +129,6 @@ class Download(Body):
             self.crc32c = crc32c_in(response.headers)
         return extent.start, extent.end
 
-    def read(self, count: int) -> bytes:
-        count = min(count, self.end - self.position)
-        target, filled = BytesToFill(bytes(count)), 0
-        view = target.getbuffer()
-        while filled < count and (received := self.readinto(view[filled:])):
-            filled += received
-        view.release()
-        return target.getvalue()[:filled]
-
     def readinto(self, view: memoryview) -> int:
         backoff = self._backoff
         if backoff and (
@@ -190,10 +179,7 @@ class Download(Body):
     def _read_reply(self, view: memoryview) -> int:
         assert self._reply is not None
         response, meter = self._reply
-        try:
-            count = response.readinto(view[: meter.untimed] if meter.untimed else view)
-        except NETWORK_ERRORS as error:
-            raise network_fault(error) from None
+        count = response.readinto(view[: meter.untimed] if meter.untimed else view)
         meter.received(count)
         self._reply_position += count
         self._counters.add("bytes_fetched", count)

@@ -26,8 +26,8 @@ from gcsblockfs._gcs.resources import (
     quoted_parts,
 )
 from gcsblockfs._gcs.session import Session
-from gcsblockfs._http.connections import NETWORK_ERRORS
 from gcsblockfs._http.faults import Fault, about
+from gcsblockfs._http.sockets import NetworkError
 from gcsblockfs._http.wire import Response, parse_http_date
 from gcsblockfs._sources.fetcher import Body, ObjectVersion, Source, version_gone
 
@@ -111,7 +111,9 @@ class GCSSource(Source):
     def _get(self, url: str, headers: dict[str, str], accept: tuple[int, ...] = ()) -> Metered:
         meter = Meter(self.link)
         try:
-            response = self.session.get_hedged(url, headers, accept)
+            response = self.session.open(
+                "GET", url, headers, accept=accept, hedge=self.session.hedge
+            )
         except BaseException:
             meter.close()
             raise
@@ -266,7 +268,7 @@ def _short_body(response: Response) -> bytes:
     """Reading it keeps the connection."""
     try:
         return response.read_decoded(4096)
-    except NETWORK_ERRORS:
+    except NetworkError:
         return b""
 
 

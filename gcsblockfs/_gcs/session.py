@@ -15,18 +15,17 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from gcsblockfs._base.counters import LISTING, LOOKUP, READ, WRITE, Counters
-from gcsblockfs._base.settings import MiB, Settings
+from gcsblockfs._base.settings import FLAGS, MiB, Settings, is_unset
 from gcsblockfs._base.status import Code, invalid
 from gcsblockfs._gcs import outages
 from gcsblockfs._gcs.auth.anonymous import credential_for
 from gcsblockfs._http.connections import (
-    NETWORK_ERRORS,
     Connections,
     connections_to,
-    network_fault,
 )
 from gcsblockfs._http.dialling import is_loopback, is_private
 from gcsblockfs._http.faults import Fault, RetryPolicy, TransientFault, http_fault, is_transient
+from gcsblockfs._http.sockets import NetworkError
 from gcsblockfs._http.wire import ExcessError, RequestContent, Response, parse_http_date
 
 logger = logging.getLogger("gcsblockfs")
@@ -46,7 +45,6 @@ _API_PATH = re.compile(r"(/download|/upload)?/storage/v1(/b)?$")
 _JSON_TARGET = re.compile(r"(?:/download|/upload)?/storage/v1/b/?([^/?]*)([^?]*)\??(.*)")
 _NAME_IN_QUERY = re.compile(r"(?:^|&)(?:prefix|name)=([^&]*)")
 _IDEMPOTENCY_TOKEN = "X-Goog-Gcs-Idempotency-Token"
-_YES, _NO = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0", "none", "")
 
 # A function, where the body is a stream, so that it can be sent again.
 RequestBody = bytes | bytearray | memoryview | Callable[[], RequestContent] | None
@@ -122,12 +120,6 @@ class Session:
         query["userProject"] = self.user_project
         given = [f"{name}={_quoted(value)}" for name, value in query.items() if value is not None]
         return f"{self.endpoint}{route}?{'&'.join(given)}"
-
-    def get_hedged(
-        self, url: str, headers: Mapping[str, str], accept: tuple[int, ...] = ()
-    ) -> Response:
-        """Send a GET as `open` does, and hedge it if it is slow."""
-        return self.open("GET", url, headers, accept=accept, hedge=self.hedge)
 
     def open(
         self,
@@ -273,8 +265,6 @@ class Session:
             if (operation := self._subject_of(method, url)[0]) in (LOOKUP, LISTING):
                 self.counters.add_labelled(("bytes", operation), len(data))
             return Reply(response.status, response.headers, data)
-        except NETWORK_ERRORS as error:
-            raise network_fault(error) from None
         finally:
             response.close()
 
@@ -346,8 +336,10 @@ def without_login(url: str) -> str:
 def _parse_requester_pays(value: Any) -> bool | str:
     """A flag, which arrives as text from environment variables, or the project to bill."""
     text = str(value).strip()
-    if text.lower() in _YES + _NO:
-        return text.lower() in _YES
+    if not text or is_unset(text):
+        return False
+    if text.lower() in FLAGS:
+        return FLAGS[text.lower()]
     if isinstance(value, str | int) and re.fullmatch(r"[\w.:-]+", text):
         return text
     raise invalid(f"requester_pays={value!r}: expected True, False or the project to bill")
@@ -361,7 +353,7 @@ def _fault_of(response: Response) -> Fault:
         if isinstance(fault, TransientFault):
             fault.is_over_limit = True
         return fault
-    except NETWORK_ERRORS:
+    except NetworkError:
         message = ""  # the status is the answer
     finally:
         response.close()

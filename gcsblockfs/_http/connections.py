@@ -12,7 +12,7 @@ from gcsblockfs._base.counters import Counters
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._http.dialling import Route, ShortageError, TrustedCAs, proxy_for
-from gcsblockfs._http.faults import Fault, TransientFault, is_transient
+from gcsblockfs._http.faults import Fault, is_transient
 from gcsblockfs._http.hedging import HedgePolicy
 from gcsblockfs._http.sockets import (
     Connection,
@@ -47,13 +47,6 @@ _DROPPED_AFTER_SECONDS = 120.0
 _HEDGE_DIALLING_SECONDS = 1.0
 _DIALS_IN_A_SHORTAGE = 4
 _SHARES_KEPT = 1000
-
-NETWORK_ERRORS = (NetworkError,)
-
-
-def network_fault(error: NetworkError) -> TransientFault:
-    """What one of the `NETWORK_ERRORS` means for the request."""
-    return TransientFault(str(error), error.code, is_over_limit=isinstance(error, ExcessError))
 
 
 class Connections:
@@ -114,7 +107,7 @@ class Connections:
                 elif idle_since is not None:
                     self._drop_idle(idle_since)
                 if not may_be_dead or isinstance(error, ExcessError):
-                    raise network_fault(error) from None
+                    raise
                 counters.note_retry("idle connection lost")
                 longest_idle = _SUSPECT_AFTER_SECONDS
                 continue
@@ -168,7 +161,7 @@ class Connections:
         try:
             dialling_seconds = min(first.timeout, _HEDGE_DIALLING_SECONDS)
             copy = self._connection_for(slot, dialling_seconds, _SUSPECT_AFTER_SECONDS, True)
-        except (NetworkError, Fault):
+        except Fault:
             return False
         if first.has_news() and first.buffered:
             self._release(copy)
@@ -218,9 +211,8 @@ class Connections:
                 return self._connection_for(slot, timeout, longest_idle, is_checked)
             except NetworkError as error:
                 if dials == _DIALS_IN_A_SHORTAGE or not isinstance(error, ShortageError):
-                    fault = network_fault(error)
-                    fault.may_have_landed = False
-                    raise fault from None
+                    error.may_have_landed = False
+                    raise
                 make_room()
 
     def _connection_for(

@@ -1,6 +1,7 @@
 """New connections, through the proxy and with the CAs that the environment names.
 
-urllib3's own dialling takes a signal handler's `OSError` for one address's failure, and goes on.
+urllib3 and the standard library try a host's addresses in turn, so one that is silent, as with
+broken IPv6, would cost each new connection a whole timeout. Nor can their wait be cancelled.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from gcsblockfs._base.forking import without_fork
 from gcsblockfs._base.owners import POLL_SECONDS
 from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code
-from gcsblockfs._http.faults import Fault, TransientFault, http_fault
+from gcsblockfs._http.faults import Fault, is_transient
 from gcsblockfs._http.sockets import (
     Connection,
     NetworkError,
@@ -45,10 +46,9 @@ codecs.lookup("idna")
 
 
 class ShortageError(NetworkError):
-    code = Code.RESOURCE_EXHAUSTED
-
     def __init__(self) -> None:
-        super().__init__("too many open files to make a connection (see `ulimit -n`)")
+        cause = "too many open files to make a connection (see `ulimit -n`)"
+        super().__init__(cause, Code.RESOURCE_EXHAUSTED)
 
 
 class TrustedCAs(NamedTuple):
@@ -65,6 +65,20 @@ class TrustedCAs(NamedTuple):
             return cls(named)
         further = (get("SSL_CERT_FILE", ""), *get("SSL_CERT_DIR", "").split(os.pathsep))
         return cls(requests.utils.DEFAULT_CA_BUNDLE_PATH, tuple(filter(None, further)))
+
+    def load(self) -> tuple[ssl.SSLContext, str]:
+        """A context that trusts them, and a remark on those that could not be loaded."""
+        context, remark = urllib3.util.create_urllib3_context(), ""
+        for path in (self.bundle, *self.further):
+            try:
+                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+            except OSError as error:
+                _raise_if_local(error)
+                cause = f"cannot load the CA bundle {path}: {error}"
+                if path == self.bundle:
+                    raise Fault(Code.INVALID_ARGUMENT, cause) from None
+                remark = f"; {cause}"
+        return context, remark
 
 
 def is_loopback(host: str) -> bool:
@@ -128,7 +142,7 @@ class Route:
             found.sort(key=lambda each: each[4] != self._last_address)
             connection, self._last_address = _first_to_connect(found, slot, timeout)
             return connection
-        except (OSError, UnicodeError) as error:
+        except (OSError, NetworkError, UnicodeError) as error:
             _raise_if_local(error)
             failure = network_error(error)
             hint = "the proxy variables" if self._proxy else "endpoint_url"
@@ -142,7 +156,7 @@ class Route:
         status, _ = read_head(connection)
         if status >= 300:
             cause = f"the proxy refused: HTTP {status}"
-            if isinstance(http_fault(status, ""), TransientFault):
+            if is_transient(status):
                 raise NetworkError(cause)
             raise Fault(Code.UNAVAILABLE, cause)
         connection.is_reusable = True  # whichever HTTP the proxy itself speaks
@@ -150,8 +164,9 @@ class Route:
     def _start_tls(self, connection: Connection, context: ssl.SSLContext, peer: Url) -> None:
         try:
             connection.start_tls(context, _address(peer)[0].rstrip("."))
-        except OSError as error:
-            if (failure := network_error(error)) is error and not isinstance(error, NetworkError):
+        except (OSError, NetworkError) as error:
+            failure = network_error(error)
+            if not isinstance(failure, NetworkError):
                 raise
             if isinstance(failure.__cause__, ssl.SSLCertVerificationError):
                 hint = f"REQUESTS_CA_BUNDLE or SSL_CERT_FILE names the trusted CAs{self._unloaded}"
@@ -165,25 +180,11 @@ class Route:
         """One for all connections: loading the CAs takes longer than a handshake."""
 
         def load(_: object) -> ssl.SSLContext:
-            self._context = self._context or without_fork(self._load_context)
+            if self._context is None:
+                self._context, self._unloaded = without_fork(self._trust.load)
             return self._context
 
         return self._context or self._flights.share("context", load)
-
-    def _load_context(self) -> ssl.SSLContext:
-        context = urllib3.util.create_urllib3_context()
-        for path in (self._trust.bundle, *self._trust.further):
-            try:
-                context.load_verify_locations(
-                    **{"capath" if os.path.isdir(path) else "cafile": path}
-                )
-            except OSError as error:
-                _raise_if_local(error)
-                cause = f"cannot load the CA bundle {path}: {error}"
-                if path == self._trust.bundle:
-                    raise Fault(Code.INVALID_ARGUMENT, cause) from None
-                self._unloaded = f"; {cause}"
-        return context
 
 
 def _first_to_connect(found: list[Any], slot: Slot, timeout: float) -> tuple[Connection, object]:
@@ -209,7 +210,7 @@ def _first_to_connect(found: list[Any], slot: Slot, timeout: float) -> tuple[Con
                     connection.end_connecting()
                     connection.slot = slot
                     return connection, racing.pop(connection)
-            except OSError as error:
+            except (OSError, NetworkError) as error:
                 if connection is not None:
                     del racing[connection]
                     connection.close()

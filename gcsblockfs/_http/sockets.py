@@ -22,6 +22,7 @@ from gcsblockfs._base.owners import POLL_SECONDS, current_owner
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.signals import raised_by_signal_handler
 from gcsblockfs._base.status import Code
+from gcsblockfs._http.faults import TransientFault
 from gcsblockfs._http.nested_tls import NestedTls
 from gcsblockfs._scheduler.admission import Slot
 
@@ -45,17 +46,14 @@ _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _SOCKET_ERRORS = (OSError, ValueError)
 
 
-class NetworkError(OSError):
+class NetworkError(TransientFault):
     """The peer is out of reach, broke off, fell silent, or does not speak HTTP."""
-
-    code = Code.UNAVAILABLE
 
 
 class SilenceError(NetworkError):
-    code = Code.DEADLINE_EXCEEDED
-
     def __init__(self, timeout: float) -> None:
-        super().__init__(f"timed out: nothing moved for {timeout:g} s (see timeout=)")
+        cause = f"timed out: nothing moved for {timeout:g} s (see timeout=)"
+        super().__init__(cause, Code.DEADLINE_EXCEEDED)
 
 
 def network_error(error: Exception) -> Exception:

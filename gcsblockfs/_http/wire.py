@@ -8,32 +8,25 @@ time.
 from __future__ import annotations
 
 import calendar
-import io
 import re
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from email.utils import parsedate_tz
 from functools import lru_cache
-from typing import Any
 
 from gcsblockfs._base.owners import current_owner
 from gcsblockfs._base.settings import KiB, MiB, format_size
 from gcsblockfs._http.sockets import Connection, NetworkError, SilenceError
 
-# Limits that GCS never reaches; docs/semantics.md states them.
+# Limits that GCS never reaches: for a head with the interim replies before it, and for a body that
+# is read whole.
 _LONGEST_HEAD = 256 * KiB
-_MOST_HEADERS = 10_000  # custom metadata, 8 KiB in all, may come as a header for each key
-_MOST_INTERIM_REPLIES = 5
-_LONGEST_BODY = 1 << 50
 _LONGEST_DOCUMENT = 64 * MiB
-_LONGEST_CHUNK_LINE = KiB
-# Beyond so many chunks, they must average the size below.
-_FREE_CHUNKS = 100_000
-_SMALLEST_MEAN_CHUNK = 256
-
+# Each piece of such a body counts as at least this long, so that tiny chunks cannot go on for ever.
+_LEAST_PIECE = 256
 # What one `read` allocates on the strength of a length that the peer merely claims.
-_LARGEST_READ = 64 * MiB
+_LARGEST_READ = 256 * KiB
 # Copying less than this is cheaper than a system call of its own.
 _JOINED_BYTES = 32 * KiB
 
@@ -50,7 +43,7 @@ class ExcessError(NetworkError):
     """The reply is beyond a limit, so the peer is hardly GCS."""
 
     def __init__(self, excess: str) -> None:
-        super().__init__(f"the reply has {excess}; is endpoint_url right?")
+        super().__init__(f"the reply has {excess}; is endpoint_url right?", is_over_limit=True)
 
 
 def request_head(
@@ -99,13 +92,15 @@ def _sent(connection: Connection, data: Piece) -> bool:
     return True
 
 
-def _read_until(connection: Connection, end: re.Pattern[bytes], longest: int, what: str) -> bytes:
+def _read_until(
+    connection: Connection, end: re.Pattern[bytes], longest: int = _LONGEST_HEAD
+) -> bytes:
     """What precedes `end`. Once begun, it must be whole within the timeout."""
     searched, began = 0, None
     while not (match := end.search(connection.buffered, searched, longest)):
         if size := len(connection.buffered):
             if size >= longest:
-                raise ExcessError(f"{what} of over {format_size(longest)}")
+                raise ExcessError(f"a head or a line of over {format_size(_LONGEST_HEAD)}")
             began = began or time.monotonic()
             if time.monotonic() - began > connection.timeout:
                 raise SilenceError(connection.timeout)
@@ -119,25 +114,22 @@ def _read_until(connection: Connection, end: re.Pattern[bytes], longest: int, wh
 
 def read_head(connection: Connection) -> tuple[int, dict[str, str]]:
     """The status, and the headers under lower-case names, of the first reply that is final."""
-    for _ in range(_MOST_INTERIM_REPLIES + 1):
-        head = _read_until(connection, _BLANK_LINE, _LONGEST_HEAD, "a head")
+    status, room = 0, _LONGEST_HEAD
+    while status < 200:
+        room -= len(head := _read_until(connection, _BLANK_LINE, room))
         first, *lines = head.decode("latin-1").split("\n")
         if not (match := _STATUS_LINE.match(first)):
             raise NetworkError("the reply is not HTTP; is endpoint_url right?")
-        if len(lines) > _MOST_HEADERS:
-            raise ExcessError(f"over {_MOST_HEADERS} headers")
-        if (status := int(match[2])) < 200:
-            continue
-        headers: dict[str, str] = {}
-        for line in lines:
-            name, _, value = line.partition(":")
-            name, value = name.lower(), value.strip()
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
-        if match[1] == "0" or "close" in headers.get("connection", "").lower():
-            connection.is_reusable = False
-        connection.end_request()
-        return status, headers
-    raise ExcessError(f"over {_MOST_INTERIM_REPLIES} interim replies")
+        status, is_old = int(match[2]), match[1] == "0"
+    values: dict[str, list[str]] = {}
+    for line in lines:
+        name, _, value = line.partition(":")
+        values.setdefault(name.lower(), []).append(value.strip())
+    headers = dict(zip(values, map(", ".join, values.values()), strict=True))
+    if is_old or "close" in headers.get("connection", "").lower():
+        connection.is_reusable = False
+    connection.end_request()
+    return status, headers
 
 
 @lru_cache(maxsize=4)  # replies of the same second have the same date
@@ -151,9 +143,9 @@ def parse_http_date(text: str | None) -> float | None:
 
 
 def _parse_length(digits: str | bytes, base: int) -> int:
-    if len(digits) > 32 or (length := int(digits, base)) > _LONGEST_BODY:
+    if len(digits) > 16:
         raise ExcessError("a length over the limit")
-    return length
+    return int(digits, base)
 
 
 class Response:
@@ -175,89 +167,51 @@ class Response:
             self.length = _parse_length(stated, 10)
         # Of the body, or of the current chunk.
         self._remaining = 0 if self.is_chunked else self.length
-        self._chunks = self._chunked_bytes = 0
         if self.length == 0:
             self._finish()
 
-    def read(self, count: int) -> bytes:
-        """Up to `count` bytes of the body as sent; empty at its end. Raises if it breaks off."""
-        if not count or (connection := self._readable()) is None:
-            return b""
-        count = min(count, self._remaining or MiB, _LARGEST_READ)
-        if len(buffered := connection.buffered) >= count:
-            self._connection = None
-            try:
-                connection.buffered = buffered[count:]
-                self._consumed(connection, count)
-            except BaseException:
-                self._fail(connection)
-                raise
-            return buffered[:count]
-        # Only a `BufferedReader` can fill a new `bytes` in place. With no buffer it reads no more.
-        raw = _RawBody(self)
-        data = io.BufferedReader(raw, 1).read(count)
-        if raw.broke_off and not data:
-            raise NetworkError(raw.broke_off)
-        return data
-
     def readinto(self, view: memoryview) -> int:
-        """Fill `view` with what has arrived of the body, and return the count."""
-        if not view or (connection := self._readable()) is None:
+        """Put what has arrived of the body into `view`, and return the count: 0 at its end."""
+        if self._is_complete or not view:
             return 0
-        self._connection = None
+        # After an interrupt nobody knows how many bytes were taken, so the body has broken off.
+        connection, self._connection = self._connection, None
+        if connection is None:
+            raise NetworkError("the reply was cut short")
         try:
-            count = connection.receive_into(view[: self._remaining])
-            self._consumed(connection, count)
+            count, is_last = self._receive(connection, view)
         except BaseException:
-            self._fail(connection)
+            connection.close()
             raise
-        return count
-
-    # While bytes are taken from the connection, `_connection` is None. After an interrupt nobody
-    # knows how many were, so the body then counts as broken off.
-
-    def _readable(self) -> Connection | None:
-        if (connection := self._connection) is None:
-            if self._is_complete:
-                return None
-            raise NetworkError("the reply was cut short")
-        if self._remaining == 0:
-            self._connection = None
-            try:
-                self._begin_chunk(connection)
-            except BaseException:
-                self._fail(connection)
-                raise
-        return self._connection
-
-    def _consumed(self, connection: Connection, count: int) -> None:
-        if self._remaining is None:
-            connection.is_reusable, is_last = False, not count
-        elif count:
-            self._remaining -= count
-            is_last = not self._remaining and not self.is_chunked
-            if self.is_chunked and not self._remaining and _chunk_line(connection).strip():
-                raise NetworkError("the reply's chunks are malformed")
-        else:
-            raise NetworkError("the reply was cut short")
         self._connection = connection
         if is_last:
             self._finish()
+        return count
 
-    def _begin_chunk(self, connection: Connection) -> None:
-        if not (match := _CHUNK_LINE.fullmatch(_chunk_line(connection))):
-            raise NetworkError("the reply's chunks are malformed")
-        self._remaining = _parse_length(match[1], 16)
-        self._chunks += 1
-        self._chunked_bytes += self._remaining
-        if self._chunks > _FREE_CHUNKS + self._chunked_bytes // _SMALLEST_MEAN_CHUNK:
-            raise ExcessError(f"over {_FREE_CHUNKS} tiny chunks")
+    def _receive(self, connection: Connection, view: memoryview) -> tuple[int, bool]:
+        """Receive a piece. Returns its length, and whether the body has ended."""
+        if self._remaining is None:
+            connection.is_reusable = False
+            return (count := connection.receive_into(view)), not count
+        if not self._remaining:
+            if not (match := _CHUNK_LINE.fullmatch(_read_until(connection, _LINE_END))):
+                raise NetworkError("the reply's chunks are malformed")
+            self._remaining = _parse_length(match[1], 16)
         if not self._remaining:
             connection.buffered = b"\n" + connection.buffered  # trailers end as a head does
-            _read_until(connection, _BLANK_LINE, _LONGEST_HEAD, "trailers")
-        self._connection = connection
-        if not self._remaining:
-            self._finish()
+            _read_until(connection, _BLANK_LINE)
+            return 0, True
+        if not (count := connection.receive_into(view[: self._remaining])):
+            raise NetworkError("the reply was cut short")
+        self._remaining -= count
+        if self.is_chunked and not self._remaining and _read_until(connection, _LINE_END).strip():
+            raise NetworkError("the reply's chunks are malformed")
+        return count, not (self._remaining or self.is_chunked)
+
+    def read(self, count: int) -> bytes:
+        """What has arrived of the body as sent, up to `count` bytes; empty at its end."""
+        view = memoryview(bytearray(min(count, self._remaining or 8 * KiB, _LARGEST_READ)))
+        return view[: self.readinto(view)].tobytes()
 
     def read_decoded(self, longest: int = _LONGEST_DOCUMENT) -> bytes:
         """The whole body of a JSON API reply, which may be compressed."""
@@ -272,14 +226,9 @@ class Response:
                     return data
                 break
             pieces.append(piece)
-            size += len(piece)
+            size += max(len(piece), _LEAST_PIECE * self.is_chunked)
         self.close()
         raise ExcessError(f"a body of over {format_size(longest)}")
-
-    def _fail(self, connection: Connection) -> None:
-        if not self._is_complete:  # or the connection may be another request's by now
-            self._connection = None
-            connection.close()
 
     def _finish(self) -> None:
         connection, self._connection = self._connection, None
@@ -295,30 +244,6 @@ class Response:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
-
-
-class _RawBody(io.RawIOBase):
-    """Ends where the body breaks off, so that what came before is kept. Silence still raises."""
-
-    def __init__(self, response: Response) -> None:
-        self._response = response
-        self.broke_off = ""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, view: Any) -> int:
-        try:
-            return self._response.readinto(view)
-        except (SilenceError, ExcessError):
-            raise
-        except NetworkError as error:
-            self.broke_off = str(error)
-            return 0
-
-
-def _chunk_line(connection: Connection) -> bytes:
-    return _read_until(connection, _LINE_END, _LONGEST_CHUNK_LINE, "a chunk line")
 
 
 def _inflate(data: bytes, longest: int) -> bytes:

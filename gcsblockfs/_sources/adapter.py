@@ -18,12 +18,6 @@ class _FetchedBody(Body):
         self._start = self.position = start
         self.end = start + len(data)
 
-    def read(self, count: int) -> bytes:
-        offset = self.position - self._start
-        piece = self._data[offset : offset + count].tobytes()
-        self.position += len(piece)
-        return piece
-
     def readinto(self, view: memoryview) -> int:
         offset = self.position - self._start
         piece = self._data[offset : offset + len(view)]

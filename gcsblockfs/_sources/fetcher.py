@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, Self, runtime_checkable
 
+from gcsblockfs._base.buffers import BytesToFill
 from gcsblockfs._base.link import Link
 from gcsblockfs._base.status import Code, StatusError
 
@@ -80,14 +81,22 @@ class Body(abc.ABC):
     crc32c: int | None = None
 
     @abc.abstractmethod
-    def read(self, count: int) -> bytes:
-        """The next `count` bytes, fewer only at `end`."""
-
     def readinto(self, view: memoryview) -> int:
         """Put at least one byte into `view`, unless at `end`, and say how many."""
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
+
+    def fill(self, view: memoryview) -> int:
+        """Fill `view`, and return the count, which is short only at `end`."""
+        filled = 0
+        while filled < len(view) and (count := self.readinto(view[filled:])):
+            filled += count
+        return filled
+
+    def read(self, count: int) -> bytes:
+        """The next `count` bytes, fewer only at `end`."""
+        target = BytesToFill(bytes(min(count, self.end - self.position)))
+        filled = self.fill(view := target.getbuffer())
+        view.release()
+        return target.getvalue()[:filled]
 
     def close(self) -> None:  # noqa: B027 (most bodies hold nothing)
         pass

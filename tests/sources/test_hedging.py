@@ -28,7 +28,7 @@ def paced_session(raw, **settings):
 
 
 def get(session):
-    return session.get_hedged(session.url("/thing"), {}).read(100)
+    return session.open("GET", session.url("/thing"), {}, hedge=session.hedge).read(100)
 
 
 def assert_waited_out_with_no_copy(session):

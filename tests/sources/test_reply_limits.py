@@ -24,7 +24,7 @@ ABSURD = {
     "error bomb": reply(503, BOMB, Content_Encoding="gzip"),
     "interim replies": endless(b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
     "head": endless(b"HTTP/1.1 200 X\r\nA: ", b"a" * KiB),
-    "headers": b"HTTP/1.1 200 X\r\n" + b"a\n" * 20_000 + b"\n",
+    "headers": b"HTTP/1.1 200 X\r\n" + b"a\n" * 200_000 + b"\n",
     "tiny chunks": endless(CHUNKED, b"1\r\n \r\n" * 100),
     "large chunks": endless(CHUNKED, b"100000\r\n" + bytes(MiB) + b"\r\n"),
     "chunk line": endless(CHUNKED + b"1;", b"a" * KiB),
@@ -37,7 +37,7 @@ ABSURD = {
 
 @pytest.mark.parametrize("kind", ABSURD)
 def test_a_reply_beyond_the_limits_fails_at_its_second_coming(make_fs, monkeypatch, kind):
-    monkeypatch.setattr(wire, "_FREE_CHUNKS", 1000)  # for speed
+    monkeypatch.setattr(wire, "_LEAST_PIECE", 64 * KiB)  # for speed
     with RawServer(ABSURD[kind]) as raw, raises_code(Code.UNAVAILABLE, match="the reply has"):
         make_fs(endpoint_url=raw.url).info("bucket/key")
     assert len(raw.heads) == 2

@@ -163,4 +163,4 @@ def test_a_session_ticket_is_not_taken_for_the_reply_that_makes_a_copy_needless(
     with RawServer(silence, reply(200, b"copy"), ssl_context=context_for("127.0.0.1")) as raw:
         session = session_on(raw.url, timeout=5)
         session.connections.hedge_policy.record(0.001)
-        assert session.get_hedged(session.url("/thing"), {}).read(4) == b"copy"
+        assert session.open("GET", session.url("/thing"), {}, hedge=True).read(4) == b"copy"

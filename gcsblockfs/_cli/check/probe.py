@@ -18,7 +18,6 @@ import google_crc32c
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._gcs.resources import encode_crc32c, nonce
 from gcsblockfs._gcs.session import Session
-from gcsblockfs._http.connections import NETWORK_ERRORS, network_fault
 from gcsblockfs._http.faults import Fault
 
 SMALL_BYTES = 64 * KiB
@@ -165,8 +164,6 @@ class Probe:
                 piece := response.read(min(limit - len(data), SMALL_BYTES))
             ):
                 data += piece
-        except NETWORK_ERRORS as error:
-            raise network_fault(error) from None
         finally:
             self.bytes_moved += len(data)
             response.close()

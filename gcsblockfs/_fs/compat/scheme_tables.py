@@ -14,6 +14,7 @@ from typing import Any
 import fsspec
 
 from _gcsblockfs_startup import after_import
+from gcsblockfs._base.settings import FLAGS
 
 _SCHEMES = ("gs", "gcs", "gcsblock")
 
@@ -40,8 +41,7 @@ def _iceberg_filesystem(properties: Mapping[str, Any]) -> fsspec.AbstractFileSys
     if "session_kwargs" in options:
         options["session_kwargs"] = json.loads(options["session_kwargs"])
     if "requester_pays" in options:  # other text would be taken for a project
-        is_set = str(options["requester_pays"]).lower() in ("true", "t", "yes", "y", "on", "1")
-        options["requester_pays"] = is_set
+        options["requester_pays"] = FLAGS.get(str(options["requester_pays"]).lower(), False)
     return fsspec.filesystem("gs", **options)
 
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import ssl
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -37,8 +34,8 @@ def try_refresh(found: GoogleCredentials, timeout: float | None) -> Fault | None
     # A session of its own, so that no socket is left for a forked child to share.
     with requests.Session() as session:
         session.max_redirects = 0  # a 307 would post the secret to wherever it points
-        if further := TrustedCAs.of_environment().further:
-            session.mount("https://", _AlsoTrusting(further))
+        if (trust := TrustedCAs.of_environment()).further:
+            session.mount("https://", _AlsoTrusting(trust))
         request = _TimedRequest(session, timeout)
         try:
             without_fork(found.refresh, request)
@@ -80,14 +77,10 @@ class _TimedRequest(Request):
 class _AlsoTrusting(requests.adapters.HTTPAdapter):
     """requests adds its own bundle, but ignores SSL_CERT_FILE and SSL_CERT_DIR."""
 
-    def __init__(self, paths: tuple[str, ...]) -> None:
+    def __init__(self, trust: TrustedCAs) -> None:
         super().__init__()
-        self._paths = paths
+        self._trust = trust
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        for path in self._paths:
-            with contextlib.suppress(OSError):
-                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
-        return host, {**pool, "ssl_context": context}
+        return host, {**pool, "ssl_context": self._trust.load()[0]}

@@ -88,15 +88,13 @@ class SharedDownload:
         self._counted_to = 0
         self.indices = range(0)
         self.body: Body | None = None
-        # The bytes of `body` that come before its first whole block.
-        self.skipped = 0
 
     def take(self, index: int, view: memoryview) -> None:
         assert self.body is not None
-        if self.skipped:
-            _read_exactly(self.body, memoryview(bytearray(self.skipped)))
-            self.skipped = 0
-        _read_exactly(self.body, view)
+        if skipped := index * self._blocks.block_size - self.body.position:
+            self.body.read(skipped)  # a suffix begins before its first whole block
+        filled = self.body.fill(view)
+        assert filled == len(view), "the body covers whole blocks"
         blocks, ledger = self._blocks, self._ledger
         if ledger is None:
             return
@@ -116,13 +114,6 @@ class SharedDownload:
         finally:
             if self._ledger is not None:
                 self._blocks.unlock(self._ledger, locked)
-
-
-def _read_exactly(body: Body, view: memoryview) -> None:
-    while view:
-        count = body.readinto(view)
-        assert count, "the body covers whole blocks"
-        view = view[count:]
 
 
 class TierBody(Body):
@@ -145,11 +136,6 @@ class TierBody(Body):
         # For a block that is wanted only in part.
         self._buffer = memoryview(b"")
         self._buffered: int | None = None
-
-    def read(self, count: int) -> bytes:
-        data = bytearray(min(count, self.end - self.position))
-        _read_exactly(self, memoryview(data))
-        return bytes(data)
 
     def readinto(self, view: memoryview) -> int:
         """Read up to a block's end. Nobody else may write to `view`: it is stored from there."""

@@ -183,7 +183,6 @@ class HostTier(Source):
                 return version, None
             if generation is not None and self.records.version(path) is None:
                 self.records.keep_version(path, version, None)
-            download.skipped = first - body.position
             span = slice(start, end).indices(version.size)[:2]
             return version, self._body(path, version, span, retry, download)
         except BaseException:
