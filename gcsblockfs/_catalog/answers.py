@@ -53,7 +53,7 @@ class CatalogEntry:
         # The details can be older than the version, which a data request also confirms.
         self.described = asked_at
         self.first_seen: float | None = None
-        # The `MetadataCache.epoch` in which it was last found to be the latest word.
+        # The epochs of `Changes` in which it was last found to be the latest answer.
         self.checked: object = None
 
     def differs(self, version: ObjectVersion | None) -> bool:

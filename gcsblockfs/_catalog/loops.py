@@ -122,20 +122,21 @@ class Loops:
         self._loops.pop((scope, members))
         self._loops.put((scope, members), loop)
         self._loops.trim(_LOOPS)
+        _with_loops[id(self)] = self
 
     def end_visit(self) -> None:
         """Make this thread's next call about the same name count as coming back to it."""
         self._visits.pop(_caller())
 
-    def note_change(self, path: str | None) -> None:
-        """End the trust of the loops over `path`, which this process has changed.
-
-        None means all.
-        """
+    def distrust(self, path: str | None) -> None:
         # A loop over listings has folders as its members.
         for changed in [None] if path is None else [path, *folders_above(path)]:
             for loop in self._running_with(changed):
                 loop.is_trusted = False
+        if not self._loops.weight:
+            _with_loops.pop(id(self), None)
+            if self._loops.weight:  # one has begun just now
+                _with_loops[id(self)] = self
 
     def note_recent(self, path: str, is_listed: bool) -> None:
         """Note that `path` was recently written, so a producer may be at work on its set.
@@ -156,6 +157,17 @@ class Loops:
                 self._loops.pop(key)
             elif scope in (None, key[0]) and (path is None or path in key[1]):
                 yield loop
+
+
+# Those that may have a running loop, so that idle caches cost a write nothing.
+_with_loops: WeakValueDictionary[int, Loops] = WeakValueDictionary()
+
+
+def distrust_loops(path: str | None) -> None:
+    """End the trust of the loops over `path`, which this process has changed. None means all."""
+    for reference in _with_loops.valuerefs():
+        if (loops := reference()) is not None:
+            loops.distrust(path)
 
 
 def _caller() -> int:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakValueDictionary
 
-from gcsblockfs._base.clock import RequestTime, request_time, serials
+from gcsblockfs._base.clock import RequestTime, request_time
 from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._base.table import Table
 from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
-from gcsblockfs._catalog.changes import Changes
+from gcsblockfs._catalog.changes import OWN_WRITES, Changes, may_have_written, tell_other_processes
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.loops import Loops, unconfirmed_reads
+from gcsblockfs._catalog.loops import Loops
 from gcsblockfs._catalog.shown import Shown
 from gcsblockfs._sources.fetcher import ObjectVersion
-from gcsblockfs._sources.host.records import Records
 from gcsblockfs._sources.paths import folder_of, folders_above
 
 T = TypeVar("T")
@@ -29,35 +27,12 @@ BUDGET_BYTES = 384 << 20
 _PARTS_OF_LIMIT = 8
 # The latest names are kept as objects, at up to 3 KiB with their details. Older ones are packed.
 MAX_NAMES = 25_000
-_SCOPES_PER_NAME = 64
 _LISTINGS_PER_FOLDER = 64
 _MAX_NOTES = 25_000
 # Longer than a backoff, during which a request shows no activity.
 _PATIENCE_SECONDS = 11.0
 # The headers of a key and a value, and their place in the table.
 _BYTES_PER_PACKED_NAME = 190
-
-# This process's writes, by the clock that dates what `cache_dir` holds.
-OWN_WRITES = Changes(iter(time.time_ns, None))
-_all: WeakValueDictionary[int, MetadataCache] = WeakValueDictionary()
-
-
-@contextmanager
-def changing(*paths: str, below: bool = False, keeps_content: bool = False) -> Iterator[None]:
-    """Around a write to `paths`, or to all that start so, that the whole process must see.
-
-    A write that fails may still have landed, so the name is forgotten either way.
-    """
-    try:
-        yield
-        if not keeps_content:
-            unconfirmed_reads.discard(*paths)
-    finally:
-        for path in paths:
-            OWN_WRITES.note(path, below)
-        for reference in _all.valuerefs():
-            if (metadata := reference()) is not None:
-                metadata.forget_written(paths, below)
 
 
 class Note(NamedTuple):
@@ -70,13 +45,17 @@ def _packed_key(scope: str, path: str) -> str:
 
 
 class MetadataCache:
-    """`on_replaced(scope, path, version)` is told of recent versions that this process replaces."""
+    """`on_replaced(scope, path, version)` is told of versions that this process has written over.
+
+    It is told before another answer takes their place.
+    """
 
     def __init__(
         self, clock: Callable[[], float], on_replaced: Callable[[str, str, ObjectVersion], None]
     ) -> None:
         self._on_replaced = on_replaced
         self.clock = clock
+        self.now = partial(request_time, clock)
         limit = memory_limit()
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
         self.flights = Flights(_PATIENCE_SECONDS, clock)
@@ -84,16 +63,11 @@ class MetadataCache:
         # For each prefetched answer, by its request's serial number: what to call at its first use.
         self.unused: Table[int, Callable[[], None]] = Table()
         self.loops = Loops(clock)
-        # Replaced whenever an entry may have been overtaken, by a change or by a listing.
-        self.epoch = object()
-        # The records of each filesystem that has a `cache_dir`, which must be told of changes.
-        self.folders: WeakValueDictionary[object, Records] = WeakValueDictionary()
-        # What those hold from before this time is not to be used.
+        # What a `cache_dir` holds from before this time is not to be used.
         self.cleared_ns = 0
-        self._changes = Changes(serials)
-        self.entries: Table[Name, dict[str, CatalogEntry]] = Table(
-            lambda _, by_scope: len(by_scope)
-        )
+        # The changes that are known to this cache alone.
+        self._changes = Changes()
+        self._entries: Table[tuple[str, Name], CatalogEntry] = Table()
         self._packed: Table[str, bytes] = Table(
             lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
         )
@@ -101,10 +75,6 @@ class MetadataCache:
             lambda _, listings: sum(each.listing.memory for each in listings)
         )
         self._notes: Table[tuple[str, Hashable], Note] = Table()
-        _all[id(self)] = self
-
-    def now(self) -> RequestTime:
-        return request_time(self.clock)
 
     def note_use(self, asked_at: RequestTime) -> None:
         """Note that the answer to a request has served a call."""
@@ -114,22 +84,15 @@ class MetadataCache:
     # Changes
 
     def has_changed(self, asked_at: RequestTime, path: str) -> bool:
-        return self._changes.of_name(path) > asked_at.serial
+        return max(OWN_WRITES.of_name(path), self._changes.of_name(path))[0] > asked_at.serial
 
     def has_changed_under(self, asked_at: RequestTime, prefix: str) -> bool:
-        return self._changes.under(prefix) > asked_at.serial
-
-    def may_have_written(self, asked_at: RequestTime, path: str) -> bool:
-        return OWN_WRITES.of_name(path) >= asked_at.wall_ns
+        return max(OWN_WRITES.under(prefix), self._changes.under(prefix))[0] > asked_at.serial
 
     def invalidate(self, path: str, below: bool = False) -> None:
         """Have every scope ask again about `path`; with `below`, about all that starts with it."""
-        in_use = [reference() for reference in self.folders.valuerefs()] if self.folders else ()
-        for records in {each.shared: each for each in in_use if each}.values():
-            if not records.note_change(path, below):
-                self.cleared_ns = time.time_ns()
+        tell_other_processes(path, below)
         self._changes.note(path, below)
-        self.epoch = object()
 
     def invalidate_folders(self, path: str) -> None:
         """Have the folders that hold `path` listed again."""
@@ -141,27 +104,11 @@ class MetadataCache:
             self.invalidate(path)
         self.invalidate(path and f"{path}/", below=True)
 
-    def forget_written(self, paths: Sequence[str], below: bool) -> None:
-        """Invalidate what this process has written."""
-        for path in paths:
-            self.invalidate(path, below)
-            self.loops.note_change(None if below else path)
-        names = [*map(Name, paths)]
-        if below:
-            starts, lengths = set(paths), set(map(len, paths))
-            names = [
-                n for n in self.entries.snapshot() if any(n.path[:k] in starts for k in lengths)
-            ]
-        for name in names:
-            for scope, entry in (self.entries.pop(name) or {}).items():
-                if entry.version is not None:
-                    self._on_replaced(scope, name.path, entry.version)
-
     def clear(self) -> None:
         self.cleared_ns = time.time_ns()
         self._changes.note("", below=True)
         for table in (
-            self.entries,
+            self._entries,
             self._packed,
             self._listings,
             self._notes,
@@ -170,23 +117,19 @@ class MetadataCache:
         ):
             table.clear()
         self.loops.clear()
-        self.epoch = object()
 
     # Names
 
     def latest(self, scope: str, name: Name) -> CatalogEntry | None:
         """The newest answer about a name, however old, from a request for it or a listing."""
-        epoch, path = self.epoch, name.path
-        entry = kept = (self.entries.get(name) or {}).get(scope)
-        if entry is not None and entry.checked is epoch:
+        epoch, path = (OWN_WRITES.epoch, self._changes.epoch), name.path
+        entry = kept = self._entries.get((scope, name))
+        if entry is not None and entry.checked == epoch:
             return entry
-        if name.generation is None:
-            if (
-                entry is None
-                and self._packed.weight
-                and (packed := self._packed.get(_packed_key(scope, path)))
-            ):
-                entry = CatalogEntry.unpack(packed)
+        if name.generation is None and entry is None and self._packed.weight:
+            packed = self._packed.get(_packed_key(scope, path))
+            entry = CatalogEntry.unpack(packed) if packed else None
+        if name.generation is None and self._listings.weight:
             newest = None
             for listed in self.listings_above(scope, path):
                 rival = newest or entry
@@ -194,7 +137,7 @@ class MetadataCache:
                     newest = listed
             if newest is not None:
                 older, entry = entry, newest.entry(path)
-                if older is not None and not self.may_have_written(older.asked_at, path):
+                if older is not None and not may_have_written(older.asked_at, path):
                     entry.inherit(older, with_details=False)
         if entry is None:
             return None
@@ -206,23 +149,25 @@ class MetadataCache:
         return entry
 
     def keep(self, scope: str, name: Name, entry: CatalogEntry) -> None:
-        by_scope = dict(self.entries.get(name) or {})
-        if (rival := by_scope.pop(scope, None)) is not None and rival.asked_at > entry.asked_at:
-            return
-        if len(by_scope) >= _SCOPES_PER_NAME:
-            del by_scope[next(iter(by_scope))]
-        self.entries.put(name, {**by_scope, scope: entry})
-        while self.entries.weight > MAX_NAMES and (oldest := self.entries.pop_oldest()):
-            self._pack(*oldest)
+        if (rival := self._entries.get((scope, name))) is not None:
+            if rival.asked_at > entry.asked_at:
+                return
+            if not (entry.version and entry.version.crc32c and entry.version == rival.version):
+                self._retire(scope, name, rival)
+        self._entries.put((scope, name), entry)
+        while self._entries.weight > MAX_NAMES and (oldest := self._entries.pop_oldest()):
+            self._retire(*oldest[0], oldest[1])
+            self._pack(*oldest[0], oldest[1])
 
-    def _pack(self, name: Name, by_scope: dict[str, CatalogEntry]) -> None:
-        for scope, entry in by_scope.items() if name.generation is None else ():
-            key = _packed_key(scope, name.path)
-            if not entry.is_listed and (packed := entry.pack()):
-                self._packed.put(key, packed)
-            else:
-                self._packed.pop(key)
-        self._trim()
+    def _retire(self, scope: str, name: Name, entry: CatalogEntry) -> None:
+        if entry.version is not None and may_have_written(entry.asked_at, name.path):
+            self._on_replaced(scope, name.path, entry.version)
+
+    def _pack(self, scope: str, name: Name, entry: CatalogEntry) -> None:
+        if name.generation is None:
+            key, packed = _packed_key(scope, name.path), not entry.is_listed and entry.pack()
+            self._packed.put(key, packed) if packed else self._packed.pop(key)
+            self._trim()
 
     def _trim(self) -> None:
         while self._packed.weight + self._listings.weight > self.budget:
@@ -260,7 +205,7 @@ class MetadataCache:
         while len(others) >= _LISTINGS_PER_FOLDER or sum(o.listing.memory for o in others) > room:
             del others[0]
         self._listings.put(key, (*others, listed))
-        self.epoch = object()
+        self._changes.epoch = object()  # it may overtake entries
         self._trim()
 
     # Other answers

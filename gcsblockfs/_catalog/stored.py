@@ -6,9 +6,10 @@ from functools import partial
 
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
+from gcsblockfs._catalog.changes import OWN_WRITES, cache_dirs
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listing import Listing
-from gcsblockfs._catalog.metadata import OWN_WRITES, MetadataCache
+from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._sources.host.records import Date, Records
 
 
@@ -23,32 +24,36 @@ class StoredAnswers:
         self._records = records
         self._metadata = metadata
         self._scope = scope
-        metadata.folders[id(records)] = records
+        self._folder = cache_dirs[id(records.shared)] = records.shared
 
-    def _asked_at(self, date: Date, trust: Trust) -> RequestTime | None:
-        """The request time of a stored answer, or None if it is too old to use."""
+    def _asked_at(self, date: Date, trust: Trust, path: str, is_prefix: bool) -> RequestTime | None:
+        """The request time of a stored answer, or None if it is too old, or overtaken."""
         age, now = date.age(self._metadata.clock), self._metadata.now()
-        if age is None or age >= trust.ttl or date.wall_ns <= self._metadata.cleared_ns:
+        if age is None or age >= trust.ttl or (host := self._folder.change_times()) is None:
             return None
-        return RequestTime(now.time - age, now.serial, date.wall_ns)
+        changed_ns = max(
+            self._metadata.cleared_ns,
+            self._folder.incomplete_at_ns,
+            host.under(path) if is_prefix else host.of_name(path),
+            (OWN_WRITES.under(path) if is_prefix else OWN_WRITES.of_name(path))[1],
+        )
+        is_current = date.wall_ns > changed_ns
+        return RequestTime(now.time - age, now.serial, date.wall_ns) if is_current else None
 
     def load(self, name: Name, trust: Trust) -> None:
-        path = name.path
         if name.generation is not None:
             return
-        record = self._records.version(path)
-        if record is not None and record.date is not None:
-            asked_at = self._asked_at(record.date, trust)
-            change_times = asked_at and self._records.change_times()
-            changed = (
-                max(change_times.of_name(path), OWN_WRITES.of_name(path)) if change_times else None
+        record = self._records.version(name.path)
+        if (
+            record
+            and (date := record.date)
+            and (at := self._asked_at(date, trust, name.path, False))
+        ):
+            entry = CatalogEntry(
+                record.version, at, is_settled(record.version.written_at, date.server)
             )
-            if asked_at is not None and changed is not None and changed < asked_at.wall_ns:
-                settled = is_settled(record.version.written_at, record.date.server)
-                self._metadata.keep(
-                    self._scope, name, CatalogEntry(record.version, asked_at, settled)
-                )
-        self.load_listings(path, trust)
+            self._metadata.keep(self._scope, name, entry)
+        self.load_listings(name.path, trust)
 
     def keep_listed(self, path: str, entry: CatalogEntry) -> None:
         """Record a version from a listing, so that a later process need not list."""
@@ -62,8 +67,8 @@ class StoredAnswers:
         """Those that could hold `path`, unless this process has them or later ones."""
         for prefix, flat, date in self._records.listings_above(path):
             query = Query(prefix, flat)
-            if self._is_news(query, date) and self._asked_at(date, trust) is not None:
-                load = partial(self._load_listing, query, date, trust)
+            if self._is_news(query, date) and (at := self._asked_at(date, trust, prefix, True)):
+                load = partial(self._load_listing, query, date, at)
                 self._metadata.flights.share(("stored", self._scope, query), load)
 
     def _is_news(self, query: Query, date: Date) -> bool:
@@ -72,15 +77,10 @@ class StoredAnswers:
             each.query == query and each.asked_at.wall_ns >= date.wall_ns for each in kept
         )
 
-    def _load_listing(self, query: Query, date: Date, trust: Trust, _: RequestTime) -> None:
-        asked_at, change_times = self._asked_at(date, trust), self._records.change_times()
-        if asked_at is None or change_times is None or not self._is_news(query, date):
-            return
-        if max(change_times.under(query.prefix), OWN_WRITES.under(query.prefix)) >= date.wall_ns:
-            return
-        if (content := self._records.listing(query.prefix, query.flat, date)) is not None:
-            listing, page_objects = Listing.load(content[0]), content[1]
-            listed = Listed(query, listing, asked_at, date.server, page_objects)
+    def _load_listing(self, query: Query, date: Date, asked_at: RequestTime, _: object) -> None:
+        content = self._is_news(query, date) and self._records.listing(*query[:2], date)
+        if content:
+            listed = Listed(query, Listing.load(content[0]), asked_at, date.server, content[1])
             self._metadata.keep_listing(self._scope, listed)
 
     def keep_listing(self, listed: Listed) -> None:

@@ -8,6 +8,7 @@ from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._base.status import NotFoundError, not_found
 from gcsblockfs._catalog.answers import CatalogEntry, Name
+from gcsblockfs._catalog.changes import may_have_written
 from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
 from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import unconfirmed_reads
@@ -32,6 +33,7 @@ class Versions:
         self.source = source
         self.scope = source.scope
         self.api = api
+        self.now = metadata.now
         self._inflate = settings.inflate
         self.freshness = Freshness(
             metadata.clock, metadata.loops, settings.metadata_ttl, settings.immutable
@@ -80,7 +82,7 @@ class Versions:
     def last_seen(self, name: Name) -> ObjectVersion | None:
         """The last version that was seen, however old, unless it is known to be gone."""
         entry = self.metadata.latest(self.scope, name)
-        if entry is None or self.metadata.may_have_written(entry.asked_at, name.path):
+        if entry is None or may_have_written(entry.asked_at, name.path):
             return None
         return entry.version
 
@@ -109,16 +111,10 @@ class Versions:
 
     # What other requests learn
 
-    def now(self) -> RequestTime:
-        return self.metadata.now()
-
     def is_current(self, asked_at: RequestTime, path: str, trust: Trust) -> bool:
         """Whether `trust` allows an answer of that time, and it is not known to be overtaken."""
         trust = self.freshness.widened(trust, path)
         return trust.allows(asked_at) and not self.metadata.has_changed(asked_at, path)
-
-    def may_have_written(self, asked_at: RequestTime, path: str) -> bool:
-        return self.metadata.may_have_written(asked_at, path)
 
     def record(self, asked_at: RequestTime, name: Name, version: ObjectVersion | None) -> None:
         """Keep what a request learned: the version, or that none exists."""
@@ -129,7 +125,7 @@ class Versions:
         entry = CatalogEntry(version, asked_at, settled)
         entry.first_seen = freshness.clock()
         older = metadata.latest(self.scope, name)
-        if older is not None and not metadata.may_have_written(older.asked_at, name.path):
+        if older is not None and not may_have_written(older.asked_at, name.path):
             is_valid = not older.is_overtaken
             lasting = freshness.lasting(name.path)
             entry.inherit(older, with_details=is_valid and lasting.allows(older.described))

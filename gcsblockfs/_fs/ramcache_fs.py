@@ -18,8 +18,8 @@ from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings, parse_prefixes
 from gcsblockfs._base.status import Code, StatusError, invalid, not_found
 from gcsblockfs._catalog.answers import Name
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._catalog.freshness import Trust
-from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._fs.caches import shared_cache
 from gcsblockfs._fs.caching_fs import CachingFileSystem
 from gcsblockfs._fs.compat.chaining import ChainedFileSystem

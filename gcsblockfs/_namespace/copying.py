@@ -14,8 +14,8 @@ from fsspec.callbacks import Callback
 from gcsblockfs._base.status import Code, StatusError, UsageError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._catalog.loops import unconfirmed_reads
-from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._gcs.resources import kms_key_of, split_object_path
 from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE

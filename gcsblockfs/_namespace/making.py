@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gcsblockfs._catalog.answers import Name
-from gcsblockfs._catalog.metadata import changing
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._gcs.resources import Resource
 from gcsblockfs._namespace import made, stat
 from gcsblockfs._namespace.paths import bucket_of, is_bucket, prefix_of

@@ -14,8 +14,8 @@ from gcsblockfs._base.ranges import split
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import begin, run_all
 from gcsblockfs._catalog.answers import Name
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._catalog.loops import unconfirmed_reads
-from gcsblockfs._catalog.metadata import changing
 from gcsblockfs._gcs.deletes import DELETES_PER_BATCH, Target
 from gcsblockfs._gcs.resources import split_object_path
 from gcsblockfs._namespace import made

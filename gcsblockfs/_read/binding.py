@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from gcsblockfs._base.waiting import Steps, block_on
 from gcsblockfs._catalog.answers import Name
+from gcsblockfs._catalog.changes import may_have_written
 from gcsblockfs._read.cached_object import CachedObject
 from gcsblockfs._read.reader import Content, Reader
 from gcsblockfs._scheduler.scheduler import background
@@ -80,7 +81,7 @@ class Binding:
         self.content.close()
 
     def _move_on(self) -> None:
-        is_own_write = self._reader.versions.may_have_written(self._asked_at, self._name.path)
+        is_own_write = may_have_written(self._asked_at, self._name.path)
         self._reader.versions.forget(self._name)
         if self.is_final or is_own_write:
             return

@@ -12,6 +12,7 @@ from gcsblockfs._base.waiting import Steps, gather
 from gcsblockfs._cache.blocks import Block
 from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.answers import Name
+from gcsblockfs._catalog.changes import may_have_written
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._objects.first_fetch import FirstFetches
@@ -81,7 +82,7 @@ class Resolver:
     ) -> ObjectVersion | None:
         """The version, if another call's first fetch is bringing the same bytes."""
         other = self._first_fetches.under_way(name)
-        if other is None or self._versions.may_have_written(other.asked_at, name.path):
+        if other is None or may_have_written(other.asked_at, name.path):
             return None
         requests = self._requests(name.path, slices)
         if len(requests) != 1 or not _covers(other.request, requests[0]):

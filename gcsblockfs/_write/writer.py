@@ -19,7 +19,7 @@ from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.owners import current_owner, owned_by
 from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
 from gcsblockfs._base.waiting import Latch
-from gcsblockfs._catalog.metadata import changing
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._gcs.resources import Resource, describe
 from gcsblockfs._gcs.upload.append import Append
 from gcsblockfs._gcs.upload.payload import Payload

@@ -18,7 +18,7 @@ from gcsblockfs._base.owners import current_owner, on_interrupt, owned_by
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError, invalid
-from gcsblockfs._catalog.metadata import changing
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.edits import compose, patch
 from gcsblockfs._gcs.resources import APPEND_IDS, Resource, kms_key_of

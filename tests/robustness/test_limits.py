@@ -6,6 +6,7 @@ import gc
 import gzip
 import os
 import re
+import sys
 import tracemalloc
 import weakref
 
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from reading_tools import eventually
 
 from gcsblockfs import Code, RamFileBlockCache, StatusFileSystem
+from gcsblockfs._catalog.changes import changing
 from gcsblockfs._namespace.paths import glob_regex
 from gcsblockfs._read import inflated
 
@@ -179,3 +181,24 @@ def test_a_local_pattern_with_many_stars_does_not_backtrack(server, fs, tmp_path
     (tmp_path / ("a" * 200)).touch(), (tmp_path / ("a" * 20 + "b")).touch()
     fs.put(f"{tmp_path}/{'*a' * 12}*b", "bucket/")
     assert server.names("bucket") == ["a" * 20 + "b"]
+
+
+def test_a_write_does_no_work_for_each_cache(server, make_fs, clock):
+    def calls_of_a_write():
+        calls = []
+        sys.setprofile(lambda frame, *_: calls.append(frame.f_code.co_filename))
+        try:
+            with changing("bucket/7"):
+                pass
+        finally:
+            sys.setprofile(None)
+        return sum("gcsblockfs" in name for name in calls)
+
+    server.put("bucket/7", b"data")
+    caches = [make_fs(max_bytes=MiB + number) for number in range(50)]
+    assert {fs.cat_file("bucket/7") for fs in caches} == {b"data"}
+    clock.advance(2), calls_of_a_write(), gc.collect()
+    among_many = calls_of_a_write()
+    del caches[1:]
+    gc.collect()
+    assert 0 < among_many <= calls_of_a_write()

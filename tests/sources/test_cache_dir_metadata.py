@@ -120,7 +120,7 @@ def test_a_change_is_stamped_for_other_processes(server, process, monkeypatch, i
     fs.find("bucket/set") if is_listed else None
     epoch(fs)
     with monkeypatch.context() as patch:  # as in another process, which has no memory of it
-        patch.setattr("gcsblockfs._catalog.metadata.OWN_WRITES.note", lambda *_: None)
+        patch.setattr("gcsblockfs._catalog.changes.OWN_WRITES.note", lambda *_: None)
         change(fs, server)
     assert process().cat_file(PATHS[0]) == b"new"
     assert process().find("bucket/set", detail=True)[PATHS[0]]["size"] == 3
@@ -149,7 +149,7 @@ def test_a_change_that_cannot_be_stamped_is_still_seen(server, process, monkeypa
     server.put(PATHS[0], b"new")
     monkeypatch.setattr(os, "pwrite", full)
     fs.invalidate_cache(PATHS[0])
-    fs._versions.metadata.entries.clear()
+    fs._versions.metadata._entries.clear()
     assert fs.cat_file(PATHS[0]) == b"new"
 
 

@@ -16,8 +16,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
-from gcsblockfs._sources.host import change_times, journal
-from gcsblockfs._sources.host.change_times import ChangeTimes
+from gcsblockfs._sources.host import journal
 from gcsblockfs._sources.host.folder import LISTINGS, SHARDS, charge_of, listing_name
 from gcsblockfs._sources.host.journal import Journal, key_of
 from gcsblockfs._sources.paths import folder_of, folders_above
@@ -149,21 +148,3 @@ class Records:
                 ledger.folder.write(listing_name(key), memoryview(data))
                 head = json.dumps([prefix, date]).encode()
                 journal.append(ledger.folder, LISTINGS, key, head, _LISTINGS_JOURNAL_BYTES)
-
-    # Changes, for every credential
-
-    def change_times(self) -> ChangeTimes | None:
-        with self.shared.tolerating():
-            return None if self.shared.folder is None else ChangeTimes(self.shared.folder)
-        return None
-
-    def note_change(self, path: str, below: bool) -> bool:
-        """Record a change, and return whether that succeeded."""
-        if not self.shared.exists:
-            return True  # a write does not bring back a folder that its user is done with
-        with self.shared.tolerating():
-            self.shared.ledger()  # opens a folder that was made anew
-            if (folder := self.shared.folder) is not None:
-                change_times.note_change(folder, path, below)
-                return True
-        return False

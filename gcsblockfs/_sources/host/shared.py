@@ -6,12 +6,14 @@ import fcntl
 import logging
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import StatusError
+from gcsblockfs._sources.host.change_times import ChangeTimes, note_change
 from gcsblockfs._sources.host.folder import Folder, VectorRead, succeeds
 from gcsblockfs._sources.host.ledger import Ledger
 
@@ -46,6 +48,8 @@ class SharedFolder:
     def __init__(self, path: str) -> None:
         self._path = path
         self._has_warned = False
+        # When a change last failed to be recorded. No earlier record may be used.
+        self.incomplete_at_ns = 0
         self.folder: Folder | None = None
         self._ledger: Ledger | None = None
         try:
@@ -69,10 +73,6 @@ class SharedFolder:
             return self._open()
         return None
 
-    @property
-    def exists(self) -> bool:
-        return os.path.exists(self._path)
-
     def has(self, name: str) -> bool:
         return self.folder is not None and self.folder.has(name)
 
@@ -83,6 +83,22 @@ class SharedFolder:
         except OSError as error:
             self._tolerate(error)
             return False
+
+    def change_times(self) -> ChangeTimes | None:
+        with self.tolerating():
+            return None if self.folder is None else ChangeTimes(self.folder)
+        return None
+
+    def note_change(self, path: str, below: bool) -> None:
+        """Record a change, for every credential."""
+        if not os.path.exists(self._path):
+            return  # a write does not bring back a folder that its user is done with
+        with self.tolerating():
+            self.ledger()  # opens a folder that was made anew
+            if self.folder is not None:
+                note_change(self.folder, path, below)
+                return
+        self.incomplete_at_ns = time.time_ns()
 
     @contextmanager
     def tolerating(self) -> Iterator[None]:
