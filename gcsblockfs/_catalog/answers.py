@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._catalog.freshness import SETTLING_SECONDS, is_settled
-from gcsblockfs._catalog.listing import Listing
+from gcsblockfs._gcs.listing import Listing
+from gcsblockfs._gcs.pages import Query
 from gcsblockfs._sources.fetcher import ObjectVersion
 
 
@@ -90,15 +91,6 @@ class CatalogEntry:
         values, asked_at, is_settled = marshal.loads(packed)
         version = ObjectVersion(**dict(zip(_PACKED_FIELDS, values, strict=True)))
         return cls(version, RequestTime(*asked_at), is_settled)
-
-
-class Query(NamedTuple):
-    prefix: str
-    flat: bool
-    all_versions: bool = False
-    match_glob: str | None = None
-    # For a single page from the middle: the path that it begins at.
-    start: str | None = None
 
 
 class Listed(NamedTuple):

@@ -7,13 +7,14 @@ from functools import partial
 
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.counters import LISTING, Waiting
-from gcsblockfs._catalog.answers import Listed, Name, Query
+from gcsblockfs._catalog.answers import Listed, Name
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.listing import Listing, Members
 from gcsblockfs._catalog.metadata import MAX_NAMES
-from gcsblockfs._catalog.paging import GoOn, list_parts
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.listing import Listing, Members
+from gcsblockfs._gcs.pages import Query
+from gcsblockfs._gcs.paging import GoOn, list_parts
 from gcsblockfs._gcs.resources import Resource, written_at
 from gcsblockfs._sources.paths import common_start, folder_of
 

@@ -11,11 +11,12 @@ from gcsblockfs._base.clock import RequestTime, request_time
 from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.memory_limit import memory_limit
 from gcsblockfs._base.table import Table
-from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
+from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name
 from gcsblockfs._catalog.changes import OWN_WRITES, Changes, may_have_written, tell_other_processes
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.loops import Loops
 from gcsblockfs._catalog.shown import Shown
+from gcsblockfs._gcs.pages import Query
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folder_of, folders_above
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from gcsblockfs._base.clock import EARLIEST, RequestTime
 from gcsblockfs._base.status import StatusError
-from gcsblockfs._catalog.answers import Listed, Query
+from gcsblockfs._catalog.answers import Listed
 from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
-from gcsblockfs._catalog.listing import Listing, Part
 from gcsblockfs._catalog.metadata import MetadataCache
-from gcsblockfs._catalog.paging import pages_of
 from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.listing import Listing, Part
+from gcsblockfs._gcs.pages import Query
+from gcsblockfs._gcs.paging import pages_of
 from gcsblockfs._gcs.resources import written_at
 from gcsblockfs._sources.fetcher import Source
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.table import Table
-from gcsblockfs._catalog.listing import Members
+from gcsblockfs._gcs.listing import Members
 from gcsblockfs._sources.paths import folder_of, folders_above
 
 _PER_FOLDER = 4

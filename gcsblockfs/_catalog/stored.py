@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from gcsblockfs._base.clock import RequestTime
-from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name, Query
+from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name
 from gcsblockfs._catalog.changes import OWN_WRITES, cache_dirs
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.listing import Listing
 from gcsblockfs._catalog.metadata import MetadataCache
+from gcsblockfs._gcs.listing import Listing
+from gcsblockfs._gcs.pages import Query
 from gcsblockfs._sources.host.records import Date, Records
 
 

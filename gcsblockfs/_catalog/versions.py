@@ -10,12 +10,12 @@ from gcsblockfs._base.status import NotFoundError, not_found
 from gcsblockfs._catalog.answers import CatalogEntry, Name
 from gcsblockfs._catalog.changes import may_have_written
 from gcsblockfs._catalog.freshness import Freshness, Trust, is_settled
-from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import unconfirmed_reads
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.renewal import Renewal, Window
 from gcsblockfs._catalog.stored import StoredAnswers
 from gcsblockfs._gcs.api import Api
+from gcsblockfs._gcs.listing import Members
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 from gcsblockfs._sources.host.records import Records
 

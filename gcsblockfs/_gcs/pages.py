@@ -17,6 +17,15 @@ _EMPTY_REPEATS = 20
 _TIMEOUTS_PER_PAGE = 3
 
 
+class Query(NamedTuple):
+    prefix: str
+    flat: bool
+    all_versions: bool = False
+    match_glob: str | None = None
+    # For a single page from the middle: the path that it begins at.
+    start: str | None = None
+
+
 class Page(NamedTuple):
     """One page of a listing, as sent: names lack the bucket, and `prefixes` end in a slash."""
 

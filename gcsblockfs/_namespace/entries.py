@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any, Literal
 
-from gcsblockfs._catalog.listing import Listing
+from gcsblockfs._gcs.listing import Listing
 from gcsblockfs._namespace.paths import bucket_of, directory_name, prefix_of
 from gcsblockfs._sources.fetcher import ObjectVersion
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gcsblockfs._base.status import UsageError, invalid, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
-from gcsblockfs._catalog.listing import Listing
+from gcsblockfs._gcs.listing import Listing
 from gcsblockfs._gcs.pages import Page
 from gcsblockfs._gcs.resources import APPEND_PART
 from gcsblockfs._namespace import made

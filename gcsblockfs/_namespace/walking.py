@@ -17,7 +17,7 @@ from typing import Any
 from gcsblockfs._base.status import StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
-from gcsblockfs._catalog.listing import Listing
+from gcsblockfs._gcs.listing import Listing
 from gcsblockfs._gcs.pages import Page
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, with_details
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE, Level, buckets, children, made_children

@@ -17,11 +17,12 @@ from gcsblockfs._base.ranges import Slice, Span, total
 from gcsblockfs._base.status import StatusError
 from gcsblockfs._cache.account import KEPT_FOR_ROUNDING, LEAST_CHARGE, PAGE_CHARGE, PredictorShare
 from gcsblockfs._cache.store import BlockStore
-from gcsblockfs._catalog.answers import Listed, Name, Query
+from gcsblockfs._catalog.answers import Listed, Name
 from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.listings import Listings
 from gcsblockfs._catalog.renewal import Window
 from gcsblockfs._catalog.versions import Versions
+from gcsblockfs._gcs.pages import Query
 from gcsblockfs._objects.fetches import BlockFetch, Prefetched
 from gcsblockfs._objects.first_fetch import FirstFetches
 from gcsblockfs._objects.sizing import EDGE_BYTES, Sizing, request_size

@@ -15,7 +15,7 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.table import Table
-from gcsblockfs._catalog.listing import Members
+from gcsblockfs._gcs.listing import Members
 from gcsblockfs._prefetch.predictors.names import AskedNames, Subfolders
 from gcsblockfs._prefetch.predictors.offsets import OffsetPredictors
 from gcsblockfs._prefetch.predictors.openings import Openings

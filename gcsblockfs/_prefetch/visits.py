@@ -18,11 +18,12 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Span, clamp, limited, merged
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._cache.account import LEAST_CHARGE, PAGE_CHARGE
-from gcsblockfs._catalog.answers import Listed, Name, Query
+from gcsblockfs._catalog.answers import Listed, Name
 from gcsblockfs._catalog.freshness import Trust, is_bulk_step
-from gcsblockfs._catalog.listing import Members
 from gcsblockfs._catalog.loops import LoopMembers, unconfirmed_reads
 from gcsblockfs._catalog.shown import SAME_WORK_SECONDS, Shown
+from gcsblockfs._gcs.listing import Members
+from gcsblockfs._gcs.pages import Query
 from gcsblockfs._objects.sizing import EDGE_BYTES, is_cold, whole_units
 from gcsblockfs._objects.stored import Stored
 from gcsblockfs._prefetch.predictors.events import Scale

@@ -15,10 +15,11 @@ from helpers import in_threads, operations
 from reading_tools import eventually
 
 from gcsblockfs import ObjectVersion
-from gcsblockfs._catalog import changes, metadata, paging
-from gcsblockfs._catalog.answers import Name, Query
-from gcsblockfs._catalog.listing import Listing, Part
-from gcsblockfs._gcs.pages import Page
+from gcsblockfs._catalog import changes, metadata
+from gcsblockfs._catalog.answers import Name
+from gcsblockfs._gcs import paging
+from gcsblockfs._gcs.listing import Listing, Part
+from gcsblockfs._gcs.pages import Page, Query
 
 PATHS = [f"bucket/set/{number // 20}/{number:02}.csv" for number in range(60)]
 

@@ -10,9 +10,10 @@ from gcsblockfs._base.clock import LATEST, RequestTime
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.ranges import Span, aligned, clamp, limited
 from gcsblockfs._base.settings import KiB, MiB
-from gcsblockfs._catalog.answers import Name, Query
+from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.loops import LOOP_TTL, Loop
+from gcsblockfs._gcs.pages import Query
 from gcsblockfs._objects.fetches import REPLAY
 from gcsblockfs._objects.sizing import is_cold, whole_units
 from gcsblockfs._objects.stored import Stored

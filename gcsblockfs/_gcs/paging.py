@@ -13,10 +13,9 @@ from queue import SimpleQueue
 
 from gcsblockfs._base.owners import Token, owned_by
 from gcsblockfs._base.workers import spawn
-from gcsblockfs._catalog.answers import Query
-from gcsblockfs._catalog.listing import Part
 from gcsblockfs._gcs.api import Api
-from gcsblockfs._gcs.pages import Page
+from gcsblockfs._gcs.listing import Part
+from gcsblockfs._gcs.pages import Page, Query
 from gcsblockfs._sources.paths import common_start
 
 # Up to here a listing costs no request beyond its pages.
