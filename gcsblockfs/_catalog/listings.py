@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.counters import LISTING, Waiting
 from gcsblockfs._catalog.answers import Listed, Name
 from gcsblockfs._catalog.freshness import Trust, is_settled
-from gcsblockfs._catalog.metadata import MAX_NAMES
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._gcs.api import Api
-from gcsblockfs._gcs.listing import Listing, Members
+from gcsblockfs._gcs.listing import Listing
 from gcsblockfs._gcs.pages import Query
 from gcsblockfs._gcs.paging import GoOn, list_parts
 from gcsblockfs._gcs.resources import Resource, written_at
-from gcsblockfs._sources.paths import common_start, folder_of
 
-TrustFor = Callable[[Query, Trust], Trust]
+
+class Observer(NamedTuple):
+    """Is told of the listings that a caller asks for, but for those of old versions."""
+
+    # Before. It may allow older answers.
+    trust_for: Callable[[Query, Trust], Trust]
+    on_listed: Callable[[Query, Listing], None]
 
 
 class Listings:
     def __init__(
-        self, versions: Versions, api: Api, trust: Trust, trust_for: TrustFor | None = None
+        self, versions: Versions, api: Api, trust: Trust, observer: Observer | None = None
     ) -> None:
-        """`trust_for` is told of each listing that is asked for, and may allow older answers."""
-        self._trust_for = trust_for
+        self._observer = observer
         self._versions = versions
         self._metadata = versions.metadata
         self._trust = trust
@@ -40,22 +44,26 @@ class Listings:
         self, prefix: str, *, flat: bool, all_versions: bool = False, match_glob: str | None = None
     ) -> Listing:
         """List everything whose path starts with `prefix`; one level of it unless `flat`."""
-        query = Query(prefix, flat, all_versions, match_glob)
-        if self._trust_for is not None and not all_versions:
-            return self._for_query(query, self._trust_for).under(
-                prefix, flat=flat, match_glob=match_glob
-            )
-        if (listing := self._cached(query)) is None:
-            # The request that is joined may be a prefetch, which gives up on a long listing.
-            with Waiting(self._api.counters, LISTING, prefix):
-                while (listing := self._share(query, partial(self._list, query))) is None:
-                    pass
-        if not all_versions:
-            self._note_use(query, listing)
+        listing = self.under_while(Query(prefix, flat, all_versions, match_glob), None)
+        assert listing is not None
         return listing
 
-    def _for_query(self, query: Query, trust_for: TrustFor) -> Listings:
-        return Listings(self._versions, self._api, trust_for(query, self._trust))
+    def under_while(self, query: Query, go_on: GoOn | None) -> Listing | None:
+        """List as `under` does, but give None if `go_on(number from 1, page)` declines a page."""
+        if (observer := self._observer) is not None and not query.all_versions:
+            trust = observer.trust_for(query, self._trust)
+            listing = Listings(self._versions, self._api, trust).under_while(query, go_on)
+            if listing is not None:
+                observer.on_listed(query, listing)
+            return listing
+        if (listing := self._cached(query)) is None:
+            with Waiting(self._api.counters, LISTING, query.prefix):
+                if go_on is not None:
+                    return self._list(query, self._metadata.now(), go_on)
+                # The request that is joined may be a prefetch, which gives up on a long listing.
+                while listing is None:
+                    listing = self._share(query, partial(self._list, query))
+        return listing
 
     def _share(self, query: Query, ask: Callable[[RequestTime], Listing | None]) -> Listing | None:
         def may_reuse(asked_at: RequestTime, listing: Listing | None) -> bool:
@@ -81,21 +89,6 @@ class Listings:
             return listing
 
         self._share(query, ask)
-
-    def under_while(
-        self, prefix: str, go_on: GoOn, *, flat: bool, match_glob: str | None = None
-    ) -> Listing | None:
-        """List as `under` does, but give None if `go_on(number from 1, page)` declines a page."""
-        query = Query(prefix, flat, match_glob=match_glob)
-        if self._trust_for is not None:
-            listings = self._for_query(query, self._trust_for)
-            return listings.under_while(prefix, go_on, flat=flat, match_glob=match_glob)
-        if (listing := self._cached(query)) is None:
-            with Waiting(self._api.counters, LISTING, prefix):
-                listing = self._list(query, self._metadata.now(), go_on)
-        if listing is not None:
-            self._note_use(query, listing)
-        return listing
 
     def cached(self, prefix: str, *, flat: bool) -> Listing | None:
         """What `under` gives, if that takes no request."""
@@ -165,36 +158,6 @@ class Listings:
         if self._versions.stored is not None and self._versions.freshness.ttl:
             self._versions.stored.keep_listing(listed)
         return listing
-
-    # What the caller was shown
-
-    def _note_use(self, query: Query, listing: Listing) -> None:
-        self._show(listing.members(), is_choice=False)
-        if (listed := self._metadata.listed(self._scope, query)) and listed.listing is listing:
-            self._metadata.note_use(listed.asked_at)
-
-    def _show(self, members: Members, is_choice: bool) -> None:
-        asked_at = self._metadata.now()
-        self._metadata.shown.add(self._scope, asked_at, members, is_choice, self._metadata.budget)
-
-    def note_matches(self, paths: Sequence[str]) -> None:
-        """The caller was shown these files, out of what was just listed or looked up."""
-        if len(paths) < 2:
-            return
-        folder = folder_of(common_start(paths))
-        listings = self._metadata.listings_above(self._scope, folder)
-        for listed in sorted(listings, key=lambda each: each.asked_at, reverse=True):
-            listing = listed.listing
-            if listed.covers(paths[0]) and listed.covers(paths[-1]):
-                indices = {index for index in map(listing.index, paths) if index is not None}
-                if len(indices) == len(paths):
-                    is_all = len(indices) == len(members := listing.members())
-                    members = members if is_all else Members.of(listing, sorted(indices))
-                    self._show(members, is_choice=True)
-                    return
-        seen = {path: self._versions.last_seen(Name(path)) for path in paths[:MAX_NAMES]}
-        versions = {path: version for path, version in seen.items() if version is not None}
-        self._show(Members.of_versions(folder, versions), is_choice=True)
 
     # Folders and buckets
 

@@ -15,7 +15,6 @@ from gcsblockfs._catalog.answers import CatalogEntry, Listed, Name
 from gcsblockfs._catalog.changes import OWN_WRITES, Changes, may_have_written, tell_other_processes
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.loops import Loops
-from gcsblockfs._catalog.shown import Shown
 from gcsblockfs._gcs.pages import Query
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folder_of, folders_above
@@ -60,9 +59,6 @@ class MetadataCache:
         limit = memory_limit()
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
         self.flights = Flights(_PATIENCE_SECONDS, clock)
-        self.shown = Shown()
-        # For each prefetched answer, by its request's serial number: what to call at its first use.
-        self.unused: Table[int, Callable[[], None]] = Table()
         self.loops = Loops(clock)
         # What a `cache_dir` holds from before this time is not to be used.
         self.cleared_ns = 0
@@ -76,11 +72,6 @@ class MetadataCache:
             lambda _, listings: sum(each.listing.memory for each in listings)
         )
         self._notes: Table[tuple[str, Hashable], Note] = Table()
-
-    def note_use(self, asked_at: RequestTime) -> None:
-        """Note that the answer to a request has served a call."""
-        if (on_use := self.unused.pop(asked_at.serial)) is not None:
-            on_use()
 
     # Changes
 
@@ -108,14 +99,7 @@ class MetadataCache:
     def clear(self) -> None:
         self.cleared_ns = time.time_ns()
         self._changes.note("", below=True)
-        for table in (
-            self._entries,
-            self._packed,
-            self._listings,
-            self._notes,
-            self.shown,
-            self.unused,
-        ):
+        for table in (self._entries, self._packed, self._listings, self._notes):
             table.clear()
         self.loops.clear()
 

@@ -15,7 +15,6 @@ from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._catalog.renewal import Renewal, Window
 from gcsblockfs._catalog.stored import StoredAnswers
 from gcsblockfs._gcs.api import Api
-from gcsblockfs._gcs.listing import Members
 from gcsblockfs._sources.fetcher import ObjectVersion, Source
 from gcsblockfs._sources.host.records import Records
 
@@ -85,10 +84,6 @@ class Versions:
         if entry is None or may_have_written(entry.asked_at, name.path):
             return None
         return entry.version
-
-    def siblings(self, path: str) -> tuple[Members, int] | None:
-        """The files that the caller was last shown with `path`, and its place among them."""
-        return self.metadata.shown.siblings(self.scope, path)
 
     def forget(self, name: Name) -> None:
         """Distrust what is known of a name, because its version turned out to be gone."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from gcsblockfs._base import locks
 from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import Settings
@@ -23,17 +22,14 @@ class Cache:
         self.store = BlockStore(block_size, max_bytes)
         self.metadata = MetadataCache(clock, partial(_drop, self.store))
         self.checksums = Checksums()
-        self.predictors = PredictorState()
+        self.predictors = PredictorState(self.metadata)
 
     def flush(self) -> None:
         """Empty it, and forget what its reads have shown."""
         self.metadata.clear()
         self.store.drop()
         self.checksums.clear()
-        self.predictors.plans.clear()
-        if not locks.is_reentrant():
-            with locks.global_lock:
-                self.predictors.forget()
+        self.predictors.flush()
 
 
 def _drop(store: BlockStore, scope: str, path: str, version: ObjectVersion) -> None:

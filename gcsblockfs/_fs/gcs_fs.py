@@ -24,7 +24,7 @@ from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._catalog.freshness import Trust, steps_of
-from gcsblockfs._catalog.listings import Listings
+from gcsblockfs._catalog.listings import Listings, Observer
 from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._fs.account import Account
 from gcsblockfs._fs.caches import shared_cache
@@ -253,9 +253,11 @@ class GCSBlockFileSystem(Coroutines):
     def _namespace(
         self, of_listings: Trust, of_names: Trust, is_change: bool = False
     ) -> stat.Namespace:
-        is_replayed = self._prefetcher.state.replay is not None and not is_change
-        trust_for = self._visits.note_query if is_replayed else None
-        listings = Listings(self._gcs_versions, self._api, of_listings, trust_for)
+        visits = self._visits
+        observer = Observer(
+            (lambda _, same: same) if is_change else visits.note_query, visits.note_listed
+        )
+        listings = Listings(self._gcs_versions, self._api, of_listings, observer)
         return stat.Namespace(
             self._reader,
             listings,
@@ -264,6 +266,7 @@ class GCSBlockFileSystem(Coroutines):
             of_names,
             self._for_change,
             self._for_call,
+            visits.note_matches,
         )
 
     def _for_call(self) -> stat.Namespace:

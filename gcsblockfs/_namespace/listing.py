@@ -12,7 +12,7 @@ from gcsblockfs._base.status import UsageError, invalid, not_found
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._gcs.listing import Listing
-from gcsblockfs._gcs.pages import Page
+from gcsblockfs._gcs.pages import Page, Query
 from gcsblockfs._gcs.resources import APPEND_PART
 from gcsblockfs._namespace import made
 from gcsblockfs._namespace.entries import (
@@ -202,7 +202,7 @@ def du(
 
 def note_shown(ns: Namespace, found: Found) -> None:
     """Tell prediction which files the caller chose out of a listing."""
-    ns.listings.note_matches([name for name, entry in found.items() if entry is not DIRECTORY])
+    ns.note_matches([name for name, entry in found.items() if entry is not DIRECTORY])
 
 
 def gather(
@@ -278,13 +278,8 @@ def _listings(ns: Namespace, search: Search) -> list[Listing]:
         return number > 1 or not _is_mostly_unwanted(search, page)
 
     def flat(match_glob: str | None) -> list[Listing]:
-        if not can_descend:
-            return [
-                ns.listings.under(
-                    prefix, flat=True, all_versions=search.versions, match_glob=match_glob
-                )
-            ]
-        listing = ns.listings.under_while(prefix, go_on, flat=True, match_glob=match_glob)
+        query = Query(prefix, True, search.versions, match_glob)
+        listing = ns.listings.under_while(query, go_on if can_descend else None)
         return _level_by_level(ns, search) if listing is None else [listing]
 
     if match_glob := _server_glob(search):

@@ -39,6 +39,8 @@ class Namespace(NamedTuple):
     anew: Callable[[], Namespace]
     # The same for a question that a `metadata_ttl` may answer.
     for_call: Callable[[], Namespace]
+    # Tells prediction which files the caller chose out of a listing.
+    note_matches: Callable[[list[str]], None]
 
 
 def file_version(ns: Namespace, name: Name, with_details: bool = False) -> ObjectVersion | None:

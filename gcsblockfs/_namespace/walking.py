@@ -18,7 +18,7 @@ from gcsblockfs._base.status import StatusError, invalid
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._catalog.answers import Name
 from gcsblockfs._gcs.listing import Listing
-from gcsblockfs._gcs.pages import Page
+from gcsblockfs._gcs.pages import Page, Query
 from gcsblockfs._namespace.entries import DIRECTORY, Entry, Found, with_details
 from gcsblockfs._namespace.listing import LISTINGS_AT_ONCE, Level, buckets, children, made_children
 from gcsblockfs._namespace.paths import check_depth, directory_name, prefix_of
@@ -120,7 +120,7 @@ class _Walk:
             return number < pages and len(parents) >= _FOLDERS_PER_PAGE
 
         questions: list[Callable[[], Any]] = [
-            partial(self.ns.listings.under_while, root, go_on, flat=True),
+            partial(self.ns.listings.under_while, Query(root, flat=True), go_on),
             partial(self.ns.api.folders.under, root, pages),
         ]
         try:

@@ -120,9 +120,12 @@ class Prefetcher:
 
     def _await_use(self, asked_at: RequestTime, charge: int) -> None:
         """Refund a request once its answer serves a call, and count it as read."""
-        unused = self.versions.metadata.unused
-        unused.put(asked_at.serial, partial(self._account.credit, 2 * charge))
-        unused.trim(_UNANSWERED)
+        self.state.unused.put(asked_at.serial, 2 * charge)
+        self.state.unused.trim(_UNANSWERED)
+
+    def note_use(self, asked_at: RequestTime) -> None:
+        """Note that the answer to a request has served a call."""
+        self._account.credit(self.state.unused.pop(asked_at.serial) or 0)
 
     # Bytes
 

@@ -15,6 +15,7 @@ from gcsblockfs._base import locks
 from gcsblockfs._base.forking import repair_after_fork
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.table import Table
+from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._gcs.listing import Members
 from gcsblockfs._prefetch.predictors.names import AskedNames, Subfolders
 from gcsblockfs._prefetch.predictors.offsets import OffsetPredictors
@@ -22,6 +23,7 @@ from gcsblockfs._prefetch.predictors.openings import Openings
 from gcsblockfs._prefetch.predictors.order import Template
 from gcsblockfs._prefetch.predictors.parquet import Layout
 from gcsblockfs._prefetch.predictors.siblings import Series
+from gcsblockfs._prefetch.shown import Shown
 
 if TYPE_CHECKING:
     from gcsblockfs._prefetch.replay.replay import Replay
@@ -58,8 +60,12 @@ class Follower(Protocol):
 class PredictorState:
     """Change it as `with locks.global_lock, state:`, unless a comment says otherwise."""
 
-    def __init__(self) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
         self.is_inherited = False
+        # These two need no lock.
+        self.shown = Shown(metadata)
+        # By the serial number of a prefetched answer's request: the credit for its first use.
+        self.unused: Table[int, int] = Table()
         self.replay: Replay | None = None
         self.forget()
         self._forget_work()
@@ -81,6 +87,13 @@ class PredictorState:
         self.scans: dict[Hashable, tuple[int, str]] = {}
         # In calls: how long ago one needed the source, and many waited at once.
         self.calls_since_request, self.calls_since_wide = 0, sys.maxsize
+
+    def flush(self) -> None:
+        for each in (self.shown, self.unused, self.plans):
+            each.clear()
+        if not locks.is_reentrant():
+            with locks.global_lock:
+                self.forget()
 
     @property
     def is_replaying(self) -> bool:

@@ -21,8 +21,7 @@ from gcsblockfs._cache.account import LEAST_CHARGE, PAGE_CHARGE
 from gcsblockfs._catalog.answers import Listed, Name
 from gcsblockfs._catalog.freshness import Trust, is_bulk_step
 from gcsblockfs._catalog.loops import LoopMembers, unconfirmed_reads
-from gcsblockfs._catalog.shown import SAME_WORK_SECONDS, Shown
-from gcsblockfs._gcs.listing import Members
+from gcsblockfs._gcs.listing import Listing, Members
 from gcsblockfs._gcs.pages import Query
 from gcsblockfs._objects.sizing import EDGE_BYTES, is_cold, whole_units
 from gcsblockfs._objects.stored import Stored
@@ -34,6 +33,7 @@ from gcsblockfs._prefetch.predictors.siblings import EPOCH, Proposal, Series, Vi
 from gcsblockfs._prefetch.prefetcher import Prefetcher
 from gcsblockfs._prefetch.replay.recording import OBJECT, Subject
 from gcsblockfs._prefetch.replay.replay import RecordedReads, subject_of
+from gcsblockfs._prefetch.shown import SAME_WORK_SECONDS
 from gcsblockfs._prefetch.state import PredictorState
 from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folders_above
@@ -88,9 +88,10 @@ class Visits:
         # Only in GCS can a precondition guard a later write over what was read unasked.
         self._may_trust_replay = bool(versions.api) and versions.freshness.ttl is None
         if versions.api is not None:
-            may_predict, shown = self._sizing.may_prefetch_objects, self._metadata.shown
-            members_with = partial(_loop_members, self._state, shown, self._scope, may_predict)
-            versions.freshness.members_with = members_with
+            may_predict = self._sizing.may_prefetch_objects
+            versions.freshness.members_with = partial(
+                _loop_members, self._state, self._scope, may_predict
+            )
 
     def trust_for(self, name: Name) -> Trust:
         """Which answers a call about this one name may use."""
@@ -118,9 +119,8 @@ class Visits:
 
     def _refund(self, name: Name) -> None:
         """Credit the latest answer about a name, which is the one that has just served a call."""
-        metadata = self._metadata
-        if metadata.unused.weight and (entry := metadata.latest(self._scope, name)):
-            metadata.note_use(entry.asked_at)
+        if self._state.unused.weight and (entry := self._metadata.latest(self._scope, name)):
+            self.prefetcher.note_use(entry.asked_at)
 
     def note_query(self, query: Query, trust: Trust) -> Trust:
         """A call that changes nothing is about to list. Returns which answers it may use."""
@@ -128,6 +128,18 @@ class Visits:
             return trust
         replay.note(self.prefetcher, subject := subject_of(query))
         return replay.trust(subject, trust) if self._may_trust_replay else trust
+
+    def note_listed(self, query: Query, listing: Listing) -> None:
+        """Note that a call has been given a listing."""
+        if self._versions.api is not None:  # a fetcher's objects need not be those that are listed
+            self._state.shown.add(self._scope, self._versions.now(), listing.members(), False)
+            if (listed := self._metadata.listed(self._scope, query)) and listed.listing is listing:
+                self.prefetcher.note_use(listed.asked_at)
+
+    def note_matches(self, paths: list[str]) -> None:
+        """Note that a call has chosen these files by a pattern."""
+        if self._versions.api is not None:
+            self._state.shown.add_matches(self._versions, paths)
 
     def note_request(self, path: str, is_lookup: bool) -> None:
         """Note that a call about one name has to ask, and list its neighbours if that pays."""
@@ -138,7 +150,7 @@ class Visits:
         if self._versions.api is None or freshness.ttl == 0 or not self._is_worth_predicting():
             return
         now, listings = self._versions.now(), self._metadata.listings_above(self._scope, path)
-        if self._versions.siblings(path) is not None or any(
+        if self._state.shown.siblings(self._scope, path) is not None or any(
             each.covers(path) and now.time - each.asked_at.time < SAME_WORK_SECONDS
             for each in listings
         ):
@@ -234,7 +246,7 @@ class Visits:
     def _orders(self, path: str) -> Iterator[_Names]:
         """The likeliest first."""
         state, scope = self._state, self._scope
-        if (listed := self._versions.siblings(path)) is not None:
+        if (listed := self._state.shown.siblings(self._scope, path)) is not None:
             members, index = listed
             with locks.global_lock, state:
                 series = state.listed.get(members) or state.listed.setdefault(members, Series())
@@ -270,8 +282,8 @@ class Visits:
         if listed is not None:
             paths = listed.listing.paths
             rows = [row for row, path in enumerate(paths) if path in neighbours and path[-1] != "/"]
-            members, metadata = Members.of(listed.listing, rows), self._metadata
-            metadata.shown.add(self._scope, listed.asked_at, members, False, metadata.budget)
+            members = Members.of(listed.listing, rows)
+            self._state.shown.add(self._scope, listed.asked_at, members, is_choice=False)
 
     # From a visit to proposals
 
@@ -389,7 +401,7 @@ class Visits:
 
 
 def _loop_members(
-    state: PredictorState, shown: Shown, scope: str, may_predict: bool, path: str
+    state: PredictorState, scope: str, may_predict: bool, path: str
 ) -> LoopMembers | None:
     """The names among which a `prefetch`, or else a predictor, follows the visitor of `path`."""
     for plan in reversed(state.plans.copy()) if state.plans else ():
@@ -397,7 +409,7 @@ def _loop_members(
             return plan
     if not may_predict:
         return None
-    if (listed := shown.siblings(scope, path)) is not None:
+    if (listed := state.shown.siblings(scope, path)) is not None:
         return listed[0]
     for parent in _parents(path) if state.subfolders.weight else ():
         if (subfolders := state.subfolders.get((scope, parent))) and path in subfolders:

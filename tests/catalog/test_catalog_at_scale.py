@@ -88,18 +88,18 @@ def test_threads_share_a_listing_and_a_probe(server, dataset, fs):
 @pytest.mark.options(metadata_ttl=5)
 def test_siblings_are_what_the_caller_was_shown(server, dataset, fs, clock):
     def shown(path):
-        members, index = fs._versions.siblings(path)
+        members, index = fs._shared.predictors.shown.siblings(fs._versions.scope, path)
         assert (members.path(index), members.version(index).size) == (path, len(path))
         assert (members.total_bytes, members.pid) == (len(path) * len(members), os.getpid())
         return weakref.ref(members)().paths
 
     server.put("bucket/set/1/", b"")
-    assert fs._versions.siblings(PATHS[21]) is None
+    assert fs._shared.predictors.shown.siblings(fs._versions.scope, PATHS[21]) is None
     fs.ls("bucket/set/1")
     assert shown(PATHS[21]) == PATHS[20:40]
     fs.find("bucket/set"), fs.ls("bucket/set/1"), clock.advance(30)
     assert shown(PATHS[21]) == PATHS
-    fs.find("bucket/set"), fs._for_call().listings.note_matches(PATHS[1::10])
+    fs.find("bucket/set"), fs._for_call().note_matches(PATHS[1::10])
     assert (shown(PATHS[21]), shown(PATHS[22])) == (PATHS[1::10], PATHS)
 
 

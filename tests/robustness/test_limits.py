@@ -56,7 +56,7 @@ def test_a_listing_beyond_the_budget_is_not_kept(server, fs):
     server.put_many("bucket", map(str, range(100)))
     fs._shared.metadata.budget = 4 * KiB
     assert len(fs.ls("bucket")) == 100
-    assert fs._versions.siblings("bucket/1") is None
+    assert fs._shared.predictors.shown.siblings(fs._versions.scope, "bucket/1") is None
 
 
 def test_a_dropped_filesystem_closes_its_cache_dir(server, fs, tmp_path):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from gcsblockfs._base.clock import RequestTime
 from gcsblockfs._base.table import Table
+from gcsblockfs._catalog.answers import Name
+from gcsblockfs._catalog.metadata import MAX_NAMES, MetadataCache
+from gcsblockfs._catalog.versions import Versions
 from gcsblockfs._gcs.listing import Members
-from gcsblockfs._sources.paths import folder_of, folders_above
+from gcsblockfs._sources.paths import common_start, folder_of, folders_above
 
 _PER_FOLDER = 4
 # A wide listing this much older than a narrow one belongs to other work.
@@ -28,17 +31,16 @@ def _memory(key: object, showings: tuple[_Showing, ...]) -> int:
 
 
 class Shown:
-    def __init__(self) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
+        self._metadata = metadata
         self._by_folder: Table[tuple[str, str], tuple[_Showing, ...]] = Table(_memory)
 
     def clear(self) -> None:
         self._by_folder.clear()
 
-    def add(
-        self, scope: str, asked_at: RequestTime, members: Members, is_choice: bool, budget: int
-    ) -> None:
+    def add(self, scope: str, asked_at: RequestTime, members: Members, is_choice: bool) -> None:
         """Remember a listing that was shown. `is_choice` if the caller picked it by a pattern."""
-        if len(members) < 2 or members.memory > budget:
+        if len(members) < 2 or members.memory > (budget := self._metadata.budget):
             return
         key = (scope, folder_of(members.prefix))
         kind = (members.prefix, members.path(0), is_choice)
@@ -47,7 +49,13 @@ class Shown:
         self._by_folder.put(key, showings)
         self._by_folder.trim(budget)
 
+    def add_matches(self, versions: Versions, paths: Sequence[str]) -> None:
+        """Remember files that the caller was shown, out of what was just listed or looked up."""
+        if len(paths) >= 2:
+            self.add(versions.scope, versions.now(), _members_among(versions, paths), True)
+
     def siblings(self, scope: str, path: str) -> tuple[Members, int] | None:
+        """The files that the caller was last shown with `path`, and its place among them."""
         if not self._by_folder.weight:
             return None
         found = [
@@ -65,3 +73,17 @@ class Shown:
             recent = (each for each in found if each[0].asked_at.time >= earliest)
             best, index = min(recent, key=lambda each: len(each[0].members.prefix))
         return best.members, index
+
+
+def _members_among(versions: Versions, paths: Sequence[str]) -> Members:
+    folder = folder_of(common_start(paths))
+    listings = versions.metadata.listings_above(versions.scope, folder)
+    for listed in sorted(listings, key=lambda each: each.asked_at, reverse=True):
+        listing = listed.listing
+        if listed.covers(paths[0]) and listed.covers(paths[-1]):
+            indices = {index for index in map(listing.index, paths) if index is not None}
+            if len(indices) == len(paths):
+                is_all = len(indices) == len(members := listing.members())
+                return members if is_all else Members.of(listing, sorted(indices))
+    seen = {path: versions.last_seen(Name(path)) for path in paths[:MAX_NAMES]}
+    return Members.of_versions(folder, {path: each for path, each in seen.items() if each})
