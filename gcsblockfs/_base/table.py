@@ -1,8 +1,12 @@
-"""A mapping that knows its weight and its oldest entry, and needs no lock."""
+"""A bounded mapping that needs no lock.
+
+cachetools' classes need one, which a signal handler or a forked child could find held.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -12,12 +16,15 @@ V = TypeVar("V")
 
 
 class Table(Generic[K, V]):
-    """A weighed mapping, oldest entry first.
+    """A mapping whose oldest entries give way above `limit`. Each weighs 1, unless `weigh` says.
 
     Each step is one atomic operation of a dict. A race can only put `weight` slightly off.
     """
 
-    def __init__(self, weigh: Callable[[K, V], int] = lambda key, value: 1) -> None:
+    def __init__(
+        self, limit: float = math.inf, weigh: Callable[[K, V], int] = lambda key, value: 1
+    ) -> None:
+        self._limit = limit
         self._entries: OrderedDict[K, V] = OrderedDict()
         self._weigh = weigh
         self.weight = 0
@@ -34,6 +41,8 @@ class Table(Generic[K, V]):
         if old is not None:
             with contextlib.suppress(KeyError):
                 self._entries.move_to_end(key)
+        while self.weight > self._limit:
+            self.pop_oldest()
 
     def pop(self, key: K) -> V | None:
         if (value := self._entries.pop(key, None)) is not None:
@@ -50,10 +59,6 @@ class Table(Generic[K, V]):
         removed = self._weigh(key, value)
         self.weight -= removed
         return key, value
-
-    def trim(self, weight: int) -> None:
-        while self.weight > weight:
-            self.pop_oldest()
 
     def clear(self) -> None:
         self._entries.clear()

@@ -74,8 +74,8 @@ class Loops:
         repair_after_fork(self)
 
     def clear(self) -> None:
-        self._loops: Table[tuple[str, LoopMembers], Loop] = Table()
-        self._visits: Table[int, _LatestVisit] = Table()
+        self._loops: Table[tuple[str, LoopMembers], Loop] = Table(_LOOPS)
+        self._visits: Table[int, _LatestVisit] = Table(_THREADS)
         # When each name was last called for. Any other name was not since `_forgotten`.
         self._called: Table[str, RequestTime] = Table()
         self._forgotten = EARLIEST
@@ -104,7 +104,6 @@ class Loops:
             loop.visits += 1
             visit = _LatestVisit(path, loop, now.time, loop.visits <= _VISITS_THAT_ASK)
             self._visits.put(thread, visit)
-            self._visits.trim(_THREADS)
         visit.loop.moved_at = now.time
         self._called.put(path, now)
         while self._called.weight > _NAMES and (oldest := self._called.pop_oldest()):
@@ -119,9 +118,7 @@ class Loops:
         loop.visits = _VISITS_THAT_ASK
 
     def _put(self, scope: str, members: LoopMembers, loop: Loop) -> None:
-        self._loops.pop((scope, members))
         self._loops.put((scope, members), loop)
-        self._loops.trim(_LOOPS)
         _with_loops[id(self)] = self
 
     def end_visit(self) -> None:
@@ -191,7 +188,7 @@ class UnconfirmedReads:
     """
 
     def __init__(self) -> None:
-        self._reads: Table[str, _UnconfirmedRead] = Table()
+        self._reads: Table[str, _UnconfirmedRead] = Table(_NAMES)
         # A writer's precondition is fixed when it is opened, so reads of its path must ask.
         self.open_writers: WeakValueDictionary[str, object] = WeakValueDictionary()
 
@@ -200,7 +197,6 @@ class UnconfirmedReads:
         self._reads.put(
             path, _UnconfirmedRead(endpoint, generation, time.monotonic(), reader, set())
         )
-        self._reads.trim(_NAMES)
 
     def note_confirmed(self, path: str, is_download: bool = False) -> None:
         """Note that this caller has been given what is live at `path`, or told that nothing is."""

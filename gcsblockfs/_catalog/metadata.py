@@ -66,12 +66,12 @@ class MetadataCache:
         self._changes = Changes()
         self._entries: Table[tuple[str, Name], CatalogEntry] = Table()
         self._packed: Table[str, bytes] = Table(
-            lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
+            weigh=lambda key, packed: len(key) + len(packed) + _BYTES_PER_PACKED_NAME
         )
         self._listings: Table[tuple[str, str], tuple[Listed, ...]] = Table(
-            lambda _, listings: sum(each.listing.memory for each in listings)
+            weigh=lambda _, listings: sum(each.listing.memory for each in listings)
         )
-        self._notes: Table[tuple[str, Hashable], Note] = Table()
+        self._notes: Table[tuple[str, Hashable], Note] = Table(_MAX_NOTES)
 
     # Changes
 
@@ -216,7 +216,6 @@ class MetadataCache:
         def ask_and_note(asked_at: RequestTime) -> T:
             answer = ask()
             self._notes.put((path, kind), Note(answer, asked_at))
-            self._notes.trim(_MAX_NOTES)
             return answer
 
         note = self._notes.get((path, kind))

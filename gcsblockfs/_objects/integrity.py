@@ -65,18 +65,16 @@ class Checksums:
     """One cache's checksums, by file: of versions that came without one, and of calls' scans."""
 
     def __init__(self) -> None:
-        self._learned: Table[str, tuple[int | None]] = Table()
-        self._scans: Table[str, ScanCheck] = Table()
+        self._learned: Table[str, tuple[int | None]] = Table(_MOST_LEARNED)
+        self._scans: Table[str, ScanCheck] = Table(_MOST_SCANS)
         self.get = self._learned.get
 
     def keep(self, file: str, crc32c: int | None) -> None:
         self._learned.put(file, (crc32c,))
-        self._learned.trim(_MOST_LEARNED)
 
     def scan_of(self, file: str) -> ScanCheck:
         """The scan that calls share, having no open file to keep it in."""
         self._scans.put(file, check := self._scans.get(file) or ScanCheck(is_shared=True))
-        self._scans.trim(_MOST_SCANS)
         return check
 
     def clear(self) -> None:

@@ -36,7 +36,6 @@ from gcsblockfs._sources.fetcher import ObjectVersion
 
 # The reason of what the program has asked for with `prefetch`, which is outside the account.
 EXPLICIT = "prefetch"
-_UNANSWERED = 4096
 _PAGES_AHEAD = 8
 # One open may take only this part of the allowance.
 _OPENS_AT_ONCE = 4
@@ -121,7 +120,6 @@ class Prefetcher:
     def _await_use(self, asked_at: RequestTime, charge: int) -> None:
         """Refund a request once its answer serves a call, and count it as read."""
         self.state.unused.put(asked_at.serial, 2 * charge)
-        self.state.unused.trim(_UNANSWERED)
 
     def note_use(self, asked_at: RequestTime) -> None:
         """Note that the answer to a request has served a call."""

@@ -33,21 +33,22 @@ def _memory(key: object, showings: tuple[_Showing, ...]) -> int:
 class Shown:
     def __init__(self, metadata: MetadataCache) -> None:
         self._metadata = metadata
-        self._by_folder: Table[tuple[str, str], tuple[_Showing, ...]] = Table(_memory)
+        self._by_folder: Table[tuple[str, str], tuple[_Showing, ...]] = Table(
+            metadata.budget, _memory
+        )
 
     def clear(self) -> None:
         self._by_folder.clear()
 
     def add(self, scope: str, asked_at: RequestTime, members: Members, is_choice: bool) -> None:
         """Remember a listing that was shown. `is_choice` if the caller picked it by a pattern."""
-        if len(members) < 2 or members.memory > (budget := self._metadata.budget):
+        if len(members) < 2 or members.memory > self._metadata.budget:
             return
         key = (scope, folder_of(members.prefix))
         kind = (members.prefix, members.path(0), is_choice)
         others = [each for each in self._by_folder.get(key, ()) if each.kind != kind]
         showings = (_Showing(asked_at, kind, members, is_choice), *others[: _PER_FOLDER - 1])
         self._by_folder.put(key, showings)
-        self._by_folder.trim(budget)
 
     def add_matches(self, versions: Versions, paths: Sequence[str]) -> None:
         """Remember files that the caller was shown, out of what was just listed or looked up."""

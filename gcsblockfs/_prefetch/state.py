@@ -32,6 +32,8 @@ _OBJECTS = 512
 _TEMPLATES = 64
 _LAYOUT_BYTES = 8 * MiB
 _PLANS = 16
+_FOLDERS = 64
+_UNUSED_ANSWERS = 4096
 _RECENT_OBJECTS = 8
 
 
@@ -65,7 +67,7 @@ class PredictorState:
         # These two need no lock.
         self.shown = Shown(metadata)
         # By the serial number of a prefetched answer's request: the credit for its first use.
-        self.unused: Table[int, int] = Table()
+        self.unused: Table[int, int] = Table(_UNUSED_ANSWERS)
         self.replay: Replay | None = None
         self.forget()
         self._forget_work()
@@ -80,7 +82,7 @@ class PredictorState:
         self.files_gone_on = sys.maxsize
         self.ticks = 0
         # The rest needs no lock.
-        self.subfolders: Table[tuple[str, str], Subfolders] = Table()
+        self.subfolders: Table[tuple[str, str], Subfolders] = Table(_FOLDERS)
         self.asked = AskedNames()
         self.openings = Openings()
         # The scans that share the room for read-ahead: the tick at which each moved, and its file.

@@ -47,7 +47,6 @@ _SHUFFLED_SHARE = 0.9
 _SHORT_RUN = 3
 # With less of the allowance left, the next object has to wait until more has been earned.
 _USEFUL_PART = 2 * MiB
-_FOLDERS = 64
 _FOLDER_LEVELS = 4
 
 
@@ -267,7 +266,6 @@ class Visits:
             index = bisect.bisect_left(folders, f"{subfolder}/")
             if folders[index : index + 1] == [f"{subfolder}/"]:
                 state.subfolders.put((scope, parent), subfolders)
-                state.subfolders.trim(_FOLDERS)
                 path_at = partial(_in_subfolder_at, folders, relative)
                 yield _Names(subfolders.series(path), (index,), path_at)
 

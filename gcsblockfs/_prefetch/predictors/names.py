@@ -31,7 +31,7 @@ class Subfolders:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         # For each relative name: the subfolder that it was first used in, and its uses since.
-        self._used: Table[str, tuple[str, Series]] = Table()
+        self._used: Table[str, tuple[str, Series]] = Table(_RELATIVE_NAMES)
 
     def split(self, path: str) -> tuple[str, str]:
         """The subfolder, with no final slash, and the relative name."""
@@ -42,7 +42,6 @@ class Subfolders:
         subfolder, relative = self.split(path)
         used = self._used.get(relative) or (subfolder, Series())
         self._used.put(relative, used)
-        self._used.trim(_RELATIVE_NAMES)
         return used[1]
 
     def __contains__(self, path: str) -> bool:

@@ -30,12 +30,11 @@ class Opening:
 
 class Openings:
     def __init__(self) -> None:
-        self._recent: Table[str, tuple[Opening, ...]] = Table()
+        self._recent: Table[str, tuple[Opening, ...]] = Table(_TYPES)
 
     def add(self, path: str, size: int, first_offset: int) -> Opening:
         kind, opening = extension(path), Opening(size, first_offset)
         self._recent.put(kind, (opening, *self._recent.get(kind, ()))[:_FILES_COMPARED])
-        self._recent.trim(_TYPES)
         return opening
 
     def first_range(self, path: str) -> Slice | None:
