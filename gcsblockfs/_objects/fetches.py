@@ -16,10 +16,11 @@ from gcsblockfs._base.status import as_status_error
 from gcsblockfs._cache.account import PredictorShare
 from gcsblockfs._cache.blocks import Block, Mark, joint_view
 from gcsblockfs._cache.store import BlockStore
-from gcsblockfs._objects.integrity import check_crc32c, crc32c_of
+from gcsblockfs._objects.integrity import check_crc32c
 from gcsblockfs._objects.sizing import EDGE_BYTES
 from gcsblockfs._scheduler.jobs import Job
 from gcsblockfs._scheduler.scheduler import Scheduler
+from gcsblockfs._sources.crc32c import crc32c_of
 from gcsblockfs._sources.fetcher import Body
 
 if TYPE_CHECKING:

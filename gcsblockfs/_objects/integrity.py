@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-import google_crc32c
-
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.table import Table
 
@@ -15,12 +11,6 @@ _MOST_SCANS = 512
 
 class CorruptError(StatusError):
     pass
-
-
-def crc32c_of(pieces: Iterable[bytes | memoryview], so_far: int = 0) -> int:
-    for piece in pieces:
-        so_far = google_crc32c.extend(so_far, piece)
-    return so_far
 
 
 def check_crc32c(path: str, actual: int, expected: int | None) -> None:

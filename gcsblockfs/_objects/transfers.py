@@ -12,11 +12,11 @@ from gcsblockfs._base.ranges import Span, clamp, round_up, split, total
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.waiting import Steps, gather
-from gcsblockfs._gcs.upload.payload import join_crc32c
 from gcsblockfs._objects.fetches import BufferFetch, Fetch, FileFetch
 from gcsblockfs._objects.integrity import check_crc32c
 from gcsblockfs._objects.sizing import STREAMS
 from gcsblockfs._objects.stored import Stored
+from gcsblockfs._sources.crc32c import join_crc32c
 
 F = TypeVar("F", bound=Fetch)
 

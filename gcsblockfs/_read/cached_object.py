@@ -19,12 +19,13 @@ from gcsblockfs._base.status import Code, StatusError, own_copy
 from gcsblockfs._base.waiting import Steps, block_on, gather
 from gcsblockfs._cache.blocks import Block, join, views
 from gcsblockfs._objects import from_host
-from gcsblockfs._objects.integrity import CorruptError, ScanCheck, crc32c_of
+from gcsblockfs._objects.integrity import CorruptError, ScanCheck
 from gcsblockfs._objects.sizing import LARGEST_REQUEST, STREAMS
 from gcsblockfs._objects.stored import Claim, Stored
 from gcsblockfs._objects.transfers import to_buffer, to_file
 from gcsblockfs._prefetch.read_ahead import ReadAhead
 from gcsblockfs._prefetch.visits import Visits
+from gcsblockfs._sources.crc32c import crc32c_of
 
 T = TypeVar("T")
 

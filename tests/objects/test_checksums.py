@@ -10,7 +10,7 @@ from helpers import KiB, MiB, operations, raises_code, random_bytes
 from reading_tools import PATH
 
 from gcsblockfs import Code, StatusFileSystem
-from gcsblockfs._gcs.upload.payload import join_crc32c
+from gcsblockfs._sources.crc32c import join_crc32c
 
 DATA = random_bytes(3 * MiB + 5)
 

@@ -19,7 +19,7 @@ from gcsblockfs._namespace.local_tree import LocalSearch, absolute
 from gcsblockfs._namespace.paths import as_given
 from gcsblockfs._namespace.patterns import Expander, kinds
 from gcsblockfs._namespace.planning import Expansions
-from gcsblockfs._objects.integrity import crc32c_of
+from gcsblockfs._sources.crc32c import crc32c_of
 
 if TYPE_CHECKING:
     from gcsblockfs._fs.gcs_fs import GCSBlockFileSystem

@@ -21,9 +21,10 @@ from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.edits import JOINING_SECONDS
 from gcsblockfs._gcs.resources import crc32c_in, encode_crc32c, split_object_path
 from gcsblockfs._gcs.session import Reply, Session, error_message
-from gcsblockfs._gcs.upload.payload import Payload, join_crc32c
+from gcsblockfs._gcs.upload.payload import Payload
 from gcsblockfs._gcs.upload.resumable import Destination, Progress, Upload, is_damage
 from gcsblockfs._http.faults import Fault, TransientFault, http_fault
+from gcsblockfs._sources.crc32c import join_crc32c
 
 logger = logging.getLogger("gcsblockfs")
 

@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import google_crc32c
-
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
+from gcsblockfs._sources.crc32c import crc32c_of
 
 Piece = bytes | memoryview
 
@@ -18,10 +17,6 @@ Piece = bytes | memoryview
 # checksum goes in steps too small to give it up.
 _SENT_AT_ONCE = MiB
 _SUMMED_AT_ONCE = 256 * KiB
-
-# Castagnoli's polynomial, with x**0 in the top bit.
-_POLYNOMIAL = 0x82F63B78
-_ONE = 1 << 31
 
 
 class Payload(NamedTuple):
@@ -60,26 +55,5 @@ class Payload(NamedTuple):
         return (self.read(*span) for span in split(start, self.size, _SENT_AT_ONCE))
 
     def crc32c(self, of_earlier_bytes: int = 0) -> int:
-        value = of_earlier_bytes
-        for span in split(0, self.size, _SUMMED_AT_ONCE):
-            value = google_crc32c.extend(value, self.read(*span))
-        return value
-
-
-def join_crc32c(first: int, second: int, second_size: int) -> int:
-    """The checksum of two runs of bytes from theirs: `first * x**(8 * second_size) + second`."""
-    power = _ONE >> 8
-    while second_size:
-        if second_size & 1:
-            first = _multiply(first, power)
-        power, second_size = _multiply(power, power), second_size >> 1
-    return first ^ second
-
-
-def _multiply(left: int, right: int) -> int:
-    product = 0
-    for degree in range(32):
-        if left & (_ONE >> degree):
-            product ^= right
-        right = (right >> 1) ^ (_POLYNOMIAL if right & 1 else 0)
-    return product
+        pieces = (self.read(*span) for span in split(0, self.size, _SUMMED_AT_ONCE))
+        return crc32c_of(pieces, of_earlier_bytes)

@@ -23,12 +23,11 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import google_crc32c
-
 from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError
+from gcsblockfs._sources.crc32c import crc32c_of
 
 FORMAT_VERSION = 1
 SHARDS = 256
@@ -72,9 +71,7 @@ def charge_of(block_bytes: int) -> int:
 
 def checksum(name: str, data: bytes | memoryview) -> bytes:
     # It covers the name, so that an intact file under another block's name is caught too.
-    value: int = google_crc32c.value(name.encode())
-    value = google_crc32c.extend(value, data)
-    return value.to_bytes(_CHECKSUM_BYTES, "big")
+    return crc32c_of((name.encode(), data)).to_bytes(_CHECKSUM_BYTES, "big")
 
 
 def succeeds(call: Callable[..., object], *arguments: object, **options: object) -> bool:
