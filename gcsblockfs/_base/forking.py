@@ -8,6 +8,7 @@ briefly until no other thread is in such a call.
 from __future__ import annotations
 
 import os
+import random
 import sys
 import threading
 import time
@@ -52,6 +53,16 @@ def _repair_owners() -> None:
 
 
 call_after_fork(_repair_owners)
+
+# Asking the system each time would hand the GIL to another thread.
+_random = random.Random()
+call_after_fork(_random.seed)
+
+
+def nonce() -> str:
+    """Sixteen hexadecimal digits that no other call gives, in this process or in its children."""
+    return f"{_random.getrandbits(64):016x}"
+
 
 # Threads, once for each call that they are in. Only atomic operations touch these.
 _unforkable: list[int] = []

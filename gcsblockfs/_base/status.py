@@ -186,6 +186,10 @@ def closed_file(path: str) -> StatusError:
     return UsageError(Code.FAILED_PRECONDITION, f"{path!r}: I/O operation on closed file")
 
 
+def interrupted(path: str) -> StatusError:
+    return StatusError(Code.CANCELLED, f"{path!r}: the upload was interrupted")
+
+
 def out_of_range(message: str, partial: bytes) -> OutOfRangeError:
     error = OutOfRangeError(Code.OUT_OF_RANGE, message)
     error.partial = partial

@@ -178,6 +178,11 @@ class BlockStore:
                 count -= min(end, block.end) - max(start, block.start)
         self.account.charge(count)
 
+    def note_served(self, count: int) -> None:
+        """Count bytes that a caller has been given other than by `hit`."""
+        self.counters.add("bytes_served", count)
+        self.account.credit(count)
+
     def find(self, file: str, start: int, end: int) -> tuple[list[Block], list[Span]]:
         """The blocks, ready or pending, that hold any of the span, and the gaps between them.
 

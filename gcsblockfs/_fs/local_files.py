@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import random
 import shutil
 import stat
 import tempfile
@@ -14,11 +13,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
+from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.owners import on_interrupt
 from gcsblockfs._base.settings import MiB
 from gcsblockfs._base.status import Code, StatusError
-
-_random = random.Random()  # seeded by the system once, not for every file
 
 
 @contextlib.contextmanager
@@ -70,7 +68,7 @@ def _in_place(path: str, folder: str | None) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def _renamed(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
-    name = f".gcsblockfs-{os.getpid()}-{_random.getrandbits(64):x}.part"
+    name = f".gcsblockfs-{os.getpid()}-{nonce()}.part"
     temporary = os.path.join(os.path.dirname(path), name)
     lock, is_wanted = threading.RLock(), True
 

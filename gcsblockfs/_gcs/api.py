@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from gcsblockfs._base.status import Code
 from gcsblockfs._gcs.deletes import Deletes, Target
@@ -23,8 +22,8 @@ from gcsblockfs._gcs.resources import (
     bucket_route,
     malformed,
     object_route,
+    quoted_parts,
     resource_of,
-    split_object_path,
     split_path,
     version_of,
 )
@@ -147,11 +146,8 @@ class Api:
     @contextmanager
     def _project(self) -> Iterator[str]:
         """The project for bucket calls. Only an emulator does without one."""
-        session, advice = (
-            self._session,
-            "no project is known; pass project= or set GOOGLE_CLOUD_PROJECT",
-        )
-        project = session.project
+        session, project = self._session, self._session.project
+        advice = "no project is known; pass project= or set GOOGLE_CLOUD_PROJECT"
         if not project and (
             session.endpoint.endswith("googleapis.com") or session.credential.resolve()
         ):
@@ -200,8 +196,8 @@ class Api:
                     raise
 
     def copy(self, source: Reference, destination: str, **query: str | None) -> None:
-        bucket, name = split_object_path(destination)
-        route = f"{object_route(source[0])}/rewriteTo/b/{bucket}/o/{quote(name, safe='')}"
+        bucket, name = quoted_parts(destination)
+        route = f"{object_route(source[0])}/rewriteTo/b/{bucket}/o/{name}"
         token, progress, idle = None, None, 0
         with about(f"{source[0]!r} -> {destination!r}"):
             while idle < _IDLE_REWRITES:
@@ -230,7 +226,7 @@ class Api:
         """Rename within a bucket, at once. False if nothing moved, and a copy may do better."""
         if not self._has_move:
             return False
-        name = quote(split_object_path(destination)[1], safe="")
+        name = quoted_parts(destination)[1]
         with about(f"{source!r} -> {destination!r}"):
             url = self._session.url(
                 f"{object_route(source)}/moveTo/o/{name}",

@@ -1,4 +1,8 @@
-"""GCS as a `Source`: which request to make for a version, a range, or both at once."""
+"""GCS as a `Source`: which request to make for a version, a range, or both at once.
+
+A request that names no generation carries a nonce, since Google may serve a public object's URL
+stale for an hour.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import contextlib
 import sys
 from dataclasses import replace
 
+from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.link import Link, Meter
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.status import Code
@@ -21,9 +26,8 @@ from gcsblockfs._gcs.body import (
 from gcsblockfs._gcs.resources import (
     crc32c_in,
     is_zonal,
-    nonce,
     object_route,
-    quoted_parts,
+    xml_route,
 )
 from gcsblockfs._gcs.session import Session
 from gcsblockfs._http.faults import Fault, about
@@ -205,8 +209,7 @@ class GCSSource(Source):
         self, path: str, generation: str | None, headers: dict[str, str]
     ) -> _FirstReply | None:
         """The XML API's reply to a first read, or None where the JSON API has to decide."""
-        bucket, name = quoted_parts(path)
-        url = self.session.url(f"/{bucket}/{name}", generation=generation or None, nonce=nonce())
+        url = self.session.url(xml_route(path), generation=generation or None, nonce=nonce())
         try:
             reply, version, _ = answer = self._identified(url, generation, headers, (404,))
         except Fault as fault:
@@ -218,7 +221,7 @@ class GCSSource(Source):
                 return None
             raise
         if "age" in reply.response.headers:  # only on the JSON API is the nonce known to work
-            self._endpoint.cached_buckets.add(bucket)
+            self._endpoint.cached_buckets.add(path.partition("/")[0])
             reply.close()
             return None
         if reply.response.status == 404:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import random
 import re
 import sys
 from collections.abc import Mapping
@@ -11,7 +10,6 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.status import Code, StatusError, invalid
 from gcsblockfs._http.faults import Fault
 from gcsblockfs._sources.fetcher import ObjectVersion
@@ -74,22 +72,16 @@ def object_route(path: str) -> str:
     return "/storage/v1/b/{}/o/{}".format(*quoted_parts(path))
 
 
+def xml_route(path: str) -> str:
+    return "/{}/{}".format(*quoted_parts(path))
+
+
 def quoted_parts(path: str) -> tuple[str, str]:
     """The bucket, and the name as one segment of a URL."""
     if plain := _PLAIN_PATH.fullmatch(path):
         return plain[1], plain[2].replace("/", "%2F")
     bucket, name = split_object_path(path)
     return bucket, quote(name, safe="")
-
-
-# Asking the system each time would hand the GIL to another thread.
-_random = random.Random()
-call_after_fork(_random.seed)
-
-
-def nonce() -> str:
-    """A value that no URL has had. Google may serve a public object's URL stale for an hour."""
-    return f"{_random.getrandbits(64):016x}"
 
 
 def encode_crc32c(value: int) -> str:

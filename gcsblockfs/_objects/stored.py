@@ -162,6 +162,10 @@ class Stored:
         self.checksums.keep(self.file, crc32c := self.source.checksum(self.path, self.version))
         return crc32c
 
+    async def checksum(self) -> int | None:
+        known = self.known_checksum()
+        return known[0] if known else await self.scheduler.call(self.ask_checksum, self.path)
+
     def learn_checksum(self, crc32c: int | None) -> None:
         if crc32c is not None and self.version.crc32c is None:
             self.checksums.keep(self.file, crc32c)

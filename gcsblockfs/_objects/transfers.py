@@ -99,9 +99,5 @@ async def to_file(
     for job in jobs:
         start, end = job.span
         actual = join_crc32c(actual, job.crc32c, end - start) if start else job.crc32c
-    known = stored.known_checksum() or (
-        await stored.scheduler.call(stored.ask_checksum, stored.path),
-    )
-    check_crc32c(stored.path, actual, known[0])
-    stored.store.counters.add("bytes_served", stored.size)
-    stored.store.account.credit(stored.size)
+    check_crc32c(stored.path, actual, await stored.checksum())
+    stored.store.note_served(stored.size)

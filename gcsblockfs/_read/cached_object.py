@@ -89,10 +89,8 @@ class CachedObject:
             for piece in views(blocks, first, last):
                 write(first, piece)
                 first, crc32c = first + len(piece), crc32c_of([piece], crc32c)
-            with (
-                locks.global_lock,
-                store,
-            ):  # what came only for a download displaces nothing further
+            # What came only for a download displaces nothing further.
+            with locks.global_lock, store:
                 for block in unread:
                     store.spend_locked(block.file, block.start, block.end, has_copy=False)
         return crc32c
@@ -153,8 +151,7 @@ class CachedObject:
                 data = join(blocks, start, end) if view is None else _copy(blocks, start, view)
         finally:
             pinned.pop(token, None)
-        store.counters.add("bytes_served", count)
-        store.account.credit(count)
+        store.note_served(count)
         return data
 
     def _record(self, spans: Iterable[Span]) -> None:
@@ -245,11 +242,9 @@ class CachedObject:
         if reach < self.size:
             scan.progress = reach, actual
             return True
-        known = stored.known_checksum() or (
-            await self._scheduler.call(stored.ask_checksum, self.path),
-        )
+        expected = await stored.checksum()
         self._is_scan_spoiled = not is_whole
-        scan.finish(self.path, actual, known[0])
+        scan.finish(self.path, actual, expected)
         self._is_scan_spoiled = False
         return True
 
@@ -268,8 +263,7 @@ class CachedObject:
             for start, end in batch:
                 among = slice(bisect.bisect_right(ends, start), bisect.bisect_left(ends, end) + 1)
                 found[start, end] = join(blocks[among], start, end)
-                self._store.counters.add("bytes_served", end - start)
-                self._store.account.credit(end - start)
+                self._store.note_served(end - start)
             del blocks
         found.update(
             zip(single, await gather((self.reading(*s) for s in single), STREAMS), strict=True)

@@ -148,8 +148,7 @@ class Reader:
             for block in blocks:
                 if block.mark is not None:
                     store.use_locked(block)
-        store.counters.add("bytes_served", count := total(spans))
-        store.account.credit(count)
+        store.note_served(total(spans))
         self._visits.note_whole(stored, spans, is_in_bulk)
         return [join(blocks, *span) if span[0] < span[1] else b"" for span in spans]
 

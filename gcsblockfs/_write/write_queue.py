@@ -19,7 +19,14 @@ from gcsblockfs._base.forking import call_after_fork
 from gcsblockfs._base.owners import current_owner
 from gcsblockfs._base.ranges import clamp, split
 from gcsblockfs._base.settings import KiB, MiB
-from gcsblockfs._base.status import Code, StatusError, as_status_error, closed_file, own_copy
+from gcsblockfs._base.status import (
+    Code,
+    StatusError,
+    as_status_error,
+    closed_file,
+    interrupted,
+    own_copy,
+)
 from gcsblockfs._base.workers import spawn
 from gcsblockfs._gcs.upload.payload import Payload, Piece
 from gcsblockfs._gcs.upload.resumable import CHUNK_UNIT, Upload
@@ -51,6 +58,7 @@ class WriteQueue:
 
     def __init__(self, upload: Upload, largest_request: int) -> None:
         self._upload = upload
+        self._path = upload.destination.path
         self._largest_request = largest_request
         self.failure: StatusError | None = None
         # `rest` drops the bytes beyond this offset, unless some of them have left already.
@@ -91,8 +99,7 @@ class WriteQueue:
             self._write_large(view)
         except BaseException:
             if self.failure is None and not self._is_ending:  # part of it may be in the queue
-                path = self._upload.destination.path
-                self.failure = StatusError(Code.CANCELLED, f"{path!r}: the upload was interrupted")
+                self.failure = interrupted(self._path)
                 self.abandon()
             raise
 
@@ -126,7 +133,7 @@ class WriteQueue:
 
     def _queue(self, pieces: list[Piece], is_lent: bool = False) -> None:
         if self._is_ending:  # by a signal handler
-            raise closed_file(self._upload.destination.path)
+            raise closed_file(self._path)
         self._is_queueing = True
         try:
             gathered = bytes(self._intake)
@@ -144,7 +151,7 @@ class WriteQueue:
             with self._upload.waiting():
                 while self.failure is None and not is_over():
                     if self._is_ending:  # by a signal handler
-                        raise closed_file(self._upload.destination.path)
+                        raise closed_file(self._path)
                     current_owner().check()
                     self._call_sender()
                     if not is_over():
@@ -154,9 +161,8 @@ class WriteQueue:
 
     def _pause(self, seconds: float) -> None:
         if sys.is_finalizing() and self._senders:
-            path = self._upload.destination.path
             raise StatusError(
-                Code.ABORTED, f"{path!r}: the interpreter stopped its upload's threads"
+                Code.ABORTED, f"{self._path!r}: the interpreter stopped its upload's threads"
             )
         with contextlib.suppress(queue.Empty):
             self._wake_ups.get(timeout=seconds)
@@ -167,9 +173,8 @@ class WriteQueue:
         The garbage collector may close a writer on any thread, its own sender's included.
         """
         if self._is_queueing:
-            path = self._upload.destination.path
             cause = "cannot be closed from inside its own write; nothing was lost, try again"
-            raise StatusError(Code.FAILED_PRECONDITION, f"{path!r}: {cause}")
+            raise StatusError(Code.FAILED_PRECONDITION, f"{self._path!r}: {cause}")
         if threading.get_ident() not in self._senders:
             return False
         self._left_to_senders.append(ending)
@@ -289,11 +294,10 @@ class WriteQueue:
         return taken
 
     def _fail(self, error: BaseException) -> None:
-        path = self._upload.destination.path
         if isinstance(error, Exception):
-            failure = own_copy(as_status_error(error, path))
+            failure = own_copy(as_status_error(error, self._path))
         else:
-            failure = StatusError(Code.CANCELLED, f"{path!r}: the upload was interrupted")
+            failure = interrupted(self._path)
         with self._senders_lock:
             is_first, self._has_stopped = not self._has_stopped, True
         if is_first:

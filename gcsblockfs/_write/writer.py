@@ -17,7 +17,7 @@ from typing import Any
 from gcsblockfs._base.failures import FailureWatch
 from gcsblockfs._base.forking import call_after_fork, repair_after_fork
 from gcsblockfs._base.owners import current_owner, owned_by
-from gcsblockfs._base.status import Code, StatusError, closed_file, invalid, own_copy
+from gcsblockfs._base.status import Code, StatusError, closed_file, interrupted, invalid, own_copy
 from gcsblockfs._base.waiting import Latch
 from gcsblockfs._catalog.changes import changing
 from gcsblockfs._gcs.resources import Resource, describe
@@ -183,9 +183,7 @@ class ObjectWriter:
             if self._flushed is not None and self.is_failing():
                 # A codec is ending its stream, without which the flushed part is unreadable.
                 self._flushed = self.content.tell()
-            if (
-                self._state is not _WriterState.OPEN
-            ):  # by a signal handler, perhaps without these bytes
+            if self.is_closed:  # by a signal handler, perhaps without these bytes
                 raise closed_file(self.path)
         return len(view)
 
@@ -329,7 +327,7 @@ class ObjectWriter:
         try:
             yield
         except BaseException as error:
-            stopped = StatusError(Code.CANCELLED, f"{self.path!r}: the upload was interrupted")
+            stopped = interrupted(self.path)
             self.content.failure = own_copy(error) if isinstance(error, StatusError) else stopped
             self._state = _WriterState.ENDED
             self.content.abandon()

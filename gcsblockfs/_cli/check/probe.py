@@ -15,8 +15,9 @@ from urllib.parse import quote
 
 import google_crc32c
 
+from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.settings import KiB
-from gcsblockfs._gcs.resources import encode_crc32c, nonce
+from gcsblockfs._gcs.resources import encode_crc32c
 from gcsblockfs._gcs.session import Session
 from gcsblockfs._http.faults import Fault
 

@@ -6,6 +6,7 @@ import re
 from functools import partial
 from typing import Any
 
+from gcsblockfs._base.forking import nonce
 from gcsblockfs._cli.check.probe import (
     DENIED,
     Answer,
@@ -17,7 +18,6 @@ from gcsblockfs._cli.check.probe import (
     require,
 )
 from gcsblockfs._cli.check.site import Assumptions, Site
-from gcsblockfs._gcs.resources import nonce
 from gcsblockfs._http.wire import parse_http_date
 
 ASSUMPTIONS = Assumptions()

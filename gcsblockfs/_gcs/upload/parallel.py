@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from urllib.parse import quote
 
 from gcsblockfs._base.owners import NOBODY, owned_by
 from gcsblockfs._base.ranges import clamp, round_up, split
@@ -19,7 +18,7 @@ from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._base.workers import run_all
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.edits import JOINING_SECONDS
-from gcsblockfs._gcs.resources import crc32c_in, encode_crc32c, split_object_path
+from gcsblockfs._gcs.resources import crc32c_in, encode_crc32c, xml_route
 from gcsblockfs._gcs.session import Reply, Session, error_message
 from gcsblockfs._gcs.upload.payload import Payload
 from gcsblockfs._gcs.upload.resumable import Destination, Progress, Upload, is_damage
@@ -145,8 +144,7 @@ class ParallelUpload(Upload):
         return not self._is_one_stream
 
     def _xml_url(self, **query: object) -> str:
-        bucket, name = split_object_path(self.destination.path)
-        return self._session.url(f"/{bucket}/{quote(name, safe='')}", **query)
+        return self._session.url(xml_route(self.destination.path), **query)
 
     def _headers(self) -> dict[str, str] | None:
         """The object's fields as the XML API takes them, or None if it would change any."""

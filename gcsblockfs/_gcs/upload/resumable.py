@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import random
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from gcsblockfs._base.counters import WRITE, Waiting
+from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.owners import Token, cancelled, owned_by
 from gcsblockfs._base.ranges import split
 from gcsblockfs._base.settings import KiB, MiB
@@ -41,7 +41,6 @@ _LARGEST_CHUNK = 256 * MiB
 _RESTARTS = 3
 # An exception is on its way to the caller, and a dead network must not hold it up.
 _LONGEST_WAIT_FOR_CANCELLING = 1.5
-_random = random.Random()  # seeded by the system once, not on every upload
 _KEPT = re.compile(r"bytes=0-(\d+)")
 
 # Is told how many bytes have left so far.
@@ -159,7 +158,7 @@ class Upload:
         """Store a small object with one request. Raises a `Fault`."""
         self.size, self.crc32c = payload.size, payload.crc32c()
         resource = {**self._resource(), "crc32c": encode_crc32c(self.crc32c)}
-        boundary = f"{_random.getrandbits(128):032x}"
+        boundary = nonce() + nonce()
         head = (
             f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n"
             f"{json.dumps(resource)}\r\n"

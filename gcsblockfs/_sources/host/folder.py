@@ -16,14 +16,13 @@ import contextlib
 import errno
 import hashlib
 import os
-import random
 import re
 import stat
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gcsblockfs._base.forking import call_after_fork
+from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.ranges import round_up
 from gcsblockfs._base.signals import is_from_system
 from gcsblockfs._base.status import Code, StatusError
@@ -40,9 +39,6 @@ _OUR_FILE = re.compile(r"[0-9a-f]{40}\.(blk|lst|[0-9a-f]{16}\.tmp)")
 _CHECKSUM_BYTES = 4
 _PAGE = 4096
 
-# For temporary names. Asking the system would hand the GIL over once more for each block.
-_random = random.Random()
-call_after_fork(_random.seed)
 
 # Like `os.readv`, but it may decline.
 VectorRead = Callable[[int, Sequence[memoryview | bytearray]], int | None]
@@ -181,7 +177,7 @@ class Folder:
             succeeds(os.utime, name, ns=(last_used_ns, last_used_ns), dir_fd=self.descriptor)
 
     def replace(self, name: str, pieces: list[bytes | memoryview]) -> None:
-        temporary = f"{name.partition('.')[0]}.{_random.getrandbits(64):016x}.tmp"
+        temporary = f"{name.partition('.')[0]}.{nonce()}.tmp"
         descriptor = self.create(temporary, os.O_WRONLY | os.O_EXCL)
         try:
             if os.writev(descriptor, pieces) < sum(map(len, pieces)):
