@@ -40,13 +40,20 @@ class Policy:
     def has_queue(self) -> bool:
         return bool(self._small or self._large or self._prefetches)
 
-    def may_admit(self, bdp: int) -> bool:
-        """Whether `admit` may find something to do. It needs no lock."""
-        if self._small or self._large:
-            return self._has_room(self._width)
-        if not self._prefetches or len(self.running) >= _PREFETCH_WIDTH:
-            return False
-        return self._bytes_on_the_way() < _PREFETCH_BDPS * bdp
+    def open_queue(self, bdp: int) -> deque[Job] | None:
+        """The queue whose first job may start now, if any. It needs no lock."""
+        if self._small or self._large:  # no prefetch starts while a demand is queued
+            if not self._has_room(self._width):
+                return None
+            if self._small or self._has_room(_LEAST_STREAMS):
+                return self._small or self._large
+            queue, most = self._large, max(_LEAST_DEMAND_BYTES, _DEMAND_BDPS * bdp)
+        elif self._prefetches and len(self.running) < min(self._width, _PREFETCH_WIDTH):
+            queue, most = self._prefetches, _PREFETCH_BDPS * bdp
+        else:
+            return None
+        on_the_way = sum([job.remaining for job in list(self.running) if not job.is_backing_off])
+        return queue if on_the_way < most else None
 
     def _has_room(self, width: int) -> bool:
         """A job that is waiting to retry makes way for another, but it does keep a thread."""
@@ -58,9 +65,6 @@ class Policy:
         self.has_backoffs = backing_off > 0
         return count - backing_off < width
 
-    def _bytes_on_the_way(self) -> int:
-        return sum([job.remaining for job in list(self.running) if not job.is_backing_off])
-
     def add(self, job: Job) -> None:
         """Queue a job, or queue again a prefetch that has become a demand."""
         if not job.is_demand:
@@ -71,41 +75,15 @@ class Policy:
 
     def admit(self, bdp: int) -> int:
         """Move the jobs that may start now to `admitted`, and count them."""
-        if not self.may_admit(bdp):
-            return 0
-        count = self._admit_from(self._small, self._width, None, 0)
-        if not (self._large or self._prefetches):
-            return count
-        most = max(_LEAST_DEMAND_BYTES, _DEMAND_BDPS * bdp)
-        count += self._admit_from(self._large, self._width, most, _LEAST_STREAMS)
-        # Their limits are the tighter, so no prefetch starts while a demand is queued.
-        if len(self.running) >= (width := min(self._width, _PREFETCH_WIDTH)):
-            return count
-        return count + self._admit_from(self._prefetches, width, _PREFETCH_BDPS * bdp, 0)
-
-    def _admit_from(self, queue: deque[Job], width: int, most: int | None, least: int) -> int:
         count = 0
-        if not queue or not self._has_room(width):
-            return 0
-        on_the_way = 0 if most is None else self._bytes_on_the_way()
-        while queue and self._has_room(width):
+        while queue := self.open_queue(bdp):
             if (job := queue[0]).state is State.QUEUED:
-                if (
-                    most is not None
-                    and on_the_way >= most
-                    and not (least and self._has_room(least))
-                ):
-                    break
-                on_the_way += job.remaining
-                self.admit_now(job)
+                self.admitted.append(job)
+                self.running.add(job)
+                job.state = State.ADMITTED
                 count += 1
             queue.popleft()
         return count
-
-    def admit_now(self, job: Job) -> None:
-        self.admitted.append(job)
-        self.running.add(job)
-        job.state = State.ADMITTED
 
     def take(self) -> Job | None:
         while self.admitted:

@@ -84,7 +84,7 @@ class Scheduler:
     def dispatch(self) -> None:
         """Start what may start. Jobs call it as their bytes arrive."""
         for policy in list(self._policies.values()):
-            if policy.may_admit(self.link.bdp) and not is_reentrant():
+            if policy.open_queue(self.link.bdp) and not is_reentrant():
                 break
         else:
             return
