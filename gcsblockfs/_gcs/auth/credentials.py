@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import uuid
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from gcsblockfs._base.flights import Flights
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._gcs.auth.anonymous import ANONYMOUS, Credential
 from gcsblockfs._gcs.auth.default_login import default_search
-from gcsblockfs._gcs.auth.keys import GoogleCredentials, credentials_from, read_key, with_scopes
+from gcsblockfs._gcs.auth.keys import GoogleCredentials, credentials_from, read_key
 from gcsblockfs._gcs.auth.token_request import once_for_all, try_refresh
 from gcsblockfs._http.faults import Fault, TransientFault
 
@@ -30,21 +29,30 @@ _REFRESH_PATIENCE_SECONDS = 10
 class _Login(Credential):
     """One identity, shared by every thread and filesystem that names it."""
 
-    def __init__(self, identity: str, load: Callable[[], GoogleCredentials]) -> None:
+    def __init__(self, identity: str, given: Any, scopes: list[str]) -> None:
         self.identity = identity
-        self._load = load
-        self._loaded: tuple[GoogleCredentials] | None = None
+        self._given = given
+        self._scopes = scopes
+        # What the credentials were built from, and those.
+        self._built: tuple[Any, GoogleCredentials] = (None, None)
         self._host_identity: tuple[GoogleCredentials, str] = (None, "anon")
         self._refreshes = 0
         self._last_fault: Fault | None = None
         self._flights = Flights(_REFRESH_PATIENCE_SECONDS)
 
-    def resolve(self) -> GoogleCredentials:
-        def load() -> tuple[GoogleCredentials]:
-            self._loaded = self._loaded or (self._load(),)
-            return self._loaded
+    def _source(self) -> Any:
+        """A key, an access token or google-auth's credentials. None means anonymous."""
+        return self._given
 
-        return (self._loaded or once_for_all(self._flights, "load", load))[0]
+    def resolve(self) -> GoogleCredentials:
+        source, known = self._source(), self._built
+
+        def build() -> tuple[Any, GoogleCredentials]:
+            if self._built[0] is not source:
+                self._built = source, credentials_from(source, self._scopes)
+            return self._built
+
+        return (known if known[0] is source else once_for_all(self._flights, id(source), build))[1]
 
     def default_project(self) -> str | None:
         return default_search.project()
@@ -108,23 +116,8 @@ class _Login(Credential):
 class _DefaultCredential(_Login):
     """Follows the process's search for default credentials, whose outcome a login can change."""
 
-    def __init__(self, identity: str, scopes: list[str], is_required: bool) -> None:
-        super().__init__(identity, partial(default_search.credentials, is_required))
-        self._scopes = scopes
-        self._scoped: tuple[GoogleCredentials, GoogleCredentials] = (None, None)
-
-    def resolve(self) -> GoogleCredentials:
-        found = self._load()
-
-        def scope() -> tuple[GoogleCredentials, GoogleCredentials]:
-            if self._scoped[0] is not found:
-                self._scoped = found, with_scopes(found, self._scopes)
-            return self._scoped
-
-        known = self._scoped
-        if known[0] is not found:
-            known = once_for_all(self._flights, ("scope", id(found)), scope)
-        return known[1]
+    def _source(self) -> GoogleCredentials:
+        return default_search.credentials(is_required=self._given is not None)
 
     def note_refusal(self) -> None:
         default_search.note_refusal()
@@ -135,28 +128,25 @@ _shared: Registry[Credential] = Registry()
 
 def login_for(token: Any, access: str) -> Credential:
     scopes = [f"https://www.googleapis.com/auth/devstorage.{access}"]
-    load: Callable[[], GoogleCredentials]
     method = token.strip().lower() if isinstance(token, str) else None
     if isinstance(token, google.auth.credentials.AnonymousCredentials):
         return ANONYMOUS
     if token is None or method == "google_default":
         identity = f"{method} {access}"
-        return _shared.get(identity, lambda: _DefaultCredential(identity, scopes, bool(method)))
+        return _shared.get(identity, lambda: _DefaultCredential(identity, token, scopes))
     if method == "cloud":
-        identity, load = method, compute_engine.Credentials
+        identity, token, scopes = method, compute_engine.Credentials(), []  # type: ignore[no-untyped-call]
     elif isinstance(token, google.auth.credentials.Credentials):
-        load = partial(with_scopes, token, scopes)
         if (known := _fingerprint(token)) is None:
             # The shared credential holds `token`, so its id is not reused while this entry lives.
-            return _shared.get((id(token), access), lambda: _Login(uuid.uuid4().hex, load))
+            return _shared.get((id(token), access), lambda: _Login(uuid.uuid4().hex, token, scopes))
         # One principal may have several projects that pay, and they must not be merged.
         projects = [getattr(token, name, None) for name in ("quota_project_id", "project_id")]
         identity = _digest([known, projects])
     else:
-        key = read_key(token)
-        identity, load = _digest(key), partial(credentials_from, key, scopes)
+        identity = _digest(token := read_key(token))
     identity = f"{identity} {access}"
-    return _shared.get(identity, lambda: _Login(identity, load))
+    return _shared.get(identity, lambda: _Login(identity, token, scopes))
 
 
 def _host_identity(found: GoogleCredentials) -> str:

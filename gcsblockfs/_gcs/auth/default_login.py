@@ -12,7 +12,7 @@ import google.auth.credentials
 import google.auth.exceptions
 
 from gcsblockfs._base.flights import Flights
-from gcsblockfs._base.signals import is_from_system
+from gcsblockfs._base.signals import ignoring_system_errors
 from gcsblockfs._base.status import Code, StatusError
 from gcsblockfs._gcs.auth.keys import GoogleCredentials, credentials_from, read_key, safe_cause
 from gcsblockfs._gcs.auth.token_request import once_for_all
@@ -108,13 +108,10 @@ def _login_files() -> object:
 
 def _file_state(path: str) -> object:
     path = os.path.expanduser(path)
-    try:
+    with ignoring_system_errors():
         found = os.stat(path)
-    except OSError as error:
-        if not is_from_system(error):
-            raise
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return None
 
 
 default_search = _DefaultSearch()

@@ -139,12 +139,13 @@ def _is_part_of_key(text: str) -> bool:
     return letters.startswith("MII") or any(map(_KEY_WORDS.search, decoded))
 
 
-def credentials_from(key: Key | str, scopes: list[str]) -> GoogleCredentials:
+def credentials_from(key: Key | str | GoogleCredentials, scopes: list[str]) -> GoogleCredentials:
     """Build credentials from a key or a token. Unlike google-auth's loader it makes no request."""
     if isinstance(key, str):
         return user_account.Credentials(key)  # type: ignore[no-untyped-call]
     try:
-        return with_scopes(_build(key), scopes)
+        found = _build(key) if isinstance(key, Mapping) else key
+        return google.auth.credentials.with_scopes_if_required(found, scopes)  # type: ignore[no-untyped-call]
     except KeyError as error:
         cause = f"it has no {error}"
     except (ValueError, TypeError, AttributeError, google.auth.exceptions.GoogleAuthError) as error:
@@ -182,7 +183,3 @@ def _build(key: Key) -> GoogleCredentials:
     else:
         raise ValueError(f"the type {kind!r} is not supported")
     return maker(dict(key)).with_quota_project_from_environment()
-
-
-def with_scopes(found: GoogleCredentials, scopes: list[str]) -> GoogleCredentials:
-    return google.auth.credentials.with_scopes_if_required(found, scopes)  # type: ignore[no-untyped-call]
