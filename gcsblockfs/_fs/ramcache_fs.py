@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, cast
 
 import fsspec
 from fsspec import AbstractFileSystem
+from fsspec.utils import stringify_path
 
 from gcsblockfs._base.ranges import Slice
 from gcsblockfs._base.settings import Settings, parse_prefixes
@@ -25,7 +26,14 @@ from gcsblockfs._fs.caching_fs import CachingFileSystem
 from gcsblockfs._fs.compat.chaining import ChainedFileSystem
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
-from gcsblockfs._namespace.paths import Path, Paths, as_given, checked_length, literal_start
+from gcsblockfs._namespace.paths import (
+    Path,
+    Paths,
+    as_given,
+    checked_length,
+    glob_through,
+    literal_start,
+)
 from gcsblockfs._namespace.planning import Expansions, Given
 from gcsblockfs._namespace.transfers import as_list, as_text
 from gcsblockfs._scheduler.scheduler import background
@@ -118,8 +126,10 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
             if "*" not in path and options.get("needs_star"):
                 names = (lister.find(path, maxdepth) if recursive else []) or [path]
             else:
+                # fsspec's own `expand_path` goes through our `glob`.
+                is_plain = "*" not in path or isinstance(lister, CachingFileSystem)
                 try:
-                    names = lister.expand_path(path, recursive, maxdepth)
+                    names = (lister if is_plain else self).expand_path(path, recursive, maxdepth)
                 except FileNotFoundError:
                     names = []
             each[path] = {n: "directory" if recursive and self.isdir(n) else None for n in names}
@@ -192,9 +202,8 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         except StatusError as error:
             if error.code not in (Code.FAILED_PRECONDITION, Code.UNIMPLEMENTED):
                 raise
-            return dict(
-                self._in_turn(self.fs.info, name.path, **kwargs)
-            )  # a directory, or uncacheable
+            # It is a directory, or cannot be cached.
+            return dict(self._in_turn(self.fs.info, name.path, **kwargs))
         return file_info(name.path, version, version.size)
 
     def _type_of(self, path: Any) -> str | None:
@@ -236,7 +245,12 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def glob(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
         """The matches of a pattern; with `detail`, a dict of their `info`."""
-        return cast("list[str] | dict[str, Info]", self._lister().glob(path, *args, **kwargs))
+
+        def glob(pattern: str) -> object:
+            return self._lister().glob(pattern, *args, **kwargs)
+
+        found = glob_through(glob, stringify_path(path), self._strip_protocol)
+        return cast("list[str] | dict[str, Info]", found)
 
     def du(self, path: Path, *args: Any, **kwargs: Any) -> int | dict[str, int]:
         """The bytes under `path`: their `total`, or those of each name."""

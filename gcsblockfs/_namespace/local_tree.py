@@ -9,11 +9,12 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from gcsblockfs._base.status import invalid
-from gcsblockfs._namespace.paths import check_depth, glob_regex
+from gcsblockfs._namespace.paths import check_depth, glob_through
 
 _Pair = tuple[str, str]
 
@@ -52,7 +53,8 @@ class LocalSearch:
             os.stat(top)
             self._add(found, top, os.path.isdir(top), self.maxdepth)
             return found
-        for match in _glob(_as_pattern(path), self.maxdepth):
+        local_glob = partial(LocalFileSystem().glob, maxdepth=self.maxdepth)
+        for match in glob_through(local_glob, _as_pattern(path)):
             if "**" in path and os.path.islink(match) and os.path.isdir(match):
                 self.skipped[match] = "a link to a folder"
             elif self.maxdepth or match not in found:
@@ -88,15 +90,6 @@ class LocalSearch:
         except OSError as error:
             self.errors.append(error)
             return []
-
-
-def _glob(pattern: str, maxdepth: int | None) -> list[str]:
-    """fsspec's matches. It backtracks on a part with many stars, so those are matched here."""
-    wide = "/".join("*" if part.count("*") > 3 else part for part in pattern.split("/"))
-    found, regex = LocalFileSystem().glob(wide, maxdepth=maxdepth), glob_regex(pattern)
-    return [
-        name for name in found if wide == pattern or regex.match(name) or regex.match(f"{name}/")
-    ]
 
 
 def _as_pattern(path: str) -> str:

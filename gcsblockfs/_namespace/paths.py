@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fsspec.utils import glob_translate
@@ -83,6 +83,23 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
         return re.compile(_TWO_STARS.sub(r"(?>(?:.+?/)??\1)", text))
     except (ValueError, re.error) as error:
         raise invalid(f"{pattern!r}: {error}") from None
+
+
+def glob_through(
+    glob: Callable[[str], Any], pattern: str, strip: Callable[[str], str] = str
+) -> Any:
+    """What another filesystem's `glob` gives: a list of names, or a dict of their `info`.
+
+    fsspec backtracks on many stars, so it is given a wider pattern, and those are matched here.
+    `strip` turns the pattern into the form that the names have.
+    """
+    wide = "/".join("*" if part.count("*") > 3 else part for part in pattern.split("/"))
+    found = glob(wide)
+    if wide == pattern:
+        return found
+    matches = glob_regex(strip(pattern)).match
+    names = [name for name in found if matches(name) or matches(f"{name}/")]
+    return {name: found[name] for name in names} if isinstance(found, dict) else names
 
 
 def checked_length(path: str) -> str:

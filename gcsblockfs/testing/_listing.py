@@ -26,7 +26,7 @@ _FOLDER_ORDINAL = 1 << 62
 
 _MAX_GLOB_BYTES = 1024
 _GLOB_TOKEN = re.compile(r"\\.|\*\*/?|\[!?[^\]]+\]|.", re.DOTALL)
-_GLOB_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_GLOB_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*?", "*": "[^/]*?", "?": "[^/]"}
 
 
 def list_objects(store: Store, call: Call, fault: Fault, page_size: int) -> Reply:
@@ -146,8 +146,14 @@ def _glob_of(query: dict[str, str]) -> re.Pattern[str] | None:
 def _compile_glob(glob: str) -> re.Pattern[str]:
     pattern = ""
     brace_depth = 0
-    for token in _GLOB_TOKEN.findall(glob):
-        if token in _GLOB_WILDCARDS:
+    tokens, is_atomic = _GLOB_TOKEN.findall(glob), False
+    for position, token in enumerate(tokens):
+        if token in ("*", "**"):
+            # Of like stars with plain text between them, the first need never take more.
+            following = next((each for each in tokens[position + 1 :] if each[0] in "*{["), None)
+            was_atomic, is_atomic = is_atomic, following == token and not brace_depth
+            pattern += ")" * was_atomic + "(?>" * is_atomic + _GLOB_WILDCARDS[token]
+        elif token in _GLOB_WILDCARDS:
             pattern += _GLOB_WILDCARDS[token]
         elif token == "{":
             pattern += "(?:"

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reading_tools import eventually
 
-from gcsblockfs import Code, RamFileBlockCache, StatusFileSystem
+from gcsblockfs import Code, RamCacheFileSystem, RamFileBlockCache, StatusFileSystem
 from gcsblockfs._catalog.changes import changing
 from gcsblockfs._namespace.paths import glob_regex
 from gcsblockfs._read import inflated
@@ -181,6 +181,19 @@ def test_a_local_pattern_with_many_stars_does_not_backtrack(server, fs, tmp_path
     (tmp_path / ("a" * 200)).touch(), (tmp_path / ("a" * 20 + "b")).touch()
     fs.put(f"{tmp_path}/{'*a' * 12}*b", "bucket/")
     assert server.names("bucket") == ["a" * 20 + "b"]
+
+
+def test_many_stars_do_not_backtrack_on_the_server(server, fs):
+    server.put_many("bucket", ["a" * 200, "a" * 20 + "b"])
+    assert fs.glob(f"bucket/{'*a' * 12}*b") == [f"bucket/{'a' * 20}b"]
+    assert fs.glob(f"bucket/{'**/' * 12}{'*a' * 12}*b") == [f"bucket/{'a' * 20}b"]
+
+
+def test_many_stars_do_not_backtrack_through_ramcache(tmp_path):
+    (tmp_path / ("a" * 200)).touch(), (match := tmp_path / ("a" * 20 + "b")).write_bytes(b"x")
+    fs, pattern = RamCacheFileSystem("file"), f"file://{tmp_path}/{'*a' * 12}*b"
+    assert fs.glob(pattern) == list(fs.glob(pattern, detail=True)) == [str(match)]
+    assert fs.cat(pattern) == {str(match): b"x"}
 
 
 def test_a_write_does_no_work_for_each_cache(server, make_fs, clock):
