@@ -64,7 +64,7 @@ class Deletes:
     def many(self, targets: Sequence[Target]) -> dict[Target, StatusError]:
         """Delete up to `DELETES_PER_BATCH` objects, and return the failures."""
         faults: dict[Target, Fault] = {}
-        waiting = {target: self._call(target) for target in targets}
+        waiting = {target: self.call(target) for target in targets}
         late: dict[Target, float] = {}
         if len(waiting) > 1 and self._has_batches:
             try:
@@ -134,7 +134,7 @@ class Deletes:
         }
         return {name: value for name, value in query.items() if value}
 
-    def _call(self, target: Target) -> BatchCall:
+    def call(self, target: Target) -> BatchCall:
         route = object_route(target.path).removeprefix("/storage/v1")
         headers = {"X-Goog-Gcs-Idempotency-Token": str(uuid.uuid4())}
         return BatchCall("DELETE", route, self._query(target), headers)

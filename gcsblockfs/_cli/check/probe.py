@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -17,7 +17,9 @@ import google_crc32c
 
 from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.settings import KiB
-from gcsblockfs._gcs.resources import encode_crc32c
+from gcsblockfs._gcs.deletes import Deletes, Target
+from gcsblockfs._gcs.resources import crc32c_in, encode_crc32c
+from gcsblockfs._gcs.sdk import send_batch
 from gcsblockfs._gcs.session import Session
 from gcsblockfs._http.faults import Fault
 
@@ -78,10 +80,7 @@ class Answer:
 
     @property
     def crc32c(self) -> str | None:
-        hashes = (
-            each.strip().partition("=") for each in self.headers.get("x-goog-hash", "").split(",")
-        )
-        return next((value for label, _, value in hashes if label == "crc32c"), None)
+        return None if (value := crc32c_in(self.headers)) is None else encode_crc32c(value)
 
 
 class Probe:
@@ -119,6 +118,29 @@ class Probe:
         route = f"/download{self.object_route(name)}"
         return self.ask("GET", route, headers, alt="media", nonce=nonce(), **query)
 
+    def delete_in_batch(self, *names: str) -> Sequence[Fault | None]:
+        """Send the very batch that `rm` would, and return how each delete failed."""
+        calls = [Deletes(self.session).call(Target(f"{self.bucket}/{name}")) for name in names]
+
+        def attempt() -> Sequence[Fault | None]:
+            self._count(0, 0)
+            return send_batch(self.session, calls)
+
+        try:
+            return self.session.retry.call("a batch", attempt)
+        except Fault as fault:
+            Answer(fault.status or 200, {}, b"").if_offered(400).expect(200)
+            raise
+
+    def _count(self, sent: int, limit: int) -> None:
+        """Count a request, unless the command is stopping or it would pass the budget."""
+        if self.is_stopping and not self.is_cleaning_up:
+            raise KeyboardInterrupt
+        if self.bytes_moved + sent + limit > self.budget and not self.is_cleaning_up:
+            raise Skipped("it would move more bytes than stated")
+        self.request_count += 1
+        self.bytes_moved += sent
+
     def ask(
         self,
         method: str,
@@ -148,12 +170,7 @@ class Probe:
     def _attempt(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, limit: int
     ) -> Answer:
-        if self.is_stopping and not self.is_cleaning_up:
-            raise KeyboardInterrupt
-        if self.bytes_moved + len(body or b"") + limit > self.budget and not self.is_cleaning_up:
-            raise Skipped("it would move more bytes than stated")
-        self.request_count += 1
-        self.bytes_moved += len(body or b"")
+        self._count(len(body or b""), limit)
         began = time.perf_counter()
         # An upload URI needs no credentials, and may lie on another host.
         response = self.session.open(

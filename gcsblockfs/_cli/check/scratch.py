@@ -9,6 +9,7 @@ from typing import Any
 
 from gcsblockfs._cli.check.probe import Answer, Broken, Probe, Resource, Skipped
 from gcsblockfs._http.faults import Fault
+from gcsblockfs._sources.paths import folders_above
 
 
 class Scratch:
@@ -30,7 +31,7 @@ class Scratch:
             probe.ask("DELETE", probe.folder_route(self.prefix)).expect(404)
             self._new_parents = [
                 folder
-                for folder in _folders_of(self.prefix)
+                for folder in folders_above(self.prefix)[:-1]
                 if probe.ask("GET", probe.folder_route(folder)).status == 404
             ]
 
@@ -67,11 +68,11 @@ class Scratch:
             outcomes.append(self._delete(self._probe.object_route(name), generation=generation))
         if self._is_hierarchical:
             folders = {
-                f for name in self._names for f in _folders_of(name) if f.startswith(self.prefix)
+                f for name in self._names for f in folders_above(name) if f.startswith(self.prefix)
             }
             for folder in sorted(folders, reverse=True):
                 outcomes.append(self._delete(self._probe.folder_route(folder)))
-            for folder in reversed(self._new_parents):  # one that another has filled since stays
+            for folder in self._new_parents:  # one that another has filled since stays
                 self._delete(self._probe.folder_route(folder))
         return all(outcomes)
 
@@ -94,10 +95,6 @@ class Scratch:
             if (token := page.get("nextPageToken")) in tokens:
                 return found
             tokens.append(token)
-
-
-def _folders_of(name: str) -> list[str]:
-    return [name[: index + 1] for index, char in enumerate(name) if char == "/"]
 
 
 def _succeeds(request: Callable[[], Answer], *statuses: int) -> bool:

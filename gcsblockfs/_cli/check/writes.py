@@ -230,16 +230,9 @@ def repeated_delete(site: Site) -> str:
 
 @_assume("A batch does each call, and tells each outcome")
 def batch(site: Site) -> None:
-    probe, name = site.probe, _put(site, "batched")["name"]
-    body = ""
-    for number, each in enumerate((name, site.writable().name("never-written"))):
-        target = probe.session.url(probe.object_route(each)).removeprefix(probe.session.endpoint)
-        body += f"--call\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n"
-        body += f"DELETE {target.removesuffix('?')} HTTP/1.1\r\n\r\n\r\n"
-    headers = {"Content-Type": "multipart/mixed; boundary=call"}
-    answer = probe.ask("POST", "/batch/storage/v1", headers, f"{body}--call--\r\n".encode())
-    statuses = sorted(re.findall(rb"HTTP/1\.1 ([0-9]{3})", answer.if_offered(400).expect(200).data))
-    require(statuses in ([b"200", b"404"], [b"204", b"404"]), "the outcomes are wrong")
+    name = _put(site, "batched")["name"]
+    faults = site.probe.delete_in_batch(name, site.writable().name("never-written"))
+    require([each and each.status for each in faults] == [None, 404], "the outcomes are wrong")
     _require_absent(site, name, "the object stays")
 
 
