@@ -123,7 +123,8 @@ class Loops:
 
     def end_visit(self) -> None:
         """Make this thread's next call about the same name count as coming back to it."""
-        self._visits.pop(_caller())
+        if self._visits.weight:
+            self._visits.pop(_caller())
 
     def distrust(self, path: str | None) -> None:
         # A loop over listings has folders as its members.

@@ -67,17 +67,12 @@ class GCSSource(Source):
         self.api = Api(session)
         self._endpoint = _endpoints.get(session.endpoint, _Endpoint)
         self.link = self._endpoint.link
-
-    @property
-    def scope(self) -> str:
-        return f"{self.session.endpoint} {self.session.credential.identity}"
+        self.scope = f"{session.endpoint} {session.credential.identity}"
+        self.server_time = session.server_time
 
     def host_scope(self) -> str:
         with about(self.session.endpoint):
             return f"{self.session.endpoint} {self.session.credential.host_identity()}"
-
-    def server_time(self) -> float | None:
-        return self.session.server_time()
 
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:
         version = self.api.stat(path, generation)

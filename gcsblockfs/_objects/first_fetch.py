@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass
 
 from gcsblockfs._base import locks
 from gcsblockfs._base.ranges import Slice, slice_span, total
@@ -28,21 +28,15 @@ class Checked(list[Block]):
     """Blocks that hold a whole object, and have passed its checksum."""
 
 
+@dataclass
 class FirstFetches:
     """Starts one filesystem's first fetches, and finds those of any with its cache and scope."""
 
-    def __init__(
-        self,
-        versions: Versions,
-        store: BlockStore,
-        scheduler: Scheduler,
-        locate: Locate,
-        has_cache_dir: bool,
-    ) -> None:
-        self._new = partial(FirstFetch, versions, store, scheduler, locate, has_cache_dir)
-        self._scheduler = scheduler
-        self._flights = versions.metadata.flights
-        self._scope = versions.scope
+    versions: Versions
+    store: BlockStore
+    scheduler: Scheduler
+    locate: Locate
+    has_cache_dir: bool
 
     def queue(
         self,
@@ -53,14 +47,14 @@ class FirstFetches:
         unless: ObjectVersion | None = None,
     ) -> FirstFetch:
         """Queue one, which `dispatch` must follow. Others see it only once it is sure to run."""
-        job = self._new(name, request, prefetched, wanted, unless)
+        job = FirstFetch(self, name, request, prefetched, wanted, unless)
         with locks.global_lock:
-            self._scheduler.add_locked(job)
-            self._flights.flying[FirstFetch, self._scope, name] = job
+            self.scheduler.add_locked(job)
+            self.versions.metadata.flights.flying[FirstFetch, self.versions.scope, name] = job
         return job
 
     def under_way(self, name: Name) -> FirstFetch | None:
-        return self._flights.flying.get((FirstFetch, self._scope, name))
+        return self.versions.metadata.flights.flying.get((FirstFetch, self.versions.scope, name))
 
 
 class FirstFetch(BlockFetch):
@@ -88,11 +82,7 @@ class FirstFetch(BlockFetch):
 
     def __init__(
         self,
-        versions: Versions,
-        store: BlockStore,
-        scheduler: Scheduler,
-        locate: Locate,
-        has_cache_dir: bool,
+        group: FirstFetches,
         name: Name,
         request: Request,
         prefetched: Prefetched | None,
@@ -100,8 +90,8 @@ class FirstFetch(BlockFetch):
         unless: ObjectVersion | None,
     ) -> None:
         start, end = request
-        super().__init__(store, scheduler, name.path, (start, end or 0), prefetched)
-        self._versions, self._locate = versions, locate
+        super().__init__(group.store, group.scheduler, name.path, (start, end or 0), prefetched)
+        self._versions, self._locate = group.versions, group.locate
         self.remaining = 0 if unless else min(_LIKELY_BYTES, self.remaining)
         self.unless = unless
         self._own([])
@@ -109,9 +99,10 @@ class FirstFetch(BlockFetch):
         # Until the size is known, the account holds back all that may come unasked.
         (first, last), (low, high) = slice_span(*request, _ANY_SIZE), slice_span(*wanted, _ANY_SIZE)
         unasked = (last - first) - (high - low)
-        self._is_charged = prefetched is None and not has_cache_dir
-        self._deposit = store.account.charge(unasked) if self._is_charged and unasked > 0 else 0
-        self.asked_at = versions.now()
+        self._is_charged = prefetched is None and not group.has_cache_dir
+        is_deposited = self._is_charged and unasked > 0
+        self._deposit = group.store.account.charge(unasked) if is_deposited else 0
+        self.asked_at = group.versions.now()
         self.answered: Outcome[ObjectVersion | None] = Outcome()
         self.held: list[Block] = []
 

@@ -148,12 +148,12 @@ class Visits:
         asked, freshness = self._state.asked, self._versions.freshness
         if self._versions.api is None or freshness.ttl == 0 or not self._is_worth_predicting():
             return
-        now, listings = self._versions.now(), self._metadata.listings_above(self._scope, path)
-        if self._state.shown.siblings(self._scope, path) is not None or any(
-            each.covers(path) and now.time - each.asked_at.time < SAME_WORK_SECONDS
-            for each in listings
-        ):
+        if self._state.shown.siblings(self._scope, path) is not None:
             return
+        now = self._versions.now()
+        for listed in self._metadata.listings_above(self._scope, path):
+            if listed.covers(path) and now.time - listed.asked_at.time < SAME_WORK_SECONDS:
+                return
         run, neighbours = asked.observe(path, is_lookup, now), asked.neighbours
         if (
             run

@@ -49,7 +49,7 @@ class FetcherSource(Source):
         self.link = Link()
         self.link.assume(latency=0.04, bandwidth=800e6)
         if isinstance(identity := getattr(fetcher, "identity", None), str):
-            self._scope = f"{type(fetcher).__qualname__} {identity}"
+            self.scope = f"{type(fetcher).__qualname__} {identity}"
         elif is_shared_by_host:
             raise invalid(
                 f"cache_dir needs a text attribute `identity` on {type(fetcher).__name__}, "
@@ -57,11 +57,7 @@ class FetcherSource(Source):
             )
         else:
             self._own_scope = _own_scopes.get(id(fetcher), lambda: _OwnScope(fetcher))
-            self._scope = self._own_scope.name
-
-    @property
-    def scope(self) -> str:
-        return self._scope
+            self.scope = self._own_scope.name
 
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:
         self._counters.add("requests")

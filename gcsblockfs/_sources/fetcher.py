@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -127,19 +127,14 @@ class Source(abc.ABC):
     link: Link
     # Whether `checksum` can tell anything.
     has_checksums = False
-
-    @property
-    @abc.abstractmethod
-    def scope(self) -> str:
-        """A key that is equal only for sources with the same objects and permissions. No I/O."""
+    # Equal only for sources with the same objects and permissions.
+    scope: str
+    # A time that the server's clock has certainly reached, if it has told one. It does no I/O.
+    server_time: Callable[[], float | None] = staticmethod(lambda: None)
 
     def host_scope(self) -> str:
         """A key like `scope` that is equal across the processes of a host. It may do I/O."""
         return self.scope
-
-    def server_time(self) -> float | None:
-        """A time that the server's clock has certainly reached, if it has told one. No I/O."""
-        return None
 
     @abc.abstractmethod
     def stat(self, path: str, generation: str | None = None) -> ObjectVersion:

@@ -33,6 +33,7 @@ class HostTier(Source):
     def __init__(self, inner: Source, path: str, settings: Settings, counters: Counters) -> None:
         self.inner = inner
         self.link, self.has_checksums = inner.link, inner.has_checksums
+        self.scope, self.server_time = inner.scope, inner.server_time
         self._counters = counters
         self._clock = settings.clock
         self._block_size = settings.cache_block_size
@@ -41,15 +42,8 @@ class HostTier(Source):
         self.shared = shared_folder(path)
         self.records = Records(self.shared, inner, self._limit)
 
-    @property
-    def scope(self) -> str:
-        return self.inner.scope
-
     def host_scope(self) -> str:
         return self.inner.host_scope()
-
-    def server_time(self) -> float | None:
-        return self.inner.server_time()
 
     def open_inflated(self, path: str, version: ObjectVersion) -> Body:
         return self.inner.open_inflated(path, version)
