@@ -15,7 +15,6 @@ from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._gcs.api import Api
 from gcsblockfs._gcs.listing import Listing, Part
 from gcsblockfs._gcs.pages import Query
-from gcsblockfs._gcs.paging import pages_of
 from gcsblockfs._gcs.resources import written_at
 from gcsblockfs._sources.fetcher import Source
 
@@ -104,7 +103,7 @@ class Renewal:
 
         def ask(asked_at: RequestTime) -> None:
             nonlocal listed
-            page = next(pages_of(api, query, query.start and query.start.partition("/")[2]))
+            page = next(api.pages(query, query.start and query.start.partition("/")[2]))
             listing = Listing.of(query.prefix, [Part.of(bucket, page)])
             seen_at = self._freshness.server_time_at(asked_at, self._source)
             # A first page is told from the whole listing by its start.

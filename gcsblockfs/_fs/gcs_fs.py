@@ -501,7 +501,8 @@ class GCSBlockFileSystem(Coroutines):
     ) -> list[str] | dict[str, Info]:
         """The sorted names under `path`; with `detail`, a dict of their `info`."""
         name = self._asked(path, refresh, kwargs)
-        return listing.find(self._for_call(), name, prefix, maxdepth, versions, withdirs, detail)
+        search = listing.Search(listing.root_of(name), prefix or "", maxdepth, versions=versions)
+        return listing.find(self._for_call(), name, search, withdirs, detail)
 
     # fmt: off
     @overload
@@ -576,7 +577,8 @@ class GCSBlockFileSystem(Coroutines):
     ) -> int | dict[str, int]:
         """The stored bytes under `path`: their `total`, or those of each name."""
         name = self._asked(path, refresh, kwargs)
-        return listing.du(self._for_call(), name, prefix, maxdepth, versions, withdirs, total)
+        search = listing.Search(listing.root_of(name), prefix or "", maxdepth, versions=versions)
+        return listing.du(self._for_call(), name, search, withdirs, total)
 
     # fmt: off
     @overload

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gcsblockfs._base.status import Code
 from gcsblockfs._gcs.deletes import Deletes, Target
 from gcsblockfs._gcs.folders import Folders
-from gcsblockfs._gcs.pages import Page, pages
+from gcsblockfs._gcs.pages import Page, Query, pages
 from gcsblockfs._gcs.repeats import generation_from_before
 from gcsblockfs._gcs.resources import (
     LISTED_BY,
@@ -68,42 +68,39 @@ class Api:
 
     def pages(
         self,
-        prefix: str,
-        *,
-        flat: bool,
-        versions: bool = False,
+        query: Query,
         start: str | None = None,
         end: str | None = None,
-        match_glob: str | None = None,
-        page_size: int | None = None,
+        size: int | None = None,
     ) -> Iterator[Page]:
-        """List everything whose path starts with `prefix`; one level of it unless `flat`.
+        """List what `query` asks for, in pages of up to `size`.
 
         A page may be empty without being the last. `start` (inclusive), `end` (exclusive) and
-        `match_glob` lack the bucket, as a page's names do, and an emulator may ignore them.
+        the glob lack the bucket, as a page's names do, and an emulator may ignore them.
         """
-        query = partial(
+        prefix, flat = query.prefix, query.flat
+        ask = partial(
             pages,
             self._session,
             f"{bucket_route(prefix)}/o",
             prefix=split_path(prefix)[1] or None,
             delimiter=None if flat else "/",
             includeFoldersAsPrefixes=None if flat else "true",
-            versions="true" if versions else None,
+            versions="true" if query.all_versions else None,
             startOffset=start,
             endOffset=end,
-            matchGlob=match_glob,
-            maxResults=page_size,
+            matchGlob=query.match_glob,
+            maxResults=size,
             prettyPrint="false",
         )
         with about(repr(prefix)):
             try:
-                first = next(found := query(fields=self._listed_fields))
+                first = next(found := ask(fields=self._listed_fields))
             except Fault as fault:
                 if fault.status != 400 or "field" not in str(fault).lower():
                     raise
                 self._listed_fields = None  # the endpoint does not know one of them
-                first = next(found := query())
+                first = next(found := ask())
             for page in itertools.chain([first], found):
                 for item in page.items:
                     item[LISTED_BY] = self.endpoint
@@ -113,7 +110,7 @@ class Api:
         """At least `count` entries of one level, if there are as many."""
         bucket, first = split_path(prefix)[0], FirstEntries([], [])
         size = min(count, _PAGE_ENTRIES)
-        for page in self.pages(prefix, flat=False, versions=versions, page_size=size):
+        for page in self.pages(Query(prefix, False, versions), size=size):
             first.prefixes.extend(f"{bucket}/{each}" for each in page.prefixes)
             first.objects.extend(
                 (f"{bucket}/{each['name']}", version_of(bucket, each)) for each in page.items
@@ -133,7 +130,7 @@ class Api:
         return self._first_name(prefix) is not None
 
     def _first_name(self, prefix: str, **bounds: Any) -> str | None:
-        for page in self.pages(prefix, flat=False, page_size=1, **bounds):
+        for page in self.pages(Query(prefix, flat=False), size=1, **bounds):
             if names := page.prefixes + [each["name"] for each in page.items]:
                 return min(names)
         return None

@@ -18,6 +18,8 @@ _TIMEOUTS_PER_PAGE = 3
 
 
 class Query(NamedTuple):
+    """Everything whose path starts with `prefix`; one level of it unless `flat`."""
+
     prefix: str
     flat: bool
     all_versions: bool = False

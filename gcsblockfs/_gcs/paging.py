@@ -30,24 +30,13 @@ def _names(page: Page) -> list[str]:
     return [item["name"] for item in page.items] + page.prefixes
 
 
-def pages_of(api: Api, query: Query, start: str | None, end: str | None = None) -> Iterator[Page]:
-    return api.pages(
-        query.prefix,
-        flat=query.flat,
-        versions=query.all_versions,
-        match_glob=query.match_glob,
-        start=start,
-        end=end,
-    )
-
-
 def list_parts(api: Api, query: Query, go_on: GoOn | None = None) -> list[Part] | None:
     """Every page in order, or None if `go_on` declines after one that is not the last."""
     bucket = query.prefix.partition("/")[0]
     may_split = go_on is None and not query.all_versions and query.match_glob is None
     parts: list[Part] = []
     count, last = 0, ""
-    pages = pages_of(api, query, None)
+    pages = api.pages(query)
     for number, page in enumerate(pages, 1):
         if go_on is not None and not page.is_last and not go_on(number, page):
             return None
@@ -147,7 +136,7 @@ class _SplitListing:
         self._credit -= len(cuts)
         last = max(names)
         for start, end in zip([last, *cuts], [*cuts, span.end], strict=True):
-            pages = pages_of(self._api, self._query, start, end)
+            pages = self._api.pages(self._query, start, end)
             self._start(_Range(pages, start, end, is_seen=start == last))
 
     def _start(self, span: _Range) -> None:

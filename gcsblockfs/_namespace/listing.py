@@ -161,39 +161,28 @@ def root_of(name: Name) -> str:
 
 
 def find(
-    ns: Namespace,
-    name: Name,
-    start: str,
-    depth: int | None,
-    versions: bool,
-    with_directories: bool,
-    detail: bool,
+    ns: Namespace, name: Name, search: Search, with_directories: bool, detail: bool
 ) -> list[str] | dict[str, Info]:
-    search = Search(root_of(name), start or "", depth, versions=versions)
     listings = _listings(ns, search)
-    if not (detail or with_directories or depth or versions) and (listing := listings[0]).paths:
+    if (
+        not (detail or with_directories or search.depth or search.versions)
+        and (listing := listings[0]).paths
+    ):
         # The commonest long listing, with nothing but the name held for each file.
         return [
             path for row, path in enumerate(listing.paths) if path[-1] != "/" or listing.size(row)
         ]
     found = _found(ns, name, search, listings, with_directories)
-    if depth:
+    if search.depth:
         note_shown(ns, found)
     return with_details(found) if detail else list(found)
 
 
 def du(
-    ns: Namespace,
-    name: Name,
-    start: str,
-    depth: int | None,
-    versions: bool,
-    with_directories: bool,
-    total: bool,
+    ns: Namespace, name: Name, search: Search, with_directories: bool, total: bool
 ) -> int | dict[str, int]:
-    search = Search(root_of(name), start or "", depth, versions=versions)
     listings = _listings(ns, search)
-    if total and not depth and listings[0].paths:
+    if total and not search.depth and listings[0].paths:
         return sum(listings[0].sizes)
     found = _found(ns, name, search, listings, with_directories)
     sizes = {each: size_of(entry) for each, entry in found.items()}
