@@ -43,6 +43,7 @@ class BlockStore:
         self._counts = self.counters.of_store
         self._table = BlockTable(block_size, max_bytes, self._counts)
         self._files = self._table.files
+        self.versions = self._table.versions
         self._pool = Pool(block_size, max_bytes)
         # Hits and arrivals take no lock, for which threads would queue while they wait for the GIL.
         # They are noted here, and reach the table before anything is evicted or counted.

@@ -4,6 +4,7 @@ Every call needs the global lock, though `files` may be read without it. Between
 
 - `files` holds every block that a new read may use, pending or ready, and no empty file. The
   parts of one block are disjoint and in order;
+- `versions` has the names of `files` under their paths, and may be read without the lock too;
 - `lru` holds exactly the ready blocks of `files`, each charged the length of its data;
 - `reserved` is the sum of the lengths of `pending`, which also holds blocks whose file was
   dropped while they were loading;
@@ -27,6 +28,11 @@ _BLOCKS_ALWAYS_ALLOWED = 4096
 _LARGEST_SAMPLE = 2048
 
 
+def _path_of(file: str) -> str:
+    """A file's name may begin with three fields that tell the versions of one path apart."""
+    return file.split("\0", 3)[-1]
+
+
 class BlockTable:
     def __init__(self, block_size: int, max_bytes: int, counts: defaultdict[str, int]) -> None:
         self.block_size = block_size
@@ -34,6 +40,7 @@ class BlockTable:
         self._least_charge = max(1, min(block_size, _BUDGET_PER_BLOCK))
         self._max_blocks = max(_BLOCKS_ALWAYS_ALLOWED, max_bytes // self._least_charge)
         self.files: dict[str, dict[int, tuple[Block, ...]]] = {}
+        self.versions: dict[str, dict[str, None]] = {}
         self._counts = counts
         self._empty()
 
@@ -88,6 +95,8 @@ class BlockTable:
             self._counts["bytes_fetched_again"] += length * self._sampling
         self.pending.add(block)
         self.reserved += length
+        if block.file not in self.files:
+            self.versions.setdefault(_path_of(block.file), {})[block.file] = None
         blocks, index = self.files.setdefault(block.file, {}), block.start // self.block_size
         parts = blocks.get(index)
         blocks[index] = (*sorted((*parts, block), key=attrgetter("start")),) if parts else (block,)
@@ -131,6 +140,9 @@ class BlockTable:
             del blocks[index]
         if not blocks:
             del self.files[block.file]
+            del self.versions[path := _path_of(block.file)][block.file]
+            if not self.versions[path]:
+                del self.versions[path]
         self.lru.pop(block, None)
         self.spent.pop(block, None)
         self._predicted.pop(block, None)
@@ -152,6 +164,7 @@ class BlockTable:
             block.fetch = None
             block.open()
         self.files.clear()
+        self.versions.clear()
         self._empty()
         for block in blocks:
             if block.is_ready:

@@ -1,6 +1,6 @@
 """When names last changed. Noting a change and looking one up cost the depth of the path.
 
-A write is noted once for the whole process, however many caches there are.
+A write is noted once for the whole process, and each cache checks its answers against that.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from gcsblockfs._base.clock import RequestTime, serials
 from gcsblockfs._base.forking import repair_after_fork
+from gcsblockfs._cache.store import BlockStore
 from gcsblockfs._catalog.loops import distrust_loops, unconfirmed_reads
 from gcsblockfs._sources.paths import folder_of, folders_above
 
@@ -93,7 +94,8 @@ class Changes:
 
 
 OWN_WRITES = Changes()
-# Each `cache_dir` that is in use, by its id.
+# Each `cache_dir` and each filesystem's block store that is in use, by its id.
+stores: WeakValueDictionary[int, BlockStore] = WeakValueDictionary()
 cache_dirs: WeakValueDictionary[int, SharedFolder] = WeakValueDictionary()
 
 
@@ -102,10 +104,26 @@ def may_have_written(asked_at: RequestTime, path: str) -> bool:
     return OWN_WRITES.of_name(path)[0] > asked_at.serial
 
 
-def tell_other_processes(path: str, below: bool) -> None:
-    for reference in cache_dirs.valuerefs():
+def tell_other_processes(
+    folders: WeakValueDictionary[int, SharedFolder], path: str, below: bool
+) -> None:
+    for reference in folders.valuerefs():
         if (folder := reference()) is not None:
             folder.note_change(path, below)
+
+
+def _drop_blocks(paths: tuple[str, ...], below: bool) -> None:
+    """Drop what was replaced, since coarse timestamps may give new bytes the old generation."""
+    written, lengths = set(paths), set(map(len, paths))
+    for reference in stores.valuerefs():
+        if (store := reference()) is not None:
+            if below:
+                paths = (
+                    *(p for p in list(store.versions) if any(p[:n] in written for n in lengths)),
+                )
+            for path in paths:
+                for file in list(store.versions.get(path, ())):
+                    store.drop(file)
 
 
 @contextmanager
@@ -119,7 +137,8 @@ def changing(*paths: str, below: bool = False, keeps_content: bool = False) -> I
         if not keeps_content:
             unconfirmed_reads.discard(*paths)
     finally:
+        _drop_blocks(paths, below)
         for path in paths:
             OWN_WRITES.note(path, below)
-            tell_other_processes(path, below)
+            tell_other_processes(cache_dirs, path, below)
             distrust_loops(None if below else path)

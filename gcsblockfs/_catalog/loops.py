@@ -118,6 +118,7 @@ class Loops:
         loop.visits = _VISITS_THAT_ASK
 
     def _put(self, scope: str, members: LoopMembers, loop: Loop) -> None:
+        self._loops.pop((scope, members))  # so that a snapshot shows it last
         self._loops.put((scope, members), loop)
         _with_loops[id(self)] = self
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from gcsblockfs._base.clock import RequestTime, request_time
 from gcsblockfs._base.flights import Flights
@@ -16,8 +17,10 @@ from gcsblockfs._catalog.changes import OWN_WRITES, Changes, may_have_written, t
 from gcsblockfs._catalog.freshness import Trust
 from gcsblockfs._catalog.loops import Loops
 from gcsblockfs._gcs.pages import Query
-from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.paths import folder_of, folders_above
+
+if TYPE_CHECKING:  # it needs POSIX
+    from gcsblockfs._sources.host.shared import SharedFolder
 
 T = TypeVar("T")
 
@@ -45,21 +48,15 @@ def _packed_key(scope: str, path: str) -> str:
 
 
 class MetadataCache:
-    """`on_replaced(scope, path, version)` is told of versions that this process has written over.
-
-    It is told before another answer takes their place.
-    """
-
-    def __init__(
-        self, clock: Callable[[], float], on_replaced: Callable[[str, str, ObjectVersion], None]
-    ) -> None:
-        self._on_replaced = on_replaced
+    def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         self.now = partial(request_time, clock)
         limit = memory_limit()
         self.budget = BUDGET_BYTES if limit is None else min(BUDGET_BYTES, limit // _PARTS_OF_LIMIT)
         self.flights = Flights(_PATIENCE_SECONDS, clock)
         self.loops = Loops(clock)
+        # Those of its filesystems, which must be told of its invalidations.
+        self.cache_dirs: WeakValueDictionary[int, SharedFolder] = WeakValueDictionary()
         # What a `cache_dir` holds from before this time is not to be used.
         self.cleared_ns = 0
         # The changes that are known to this cache alone.
@@ -83,7 +80,7 @@ class MetadataCache:
 
     def invalidate(self, path: str, below: bool = False) -> None:
         """Have every scope ask again about `path`; with `below`, about all that starts with it."""
-        tell_other_processes(path, below)
+        tell_other_processes(self.cache_dirs, path, below)
         self._changes.note(path, below)
 
     def invalidate_folders(self, path: str) -> None:
@@ -134,19 +131,11 @@ class MetadataCache:
         return entry
 
     def keep(self, scope: str, name: Name, entry: CatalogEntry) -> None:
-        if (rival := self._entries.get((scope, name))) is not None:
-            if rival.asked_at > entry.asked_at:
-                return
-            if not (entry.version and entry.version.crc32c and entry.version == rival.version):
-                self._retire(scope, name, rival)
+        if (rival := self._entries.get((scope, name))) and rival.asked_at > entry.asked_at:
+            return
         self._entries.put((scope, name), entry)
         while self._entries.weight > MAX_NAMES and (oldest := self._entries.pop_oldest()):
-            self._retire(*oldest[0], oldest[1])
             self._pack(*oldest[0], oldest[1])
-
-    def _retire(self, scope: str, name: Name, entry: CatalogEntry) -> None:
-        if entry.version is not None and may_have_written(entry.asked_at, name.path):
-            self._on_replaced(scope, name.path, entry.version)
 
     def _pack(self, scope: str, name: Name, entry: CatalogEntry) -> None:
         if name.generation is None:

@@ -17,15 +17,16 @@ from gcsblockfs._sources.host.records import Date, Records
 class StoredAnswers:
     """Moves answers between this process and `cache_dir`.
 
-    A change is recorded in the folder before it is in memory, and a load takes its serial before it
-    reads the folder's change times. So every change overtakes a loaded answer in one or the other.
+    A load takes its serial before it reads the change times of the folder and of our own writes,
+    and an invalidation is in the folder before it has its serial. So no change is missed.
     """
 
     def __init__(self, records: Records, metadata: MetadataCache, scope: str) -> None:
         self._records = records
         self._metadata = metadata
         self._scope = scope
-        self._folder = cache_dirs[id(records.shared)] = records.shared
+        self._folder = folder = records.shared
+        cache_dirs[id(folder)] = metadata.cache_dirs[id(folder)] = folder
 
     def _asked_at(self, date: Date, trust: Trust, path: str, is_prefix: bool) -> RequestTime | None:
         """The request time of a stored answer, or None if it is too old, or overtaken."""

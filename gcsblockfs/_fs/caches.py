@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from gcsblockfs._base.clock import Clock
 from gcsblockfs._base.registry import Registry
 from gcsblockfs._base.settings import Settings
 from gcsblockfs._cache.store import BlockStore
+from gcsblockfs._catalog.changes import stores
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._objects.integrity import Checksums
-from gcsblockfs._objects.stored import file_key
 from gcsblockfs._prefetch.state import PredictorState
-from gcsblockfs._sources.fetcher import ObjectVersion
 
 
 class Cache:
@@ -20,7 +17,8 @@ class Cache:
 
     def __init__(self, block_size: int, max_bytes: int, clock: Clock) -> None:
         self.store = BlockStore(block_size, max_bytes)
-        self.metadata = MetadataCache(clock, partial(_drop, self.store))
+        stores[id(self.store)] = self.store
+        self.metadata = MetadataCache(clock)
         self.checksums = Checksums()
         self.predictors = PredictorState(self.metadata)
 
@@ -30,11 +28,6 @@ class Cache:
         self.store.drop()
         self.checksums.clear()
         self.predictors.flush()
-
-
-def _drop(store: BlockStore, scope: str, path: str, version: ObjectVersion) -> None:
-    """Drop a replaced version, since coarse timestamps may give new bytes the old one's name."""
-    store.drop(file_key(scope, path, version))
 
 
 _caches: Registry[Cache] = Registry()

@@ -27,12 +27,14 @@ from gcsblockfs._fs.compat.chaining import ChainedFileSystem
 from gcsblockfs._fs.options import refuse_unknown
 from gcsblockfs._namespace.entries import Info, file_info
 from gcsblockfs._namespace.paths import (
+    QUICK_STARS,
     Path,
     Paths,
     as_given,
     checked_length,
-    glob_through,
+    has_many_stars,
     literal_start,
+    widened_glob,
 )
 from gcsblockfs._namespace.planning import Expansions, Given
 from gcsblockfs._namespace.transfers import as_list, as_text
@@ -43,6 +45,7 @@ from gcsblockfs._sources.fsspec_fetcher import FsspecFetcher, UncacheableError
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+_MOST_STARS = 8
 # These are the target's business.
 _NOT_OURS = ("hedge", "inflate", "parallel_upload", "retry_deadline")
 _OPTIONS = [name for name in Settings.names() if name not in _NOT_OURS]
@@ -127,9 +130,9 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
                 names = (lister.find(path, maxdepth) if recursive else []) or [path]
             else:
                 # fsspec's own `expand_path` goes through our `glob`.
-                is_plain = "*" not in path or isinstance(lister, CachingFileSystem)
+                expander = self if self._would_backtrack(path, QUICK_STARS) else lister
                 try:
-                    names = (lister if is_plain else self).expand_path(path, recursive, maxdepth)
+                    names = expander.expand_path(path, recursive, maxdepth)
                 except FileNotFoundError:
                     names = []
             each[path] = {n: "directory" if recursive and self.isdir(n) else None for n in names}
@@ -141,6 +144,15 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         """Those with no `*`, such as `run[1]`, that the target would take for patterns."""
         paths = [] if isinstance(self.fs, CachingFileSystem) else as_list(as_text(given))
         return [path for path in paths if "*" not in path and has_magic(path)]
+
+    def _would_backtrack(self, pattern: Path, most: int) -> bool:
+        return not isinstance(self.fs, CachingFileSystem) and has_many_stars(str(pattern), most)
+
+    def _refuse_many_stars(self, given: Paths) -> None:
+        """For the calls in which the target expands patterns by itself."""
+        for path in as_list(as_text(given)):
+            if self._would_backtrack(path, _MOST_STARS):
+                raise invalid(f"{path!r}: too many stars for the target; pass the result of `glob`")
 
     def invalidate_cache(self, path: Path | None = None) -> None:
         """Ask again for the metadata of `path` and all under it, here and in the target."""
@@ -245,12 +257,11 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def glob(self, path: Path, *args: Any, **kwargs: Any) -> list[str] | dict[str, Info]:
         """The matches of a pattern; with `detail`, a dict of their `info`."""
-
-        def glob(pattern: str) -> object:
-            return self._lister().glob(pattern, *args, **kwargs)
-
-        found = glob_through(glob, stringify_path(path), self._strip_protocol)
-        return cast("list[str] | dict[str, Info]", found)
+        if not self._would_backtrack(path, QUICK_STARS):
+            return cast("list[str] | dict[str, Info]", self._lister().glob(path, *args, **kwargs))
+        kwargs.update(zip(["maxdepth"], args, strict=False))
+        found = widened_glob(self._lister(), stringify_path(path), **kwargs)
+        return found if kwargs.get("detail") else list(found)
 
     def du(self, path: Path, *args: Any, **kwargs: Any) -> int | dict[str, int]:
         """The bytes under `path`: their `total`, or those of each name."""
@@ -294,7 +305,8 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         self, path: Paths, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
     ) -> object:
         """Delete files, trees or the matches of a pattern."""
-        target, names = self._lister(), self._mistaken_names(path)
+        self._refuse_many_stars(path)
+        target, names = self._lister(), dict.fromkeys(self._mistaken_names(path))
         options = {"recursive": recursive, **({"maxdepth": maxdepth} if maxdepth else {}), **kwargs}
         is_plain = not recursive and not any(map(has_magic, as_list(as_text(path))))
         with self._changing(*as_list(as_text(path)), below=not is_plain):
@@ -317,6 +329,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def put(self, lpath: Paths, rpath: Paths, *args: Any, **kwargs: Any) -> object:
         """Upload local files, folders or patterns."""
+        self._refuse_many_stars(lpath)
         with self._changing_trees(rpath):
             return self.fs.put(lpath, rpath, *args, **kwargs)
 
@@ -327,6 +340,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def copy(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Copy files, trees or the matches of a pattern."""
+        self._refuse_many_stars(path1)
         with self._changing_trees(path2):
             return self._lister().copy(path1, path2, *args, **kwargs)
 
@@ -338,6 +352,7 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
 
     def mv(self, path1: Paths, path2: Paths, *args: Any, **kwargs: Any) -> object:
         """Move files, trees or the matches of a pattern."""
+        self._refuse_many_stars(path1)
         for name in self._mistaken_names(path1):
             if others := set(self._lister().glob(name)) - {self._strip_protocol(name)}:
                 raise invalid(

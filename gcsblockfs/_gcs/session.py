@@ -19,10 +19,7 @@ from gcsblockfs._base.settings import FLAGS, MiB, Settings, is_unset
 from gcsblockfs._base.status import Code, invalid
 from gcsblockfs._gcs import outages
 from gcsblockfs._gcs.auth.anonymous import credential_for
-from gcsblockfs._http.connections import (
-    Connections,
-    connections_to,
-)
+from gcsblockfs._http.connections import Connections, connections_to
 from gcsblockfs._http.dialling import is_loopback, is_private
 from gcsblockfs._http.faults import Fault, RetryPolicy, TransientFault, http_fault, is_transient
 from gcsblockfs._http.sockets import NetworkError

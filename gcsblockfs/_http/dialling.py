@@ -144,10 +144,10 @@ class Route:
             return connection
         except (OSError, NetworkError, UnicodeError) as error:
             _raise_if_local(error)
-            failure = network_error(error)
             hint = "the proxy variables" if self._proxy else "endpoint_url"
-            failure.args = (f"cannot connect to {host}:{port}: {failure} (see {hint})",)
-            raise failure from None
+            cause = f"cannot connect to {host}:{port}: {network_error(error)} (see {hint})"
+            code = error.code if isinstance(error, NetworkError) else Code.UNAVAILABLE
+            raise NetworkError(cause, code) from None
 
     def _open_tunnel(self, connection: Connection) -> None:
         target = f"{self._server.host}:{_address(self._server)[1]}"
@@ -165,16 +165,15 @@ class Route:
         try:
             connection.start_tls(context, _address(peer)[0].rstrip("."))
         except (OSError, NetworkError) as error:
-            failure = network_error(error)
-            if not isinstance(failure, NetworkError):
-                raise
-            if isinstance(failure.__cause__, ssl.SSLCertVerificationError):
+            if isinstance(error.__cause__, ssl.SSLCertVerificationError):
                 hint = f"REQUESTS_CA_BUNDLE or SSL_CERT_FILE names the trusted CAs{self._unloaded}"
-                raise Fault(Code.UNAVAILABLE, f"{failure} ({hint})") from None
-            if getattr(failure.__cause__, "reason", None) == "WRONG_VERSION_NUMBER":
+                raise Fault(Code.UNAVAILABLE, f"{error} ({hint})") from None
+            if getattr(error.__cause__, "reason", None) == "WRONG_VERSION_NUMBER":
                 cause = f"{peer.netloc} does not speak TLS; should its URL begin with http://?"
                 raise Fault(Code.UNAVAILABLE, f"{cause} (see endpoint_url)") from None
-            raise failure from None
+            if isinstance(error, NetworkError) or raised_by_signal_handler(error):
+                raise
+            raise network_error(error) from None
 
     def _tls_context(self) -> ssl.SSLContext:
         """One for all connections: loading the CAs takes longer than a handshake."""

@@ -23,8 +23,8 @@ from gcsblockfs._http.sockets import Connection, NetworkError, SilenceError
 # is read whole.
 _LONGEST_HEAD = 256 * KiB
 _LONGEST_DOCUMENT = 64 * MiB
-# Each piece of such a body counts as at least this long, so that tiny chunks cannot go on for ever.
-_LEAST_PIECE = 256
+# Each reply and each chunk counts as at least this long, so that tiny ones cannot go on for ever.
+_LEAST_HEAD, _LEAST_PIECE = 32 * KiB, 256
 # What one `read` allocates on the strength of a length that the peer merely claims.
 _LARGEST_READ = 256 * KiB
 # Copying less than this is cheaper than a system call of its own.
@@ -116,7 +116,7 @@ def read_head(connection: Connection) -> tuple[int, dict[str, str]]:
     """The status, and the headers under lower-case names, of the first reply that is final."""
     status, room = 0, _LONGEST_HEAD
     while status < 200:
-        room -= len(head := _read_until(connection, _BLANK_LINE, room))
+        room -= max(len(head := _read_until(connection, _BLANK_LINE, room)), _LEAST_HEAD)
         first, *lines = head.decode("latin-1").split("\n")
         if not (match := _STATUS_LINE.match(first)):
             raise NetworkError("the reply is not HTTP; is endpoint_url right?")
@@ -143,7 +143,7 @@ def parse_http_date(text: str | None) -> float | None:
 
 
 def _parse_length(digits: str | bytes, base: int) -> int:
-    if len(digits) > 16:
+    if len(digits) > 32 or int(digits, base) > 1 << 50:
         raise ExcessError("a length over the limit")
     return int(digits, base)
 

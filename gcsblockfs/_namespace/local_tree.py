@@ -9,12 +9,11 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from gcsblockfs._base.status import invalid
-from gcsblockfs._namespace.paths import check_depth, glob_through
+from gcsblockfs._namespace.paths import QUICK_STARS, check_depth, has_many_stars, widened_glob
 
 _Pair = tuple[str, str]
 
@@ -53,8 +52,8 @@ class LocalSearch:
             os.stat(top)
             self._add(found, top, os.path.isdir(top), self.maxdepth)
             return found
-        local_glob = partial(LocalFileSystem().glob, maxdepth=self.maxdepth)
-        for match in glob_through(local_glob, _as_pattern(path)):
+        find = widened_glob if has_many_stars(path, QUICK_STARS) else LocalFileSystem.glob
+        for match in find(LocalFileSystem(), _as_pattern(path), maxdepth=self.maxdepth):
             if "**" in path and os.path.islink(match) and os.path.isdir(match):
                 self.skipped[match] = "a link to a folder"
             elif self.maxdepth or match not in found:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from fsspec import AbstractFileSystem
 from fsspec.utils import glob_translate
 
 from gcsblockfs._base.status import invalid
@@ -16,6 +17,8 @@ Paths = Path | Sequence[Path]
 
 # Far beyond any name or URL. Work on the folders of a path grows with the square of its length.
 _LONGEST_PATH = 8192
+# fsspec matches a pattern quickly with up to this many stars in a part, or parts that are `**`.
+QUICK_STARS = 3
 # In the output of `glob_translate`: a wildcard, and the fixed text up to the next of its kind.
 _STAR = re.compile(r"\[\^/\]\*((?:\[\^/\]|[^/])*?)(?=\[\^/\]\*)")
 _TWO_STARS = re.compile(r"\(\?:\.\+/\)\?(.*?)(?=\(\?:\.\+/\)\?)", re.DOTALL)
@@ -85,21 +88,30 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
         raise invalid(f"{pattern!r}: {error}") from None
 
 
-def glob_through(
-    glob: Callable[[str], Any], pattern: str, strip: Callable[[str], str] = str
-) -> Any:
-    """What another filesystem's `glob` gives: a list of names, or a dict of their `info`.
+def has_many_stars(pattern: str, most: int) -> bool:
+    """Whether one part has more than `most` stars, or more than `most` parts are `**`."""
+    parts = pattern.split("/")
+    return parts.count("**") > most or any(part.count("*") > most for part in parts)
 
-    fsspec backtracks on many stars, so it is given a wider pattern, and those are matched here.
-    `strip` turns the pattern into the form that the names have.
+
+def widened_glob(fs: AbstractFileSystem, pattern: str, **options: Any) -> dict[str, Any]:
+    """The `info` of each match in another filesystem, for a pattern on which fsspec backtracks.
+
+    That is given a wider pattern, and the names that it finds are matched here.
     """
-    wide = "/".join("*" if part.count("*") > 3 else part for part in pattern.split("/"))
-    found = glob(wide)
-    if wide == pattern:
-        return found
-    matches = glob_regex(strip(pattern)).match
-    names = [name for name in found if matches(name) or matches(f"{name}/")]
-    return {name: found[name] for name in names} if isinstance(found, dict) else names
+    parts = [
+        f"{literal_start(p)}*" if p.count("*") > QUICK_STARS else p for p in pattern.split("/")
+    ]
+    if parts.count("**") > QUICK_STARS:
+        del parts[parts.index("**") + 1 :]
+    regex = glob_regex(fs._strip_protocol(pattern).rstrip("/") + "/" * pattern.endswith("/"))
+    suffix = "/" if pattern.endswith(("/", "/**")) else ""
+    found = {}
+    for name, info in fs.glob("/".join(parts), **{**options, "detail": True}).items():
+        is_directory = info["type"] == "directory"
+        if regex.match(name.rstrip("/") + suffix if is_directory else name):
+            found[name.rstrip("/") if is_directory and not suffix else name] = info
+    return found
 
 
 def checked_length(path: str) -> str:

@@ -82,7 +82,8 @@ class Policy:
                 self.running.add(job)
                 job.state = State.ADMITTED
                 count += 1
-            queue.popleft()
+            while queue and queue[0].state is not State.QUEUED:
+                queue.popleft()
         return count
 
     def take(self) -> Job | None:

@@ -244,7 +244,7 @@ def test_a_million_names_that_were_read_fit_the_budget_and_no_more(fs, monkeypat
 @pytest.mark.parametrize(("limit", "mebibytes"), [(None, 384), (64 << 30, 384), (1 << 30, 128)])
 def test_the_budget_is_at_most_an_eighth_of_the_memory_limit(monkeypatch, limit, mebibytes):
     monkeypatch.setattr(metadata, "memory_limit", lambda: limit)
-    assert metadata.MetadataCache(time.monotonic, print).budget == mebibytes << 20
+    assert metadata.MetadataCache(time.monotonic).budget == mebibytes << 20
 
 
 @pytest.mark.options(metadata_ttl=5)

@@ -98,7 +98,6 @@ def test_a_handle_does_not_move_to_our_own_later_write(fs):
     fs.info(PATH)
     with fs.open(PATH) as file:
         fs.pipe_file(PATH, NEW["same size"])
-        fs._shared.store.drop()  # or the old bytes are served
         with raises_code(Code.FAILED_PRECONDITION):
             file.read(100)
     assert fs.cat_file(PATH) == NEW["same size"]

@@ -6,9 +6,11 @@ import gc
 import gzip
 import os
 import re
+import socket
 import sys
 import tracemalloc
 import weakref
+from functools import partial
 
 import pytest
 from fsspec.utils import glob_translate
@@ -17,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reading_tools import eventually
 
-from gcsblockfs import Code, RamCacheFileSystem, RamFileBlockCache, StatusFileSystem
+from gcsblockfs import Code, RamCacheFileSystem, RamFileBlockCache, StatusError, StatusFileSystem
 from gcsblockfs._catalog.changes import changing
 from gcsblockfs._namespace.paths import glob_regex
 from gcsblockfs._read import inflated
@@ -194,12 +196,69 @@ def test_many_stars_do_not_backtrack_through_ramcache(tmp_path):
     fs, pattern = RamCacheFileSystem("file"), f"file://{tmp_path}/{'*a' * 12}*b"
     assert fs.glob(pattern) == list(fs.glob(pattern, detail=True)) == [str(match)]
     assert fs.cat(pattern) == {str(match): b"x"}
+    for call in (
+        fs.rm,
+        partial(fs.copy, path2=str(tmp_path)),
+        partial(fs.put, rpath=str(tmp_path)),
+    ):
+        with raises_code(Code.INVALID_ARGUMENT, "too many stars"):
+            call(pattern)
 
 
-def test_a_write_does_no_work_for_each_cache(server, make_fs, clock):
+@pytest.mark.parametrize(
+    "pattern",
+    ["**/*-*-*-*/**", "*-*-*-*", "*-*-*-*/", "1-*-*-*-*", "**/**/**/**/f", "**/**/**/**/"],
+)
+def test_a_widened_pattern_matches_what_the_target_would(tmp_path, pattern):
+    (tmp_path / "1-2-3-4-5/inner").mkdir(parents=True)
+    for name in ("1-2-3-4-5/inner/f", "1-2-3-4.txt", "other"):
+        (tmp_path / name).touch()
+    fs, pattern = RamCacheFileSystem("file"), f"{tmp_path}/{pattern}"
+    assert fs.glob(pattern) == fs.fs.glob(pattern) != []
+
+
+def test_a_widened_pattern_lists_no_more_of_a_bucket(server, fs):
+    server.put_many("bucket", ["2024-1-2-3-4", "2025-1-2-3-4"])
+    server.page_size = 1
+    assert RamCacheFileSystem(fs=fs).glob("bucket/2024-*-*-*-*") == ["bucket/2024-1-2-3-4"]
+    assert operations(server) == ["list"]
+
+
+def test_a_write_drops_the_blocks_of_every_version_in_every_cache(server, make_fs):
+    server.put_many("bucket", ["a", "b"], b"data")
+    caches = [make_fs(max_bytes=MiB + number) for number in range(2)]
+    for fs in caches:
+        fs.cat_file("bucket/a", generation=fs.info("bucket/a")["generation"])
+        fs.cat_file("bucket/b")
+    caches[0].rm_file("bucket/a")
+    assert [fs.stats().bytes_cached for fs in caches] == [4, 4]
+    assert [list(fs._shared.store.versions) for fs in caches] == [["bucket/b"]] * 2
+
+
+def test_a_failed_connection_lets_go_of_the_data(make_fs):
+    class Data(bytearray):
+        pass
+
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        fs = make_fs(endpoint_url=f"http://127.0.0.1:{unused.getsockname()[1]}", retry_deadline=0)
+        reference = weakref.ref(data := Data(KiB))
+        gc.disable()
+        try:
+            with contextlib.suppress(StatusError):
+                fs.pipe_file("bucket/a", data)
+            del data
+            assert reference() is None
+        finally:
+            gc.enable()
+
+
+def test_a_write_calls_none_of_our_code_for_an_idle_cache(server, make_fs, clock):
     def calls_of_a_write():
         calls = []
-        sys.setprofile(lambda frame, *_: calls.append(frame.f_code.co_filename))
+        sys.setprofile(
+            lambda frame, event, _: calls.append(frame.f_code.co_filename * (event == "call"))
+        )
         try:
             with changing("bucket/7"):
                 pass

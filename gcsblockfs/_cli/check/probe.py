@@ -17,6 +17,7 @@ import google_crc32c
 
 from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.settings import KiB
+from gcsblockfs._base.status import Code
 from gcsblockfs._gcs.deletes import Deletes, Target
 from gcsblockfs._gcs.resources import crc32c_in, encode_crc32c
 from gcsblockfs._gcs.sdk import send_batch
@@ -129,7 +130,10 @@ class Probe:
         try:
             return self.session.retry.call("a batch", attempt)
         except Fault as fault:
-            Answer(fault.status or 200, {}, b"").if_offered(400).expect(200)
+            if fault.status in (400, *NO_SUCH_ROUTE) or fault.code is Code.UNIMPLEMENTED:
+                raise Skipped("not offered; gcsblockfs does without") from None
+            if fault.status in DENIED:
+                raise Skipped(f"not permitted (HTTP {fault.status})") from None
             raise
 
     def _count(self, sent: int, limit: int) -> None:
