@@ -11,6 +11,7 @@ from gcsblockfs._catalog.freshness import Trust, is_settled
 from gcsblockfs._catalog.metadata import MetadataCache
 from gcsblockfs._gcs.listing import Listing
 from gcsblockfs._gcs.pages import Query
+from gcsblockfs._sources.fetcher import ObjectVersion
 from gcsblockfs._sources.host.records import Date, Records
 
 
@@ -56,6 +57,10 @@ class StoredAnswers:
             )
             self._metadata.keep(self._scope, name, entry)
         self.load_listings(name.path, trust)
+
+    def last_seen(self, path: str) -> ObjectVersion | None:
+        """The version that any process recorded last, however old."""
+        return record.version if (record := self._records.version(path)) else None
 
     def keep_listed(self, path: str, entry: CatalogEntry) -> None:
         """Record a version from a listing, so that a later process need not list."""

@@ -165,6 +165,8 @@ class RamCacheFileSystem(CachingFileSystem, ChainedFileSystem):  # type: ignore[
         names = [self._name(path) for path in paths]
         starts = [literal_start(name.path).rstrip("/") if below else name.path for name in names]
         replaced = [(name.path, self._versions.last_seen(name)) for name in names]
+        if (stored := self._versions.stored) is not None:  # another cache may have put blocks there
+            replaced += [(name.path, stored.last_seen(name.path)) for name in names]
         try:
             with changing(*starts, below=below):
                 yield

@@ -10,6 +10,7 @@ import fsspec
 import pandas as pd
 import pytest
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 from helpers import KiB, MiB, raises_code, random_bytes
 from moto.server import ThreadedMotoServer
 
@@ -217,3 +218,24 @@ def test_only_a_404_means_not_found_over_http(site, name, code):
     fs, path = connect(f"{site}/{name}", {})
     with raises_code(code, name):
         fs.cat_file(path)
+
+
+class FrozenTime(LocalFileSystem):
+    """Its versions do not show an overwrite of the same size."""
+
+    def info(self, path, **options):
+        return {**super().info(path, **options), "mtime": 1}
+
+
+@pytest.mark.parametrize("has_cache_dir", [False, True])
+def test_our_overwrite_shows_in_every_cache_although_the_version_stays(tmp_path, has_cache_dir):
+    (path := tmp_path / "file").write_bytes(b"a" * MiB)
+    folder = tmp_path / "cache" if has_cache_dir else None
+    reader, writer = (
+        RamCacheFileSystem(fs=FrozenTime(), max_bytes=size, cache_dir=folder, read_ahead=False)
+        for size in (8 * MiB, 9 * MiB)
+    )
+    with reader.open(str(path)) as opened_before:
+        reader.cat_file(str(path), 0, 300 * KiB)
+        writer.pipe_file(str(path), b"b" * MiB)
+        assert set(opened_before.read()) == set(reader.cat_file(str(path))) == set(b"b")
