@@ -62,12 +62,19 @@ def test_a_listing_beyond_the_budget_is_not_kept(server, fs):
 
 
 def test_a_dropped_filesystem_closes_its_cache_dir(server, fs, tmp_path):
-    before = len(os.listdir("/proc/self/fd"))
-    for number in range(10):
-        options = {**fs.storage_options, "cache_dir": tmp_path / str(number)}
-        type(fs)(**{**options, "skip_instance_cache": True})
+    def descriptors():
+        paths = []
+        for number in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(FileNotFoundError):  # other threads close theirs
+                paths.append(os.readlink(f"/proc/self/fd/{number}"))
+        return [path for path in paths if path.startswith(str(tmp_path))]
+
+    options = {**fs.storage_options, "skip_instance_cache": True}
+    kept = [type(fs)(**{**options, "cache_dir": tmp_path / str(number)}) for number in range(10)]
+    assert len(descriptors()) == 3 * len(kept)
+    del kept
     gc.collect()
-    assert len(os.listdir("/proc/self/fd")) <= before
+    assert descriptors() == []
 
 
 def test_emptying_a_bucket_takes_batches(server, fs):
