@@ -23,6 +23,10 @@ from gcsblockfs._http.sockets import Connection, NetworkError, SilenceError
 # is read whole.
 _LONGEST_HEAD = 256 * KiB
 _LONGEST_DOCUMENT = 64 * MiB
+# Custom metadata, 8 KiB in all, may come as a header for each key. The limit also bounds the cost
+# of joining repeated headers, which is quadratic.
+_MOST_HEADERS = 10_000
+_LARGEST_LENGTH = 1 << 50
 # Each reply and each chunk counts as at least this long, so that tiny ones cannot go on for ever.
 _LEAST_HEAD, _LEAST_PIECE = 32 * KiB, 256
 # What one `read` allocates on the strength of a length that the peer merely claims.
@@ -120,12 +124,14 @@ def read_head(connection: Connection) -> tuple[int, dict[str, str]]:
         first, *lines = head.decode("latin-1").split("\n")
         if not (match := _STATUS_LINE.match(first)):
             raise NetworkError("the reply is not HTTP; is endpoint_url right?")
+        if len(lines) > _MOST_HEADERS:
+            raise ExcessError(f"over {_MOST_HEADERS} headers")
         status, is_old = int(match[2]), match[1] == "0"
-    values: dict[str, list[str]] = {}
+    headers: dict[str, str] = {}
     for line in lines:
         name, _, value = line.partition(":")
-        values.setdefault(name.lower(), []).append(value.strip())
-    headers = dict(zip(values, map(", ".join, values.values()), strict=True))
+        name, value = name.lower(), value.strip()
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
     if is_old or "close" in headers.get("connection", "").lower():
         connection.is_reusable = False
     connection.end_request()
@@ -143,9 +149,9 @@ def parse_http_date(text: str | None) -> float | None:
 
 
 def _parse_length(digits: str | bytes, base: int) -> int:
-    if len(digits) > 32 or int(digits, base) > 1 << 50:
+    if len(digits) > 32 or (length := int(digits, base)) > _LARGEST_LENGTH:
         raise ExcessError("a length over the limit")
-    return int(digits, base)
+    return length
 
 
 class Response:

@@ -24,7 +24,7 @@ ABSURD = {
     "error bomb": reply(503, BOMB, Content_Encoding="gzip"),
     "interim replies": endless(b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
     "head": endless(b"HTTP/1.1 200 X\r\nA: ", b"a" * KiB),
-    "headers": b"HTTP/1.1 200 X\r\n" + b"a\n" * 200_000 + b"\n",
+    "headers": b"HTTP/1.1 200 X\r\n" + b"a\n" * 20_000 + b"\n",
     "tiny chunks": endless(CHUNKED, b"1\r\n \r\n" * 100),
     "large chunks": endless(CHUNKED, b"100000\r\n" + bytes(MiB) + b"\r\n"),
     "chunk line": endless(CHUNKED + b"1;", b"a" * KiB),
