@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -94,7 +94,7 @@ class Changes:
 
 
 OWN_WRITES = Changes()
-# Each `cache_dir` and each filesystem's block store that is in use, by its id.
+# Each filesystem's block store and each `cache_dir` that is in use, by its id.
 stores: WeakValueDictionary[int, BlockStore] = WeakValueDictionary()
 cache_dirs: WeakValueDictionary[int, SharedFolder] = WeakValueDictionary()
 
@@ -114,16 +114,19 @@ def tell_other_processes(
 
 def _drop_blocks(paths: tuple[str, ...], below: bool) -> None:
     """Drop what was replaced, since coarse timestamps may give new bytes the old generation."""
-    written, lengths = set(paths), set(map(len, paths))
+    is_replaced = _starts_with_any(paths) if below else None
     for reference in stores.valuerefs():
-        if (store := reference()) is not None:
-            if below:
-                paths = (
-                    *(p for p in list(store.versions) if any(p[:n] in written for n in lengths)),
-                )
-            for path in paths:
-                for file in list(store.versions.get(path, ())):
-                    store.drop(file)
+        if (store := reference()) is None:
+            continue
+        for path in filter(is_replaced, list(store.versions)) if below else paths:
+            for file in list(store.versions.get(path, ())):
+                store.drop(file)
+
+
+def _starts_with_any(starts: tuple[str, ...]) -> Callable[[str], bool]:
+    """A test like `str.startswith`, whose cost does not grow with the number of `starts`."""
+    known, lengths = set(starts), set(map(len, starts))
+    return lambda path: any(path[:length] in known for length in lengths)
 
 
 @contextmanager
