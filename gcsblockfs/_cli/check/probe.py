@@ -13,8 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-import google_crc32c
-
 from gcsblockfs._base.forking import nonce
 from gcsblockfs._base.settings import KiB
 from gcsblockfs._base.status import Code
@@ -23,6 +21,7 @@ from gcsblockfs._gcs.resources import crc32c_in, encode_crc32c
 from gcsblockfs._gcs.sdk import send_batch
 from gcsblockfs._gcs.session import Session
 from gcsblockfs._http.faults import Fault
+from gcsblockfs._sources import crc32c
 
 SMALL_BYTES = 64 * KiB
 DENIED = (401, 403)
@@ -47,7 +46,7 @@ def require(holds: object, otherwise: str) -> None:
 
 
 def crc32c_of(data: bytes) -> str:
-    return encode_crc32c(google_crc32c.value(data))
+    return encode_crc32c(crc32c.crc32c_of([data]))
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,8 @@ class Probe:
 
     def delete_in_batch(self, *names: str) -> Sequence[Fault | None]:
         """Send the very batch that `rm` would, and return how each delete failed."""
-        calls = [Deletes(self.session).call(Target(f"{self.bucket}/{name}")) for name in names]
+        deletes = Deletes(self.session)
+        calls = [deletes.call(Target(f"{self.bucket}/{name}")) for name in names]
 
         def attempt() -> Sequence[Fault | None]:
             self._count(0, 0)
