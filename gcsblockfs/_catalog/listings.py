@@ -40,11 +40,9 @@ class Listings:
 
     # Listings
 
-    def under(
-        self, prefix: str, *, flat: bool, all_versions: bool = False, match_glob: str | None = None
-    ) -> Listing:
+    def under(self, prefix: str, *, flat: bool, all_versions: bool = False) -> Listing:
         """List everything whose path starts with `prefix`; one level of it unless `flat`."""
-        listing = self.under_while(Query(prefix, flat, all_versions, match_glob), None)
+        listing = self.under_while(Query(prefix, flat, all_versions), None)
         assert listing is not None
         return listing
 

@@ -139,8 +139,11 @@ class MetadataCache:
 
     def _pack(self, scope: str, name: Name, entry: CatalogEntry) -> None:
         if name.generation is None:
-            key, packed = _packed_key(scope, name.path), not entry.is_listed and entry.pack()
-            self._packed.put(key, packed) if packed else self._packed.pop(key)
+            key = _packed_key(scope, name.path)
+            if not entry.is_listed and (packed := entry.pack()):
+                self._packed.put(key, packed)
+            else:
+                self._packed.pop(key)
             self._trim()
 
     def _trim(self) -> None:

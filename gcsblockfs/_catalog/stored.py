@@ -47,15 +47,11 @@ class StoredAnswers:
         if name.generation is not None:
             return
         record = self._records.version(name.path)
-        if (
-            record
-            and (date := record.date)
-            and (at := self._asked_at(date, trust, name.path, False))
-        ):
-            entry = CatalogEntry(
-                record.version, at, is_settled(record.version.written_at, date.server)
-            )
-            self._metadata.keep(self._scope, name, entry)
+        if record and record.date:
+            version, date = record.version, record.date
+            if at := self._asked_at(date, trust, name.path, is_prefix=False):
+                entry = CatalogEntry(version, at, is_settled(version.written_at, date.server))
+                self._metadata.keep(self._scope, name, entry)
         self.load_listings(name.path, trust)
 
     def last_seen(self, path: str) -> ObjectVersion | None:
@@ -85,9 +81,11 @@ class StoredAnswers:
         )
 
     def _load_listing(self, query: Query, date: Date, asked_at: RequestTime, _: object) -> None:
-        content = self._is_news(query, date) and self._records.listing(*query[:2], date)
-        if content:
-            listed = Listed(query, Listing.load(content[0]), asked_at, date.server, content[1])
+        if not self._is_news(query, date):
+            return
+        if content := self._records.listing(query.prefix, query.flat, date):
+            dumped, page_objects = content
+            listed = Listed(query, Listing.load(dumped), asked_at, date.server, page_objects)
             self._metadata.keep_listing(self._scope, listed)
 
     def keep_listing(self, listed: Listed) -> None:

@@ -23,12 +23,7 @@ from gcsblockfs._gcs.body import (
     encoding_of,
     extent_of,
 )
-from gcsblockfs._gcs.resources import (
-    crc32c_in,
-    is_zonal,
-    object_route,
-    xml_route,
-)
+from gcsblockfs._gcs.resources import crc32c_in, is_zonal, object_route, xml_route
 from gcsblockfs._gcs.session import Session
 from gcsblockfs._http.faults import Fault, about
 from gcsblockfs._http.sockets import NetworkError

@@ -245,7 +245,7 @@ class Visits:
     def _orders(self, path: str) -> Iterator[_Names]:
         """The likeliest first."""
         state, scope = self._state, self._scope
-        if (listed := self._state.shown.siblings(self._scope, path)) is not None:
+        if (listed := state.shown.siblings(scope, path)) is not None:
             members, index = listed
             with locks.global_lock, state:
                 series = state.listed.get(members) or state.listed.setdefault(members, Series())
